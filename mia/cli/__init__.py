@@ -1,0 +1,59 @@
+"""The `mia` command. Each module here adds its own sub-commands and imports what is heavy only when one runs."""
+
+import argparse
+import importlib.util
+import logging
+import os
+import sys
+from collections.abc import Callable, Sequence
+
+from mia.errors import InputError, log
+from mia.version import __version__
+
+COMMANDS = ("demo", "prepare", "train", "evaluate", "caption", "ask", "score", "compare", "explain")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="mia", description="Captioning and VQA with Mutual Iterative Attention.")
+    parser.add_argument("--version", action="version", version=f"mia {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        if importlib.util.find_spec(f"mia.cli.{name}"):
+            importlib.import_module(f"mia.cli.{name}").add_command(commands)
+    return parser
+
+
+def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) -> argparse.Namespace:
+    """Parse arguments, letting `key=value` overrides stand before, between or after the options."""
+    arguments, rest = parser.parse_known_args(argv)
+    if rest and (not hasattr(arguments, "overrides") or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        arguments.overrides = [*arguments.overrides, *rest]
+    return arguments
+
+
+def run_command(command: Callable[[], object]) -> int:
+    """Run `command` with progress on standard error, and return its exit status: 2 and one message for bad input."""
+    handler = logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        command()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, OSError) as error:
+        print(f"mia: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("mia: interrupted; finished work is kept", file=sys.stderr)
+        return 130
+    finally:
+        log.removeHandler(handler)
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parse(build_parser(), argv)
+    return run_command(lambda: arguments.run(arguments))

@@ -1,0 +1,147 @@
+"""Reading text and JSON as people save them, and writing so that a crash loses nothing."""
+
+import codecs
+import json
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from mia.errors import InputError, log
+
+StrPath = str | os.PathLike[str]
+
+MAX_TEXT_BYTES = 4 << 30
+LOCK_NAME = ".lock"
+PARTIAL_SUFFIX = ".partial"
+
+# UTF-32's marks begin with UTF-16's, so they come first.
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+
+
+def read_text(path: StrPath) -> str:
+    """A file's text, from UTF-8, UTF-16, UTF-32 or Windows-1252. Line ends are left as they are."""
+    try:
+        if Path(path).stat().st_size > MAX_TEXT_BYTES:
+            raise InputError(f"{path}: a text file may hold at most {MAX_TEXT_BYTES >> 30} GiB")
+        raw = Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if raw.startswith(mark)), None)
+    if encoding is None and b"\0" in raw[:2]:
+        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
+    try:
+        return raw.decode(encoding or "utf-8")
+    except UnicodeDecodeError as error:
+        # Valid multi-byte characters mean damaged UTF-8, which Windows-1252 would garble without a sign.
+        if encoding is None and raw.decode("utf-8", "ignore").isascii() and b"\0" not in raw:
+            log.warning("%s is not UTF-8; reading it as Windows-1252", path)
+            return raw.decode("latin-1").translate(_WINDOWS_1252)
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not valid {error.encoding} text; save it as UTF-8") from error
+
+
+_WINDOWS_1252 = {byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(0x80, 0xA0)}
+
+
+def parse_json(text: str, place: StrPath) -> Any:
+    """Parse JSON, refusing a repeated key, which would drop a record in silence. `place` starts each message."""
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        record = dict(pairs)
+        if len(record) < len(pairs):
+            repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
+            raise InputError(f"{place}: the key {repeated!r} occurs more than once in one object")
+        return record
+
+    try:
+        return json.loads(text, object_pairs_hook=without_repeats)
+    except json.JSONDecodeError as error:
+        ended = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
+        cause = "the file is empty or cut short" if ended else error.msg
+        raise InputError(f"{place}: not valid JSON at line {error.lineno}, column {error.colno}: {cause}") from error
+    except RecursionError as error:
+        raise InputError(f"{place}: the JSON is nested too deeply") from error
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{place}: not valid JSON: {error}") from error
+
+
+def read_json(path: StrPath) -> Any:
+    return parse_json(read_text(path), path)
+
+
+def read_versioned(path: Path, what: str, newest: int) -> dict[str, Any]:
+    """The JSON file at the head of a run or a data set, whose `format` this release must know."""
+    if not path.is_file():
+        raise InputError(f"{path.parent}: not a {what}: it has no {path.name}")
+    record = read_json(path)
+    version = record.get("format") if isinstance(record, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise InputError(f"{path}: not part of a {what}: it has no format version")
+    if version > newest:
+        raise InputError(f"{path}: this {what} has format {version}, and this mia reads up to {newest}; upgrade mia")
+    return record
+
+
+@contextmanager
+def written_aside(path: StrPath) -> Iterator[Path]:
+    """Yield a name to write a file or a new folder under; it becomes `path` only once it is whole and on disk."""
+    path = Path(path)
+    aside = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _remove(aside)
+    try:
+        yield aside
+        for file in aside.rglob("*") if aside.is_dir() else [aside]:
+            if file.is_file():
+                with file.open("rb+") as handle:
+                    os.fsync(handle.fileno())
+        aside.replace(path)
+    finally:
+        _remove(aside)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_text(path: StrPath, text: str) -> None:
+    with written_aside(path) as aside:
+        aside.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(path: StrPath, value: Any, indent: int | None = None) -> None:
+    write_text(path, json.dumps(value, indent=indent) + "\n")
+
+
+@contextmanager
+def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
+    """Keep other commands out of `folder`, making it if need be. The system frees the lock if we are killed."""
+    from filelock import FileLock, Timeout
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / LOCK_NAME)
+        lock.acquire(timeout=-1 if wait else 0)
+    except Timeout as error:
+        raise InputError(f"{folder}: another mia command is writing here; wait for it or use another folder") from error
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write here: {error.strerror}") from error
+    try:
+        yield
+    finally:
+        lock.release()

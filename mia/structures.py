@@ -1,0 +1,71 @@
+"""Batches. B images, N rows (regions or cells), C concepts, R captions an image, T tokens, D width.
+
+Every mask is boolean and True where a row is real. Real rows come first.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+
+import torch
+from torch import Tensor
+
+Nested = TypeVar("Nested")
+
+
+def map_tensors(function: Callable[[Tensor], Tensor], value: Nested) -> Nested:
+    """Apply `function` to every tensor inside dataclasses, tuples, lists and dicts, keeping their shape."""
+
+    def visit(item: Any) -> Any:
+        if isinstance(item, Tensor):
+            return function(item)
+        if dataclasses.is_dataclass(item) and not isinstance(item, type):
+            return type(item)(**{part.name: visit(getattr(item, part.name)) for part in dataclasses.fields(item)})
+        if isinstance(item, Mapping):
+            return {key: visit(part) for key, part in item.items()}
+        if isinstance(item, tuple | list):
+            parts = [visit(part) for part in item]
+            return getattr(type(item), "_make", type(item))(parts)
+        return item
+
+    return visit(value)
+
+
+class Batch:
+    """A frozen dataclass of tensors that moves as one."""
+
+    def to(self, device: torch.device | str) -> Self:
+        return map_tensors(lambda tensor: tensor.to(device, non_blocking=tensor.is_pinned()), self)
+
+
+@dataclass(frozen=True)
+class Features(Batch):
+    """A padded set of vectors: values [B, N, D], mask [B, N]."""
+
+    values: Tensor
+    mask: Tensor
+
+    def zero_padding(self) -> Tensor:
+        """The values with every padded row at zero, whatever it held."""
+        return torch.where(self.mask[..., None], self.values, 0)
+
+    def mean(self) -> Tensor:
+        """[B, D]: the mean of the real rows."""
+        return self.zero_padding().sum(1) / self.mask.sum(1, keepdim=True).clamp(min=1)
+
+
+@dataclass(frozen=True)
+class Images(Batch):
+    """All that a model may know about a batch of photos.
+
+    regions   the extractor's features [B, N, F]; a grid cell counts as a region
+    boxes     [B, N, 4]: x1, y1, x2, y2 as fractions of the photo's width and height
+    concepts  word ids [B, C] by falling score, padded with 0 (the vocabulary's PAD)
+    extras    inputs that only some models read, such as a scene graph; each tensor is batch-first
+    """
+
+    regions: Features
+    boxes: Tensor
+    concepts: Tensor
+    extras: Mapping[str, Any] = field(default_factory=dict)

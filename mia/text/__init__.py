@@ -1,0 +1,1 @@
+"""Words: tokenisers, vocabularies and scene graphs. Nothing here imports torch."""

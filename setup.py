@@ -1,0 +1,45 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "mia/version.py").read_text(encoding="utf-8"))[0]
+
+setup(
+    name="mia-vl",
+    version=VERSION,
+    description="Mutual Iterative Attention for image captioning and visual question answering",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=find_packages(include=["mia", "mia.*"]),
+    package_data={"mia": ["py.typed", "**/*.toml", "**/*.html", "**/*.css", "**/*.txt"]},
+    entry_points={"console_scripts": ["mia = mia.cli:main"]},
+    install_requires=[
+        "accelerate>=1.0,<2",
+        "filelock>=3.12",
+        "gensim>=4.3.3,<5",
+        "huggingface_hub>=0.26",
+        "jinja2>=3.1,<4",
+        "matplotlib>=3.8,<4",
+        "nltk>=3.9,<4",
+        "numpy>=1.26,<3",
+        "pillow>=10.3",
+        "pycocotools>=2.0.8,<3",
+        "safetensors>=0.4.3,<1",
+        "torch>=2.6,<3",
+        "torchvision>=0.21,<1",
+        "tqdm>=4.66,<5",
+    ],
+    extras_require={
+        "allennlp": ["allennlp-light>=1.0,<2", "ai2-tango>=1.3,<2"],
+        "backbones": ["transformers>=5,<6", "sentencepiece>=0.2", "protobuf>=4", "timm>=1.0,<2"],
+        "curves": ["tensorboard>=2.16,<3"],
+        "export": ["onnx>=1.17,<2", "onnxruntime>=1.20,<2", "onnxscript>=0.2,<1"],
+        "graphs": ["spacy>=3.8,<3.9"],
+        "hdf5": ["h5py>=3.10,<4"],
+        "official": ["pycocoevalcap>=1.2,<2"],
+        "dev": ["build", "hypothesis", "import-linter", "mypy", "playwright", "pytest", "pytest-xdist", "ruff"],
+    },
+)
