@@ -1,0 +1,164 @@
+"""A prepared data set: the folder that `mia prepare` writes and every recipe trains on.
+
+    manifest.json     format, fingerprint, extractor, file sizes and the summary; written last
+    photos.jsonl      a line a photo: [id, file name, split]. A photo's line number, from 0, is its row
+    captions.jsonl    a line a photo: its captions
+    boxes.jsonl       a line a photo: [[label, [x1, y1, x2, y2]], ...]; absent without true boxes
+    questions.jsonl   a line a question: [id, row, text, answers, main answer, question type, answer type]
+    features/         see `mia.data.store`
+    derived/          what is built on first use and kept
+"""
+
+import gc
+import hashlib
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mia.data.records import SPLITS, Photo, Question, TrueBox
+from mia.data.store import FeatureStore, check_size
+from mia.errors import InputError, unknown
+from mia.files import StrPath, locked, read_versioned, write_json, written_aside
+from mia.version import __version__
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+FEATURES = "features"
+JOURNAL = "journal.jsonl"
+_PHOTOS, _CAPTIONS, _BOXES, _QUESTIONS = "photos.jsonl", "captions.jsonl", "boxes.jsonl", "questions.jsonl"
+_BYTES_AT_ONCE = 1 << 20
+
+Record = TypeVar("Record")
+
+
+class PreparedData:
+    """Opening one reads its manifest and checks its files' sizes. Each table is read when it is first asked for."""
+
+    def __init__(self, folder: StrPath) -> None:
+        self.folder = Path(folder)
+        if (self.folder / JOURNAL).exists() and not (self.folder / MANIFEST).exists():
+            raise InputError(f"{folder}: not fully prepared; run the same `mia prepare` command again to finish it")
+        manifest = read_versioned(self.folder / MANIFEST, "prepared data set", FORMAT)
+        try:
+            self.fingerprint: str = manifest["fingerprint"]
+            self.extractor: dict[str, Any] = manifest["extractor"]
+            self.label_names: list[str] | None = manifest["label_names"]
+            self.images_dir: Path | None = manifest["images_dir"] and self.folder / manifest["images_dir"]
+            self.summary: dict[str, Any] = manifest["summary"]
+            self._sizes: dict[str, int] = manifest["tables"]
+        except KeyError as error:
+            raise InputError(f"{self.folder / MANIFEST}: damaged: it has no {error}") from error
+        for name, size in self._sizes.items():
+            check_size(self.folder / name, size)
+        self.features = FeatureStore(self.folder / FEATURES)
+
+    def __repr__(self) -> str:
+        return f"PreparedData({str(self.folder)!r})"
+
+    @cached_property
+    def photos(self) -> list[Photo]:
+        return self._read(_PHOTOS, lambda id, file_name, split: Photo(id, file_name, sys.intern(split)))
+
+    @cached_property
+    def captions(self) -> list[tuple[str, ...]]:
+        """Each row's captions, as the user wrote them."""
+        return self._read(_CAPTIONS, lambda *captions: captions)
+
+    @cached_property
+    def questions(self) -> list[Question]:
+        # Millions of answers are a few thousand words, so equal ones share one object.
+        seen: dict[Any, Any] = {}
+        shared = seen.setdefault
+
+        def question(id: Any, photo: int, text: str, answers: list[str], *labels: Any) -> Question:
+            return Question(id, photo, text, tuple(map(shared, answers, answers)), *map(shared, labels, labels))
+
+        return self._read(_QUESTIONS, question)
+
+    @cached_property
+    def true_boxes(self) -> list[tuple[TrueBox, ...]] | None:
+        """Each row's labelled objects, or None if the data set was prepared without them."""
+        if _BOXES not in self._sizes:
+            return None
+        return self._read(_BOXES, lambda *boxes: tuple(TrueBox(sys.intern(label), tuple(box)) for label, box in boxes))
+
+    def rows(self, split: str) -> list[int]:
+        if split not in SPLITS:
+            raise unknown("split", split, SPLITS)
+        return [row for row, photo in enumerate(self.photos) if photo.split == split]
+
+    def derived(self, name: str, build: Callable[[Path], None]) -> Path:
+        """The folder `derived/NAME`. If it is missing, `build` fills an empty folder, which then takes that name.
+
+        Another process that wants the same one waits for it. `build` may itself ask for others.
+        """
+        path = self.folder / "derived" / name
+        if not path.exists():
+            with locked(self.folder / "derived" / ".locks" / name, wait=True):
+                if not path.exists():
+                    with written_aside(path) as aside:
+                        aside.mkdir()
+                        build(aside)
+        return path
+
+    def _read(self, name: str, make: Callable[..., Record]) -> list[Record]:
+        records: list[Record] = []
+        try:
+            with (self.folder / name).open("rb") as file, _no_garbage_collection():
+                while lines := file.readlines(_BYTES_AT_ONCE):
+                    records += [make(*fields) for fields in json.loads(b"[%b]" % b",".join(lines))]
+        except (ValueError, TypeError, RecursionError) as error:
+            advice = "copy or prepare the data set again"
+            raise InputError(f"{self.folder / name}: damaged at or after line {len(records) + 1}; {advice}") from error
+        return records
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """The collector would search the growing table again and again for cycles, of which it has none."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def encode_tables(
+    photos: Sequence[Photo],
+    captions: Sequence[Sequence[str]],
+    questions: Sequence[Question],
+    true_boxes: Sequence[Sequence[TrueBox]] | None,
+) -> dict[str, bytes]:
+    """The bytes of each table, by file name."""
+    tables: dict[str, Iterable[Any]] = {
+        _PHOTOS: ((photo.id, photo.file_name, photo.split) for photo in photos),
+        _CAPTIONS: captions,
+        _QUESTIONS: (
+            (q.id, q.photo, q.text, q.answers, q.main_answer, q.question_type, q.answer_type) for q in questions
+        ),
+    }
+    if true_boxes is not None:
+        tables[_BOXES] = ([(box.label, box.box) for box in boxes] for boxes in true_boxes)
+    encode = json.JSONEncoder(separators=(",", ":")).encode
+    return {name: "".join(f"{encode(line)}\n" for line in lines).encode() for name, lines in tables.items()}
+
+
+def fingerprint_of(tables: dict[str, bytes], extractor: dict[str, Any], sources: str) -> str:
+    """A digest of what a data set is made from: its tables, its extractor, and the digest of its photos' bytes."""
+    digests = {name: hashlib.sha256(table).hexdigest() for name, table in tables.items()}
+    return hashlib.sha256(json.dumps([digests, extractor, sources], sort_keys=True).encode()).hexdigest()[:32]
+
+
+def write_data(folder: Path, tables: dict[str, bytes], **manifest: Any) -> None:
+    """Complete a folder that holds its features. Until the manifest is in place, nothing takes it for a data set."""
+    for name, table in tables.items():
+        with written_aside(folder / name) as aside:
+            aside.write_bytes(table)
+    sizes = {name: len(table) for name, table in tables.items()}
+    write_json(folder / MANIFEST, {"format": FORMAT, "mia": __version__, **manifest, "tables": sizes}, indent=2)

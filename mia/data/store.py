@@ -1,0 +1,163 @@
+"""Regions of many photos on disk: flat little-endian arrays, appended to while written and memory-mapped when read.
+
+values.f16 [T, F], boxes.f32 [T, 4]     T regions in all, photo after photo in the order of writing
+labels.i32 [T], scores.f32 [T]          empty unless a detector gave them
+counts.i32                              how many regions each photo has, in the order of writing
+order.i32                               for each row, its place in that order
+store.json                              the sizes; written last
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from mia.data.records import Regions
+from mia.errors import InputError
+from mia.files import StrPath, read_versioned, write_json, written_aside
+
+FORMAT = 1
+HEADER = "store.json"
+_DTYPES = {".f16": np.dtype("<f2"), ".f32": np.dtype("<f4"), ".i32": np.dtype("<i4")}
+_VALUES, _BOXES, _LABELS, _SCORES = "values.f16", "boxes.f32", "labels.i32", "scores.f32"
+_COUNTS, _ORDER = "counts.i32", "order.i32"
+
+
+def _dtype(name: str) -> np.dtype:
+    return _DTYPES[name[-4:]]
+
+
+def _shapes(photos: int, regions: int, dim: int, labelled: bool) -> dict[str, tuple[int, ...]]:
+    detected = regions if labelled else 0
+    return {
+        _VALUES: (regions, dim),
+        _BOXES: (regions, 4),
+        _LABELS: (detected,),
+        _SCORES: (detected,),
+        _COUNTS: (photos,),
+    }
+
+
+def _bytes(name: str, shape: tuple[int, ...]) -> int:
+    return int(np.prod(shape, dtype=np.int64)) * _dtype(name).itemsize
+
+
+def check_size(path: Path, expected: int) -> None:
+    """Refuse a file of a data set that is not the size it was written at, as after a broken copy."""
+    if not path.is_file():
+        raise InputError(f"{path}: this file is missing; copy or prepare the data set again")
+    if (found := path.stat().st_size) != expected:
+        cause = "cut short" if found < expected else "changed"
+        raise InputError(f"{path}: {cause}: {found:,} bytes, not {expected:,}; copy or prepare the data set again")
+
+
+class FeatureStore:
+    """`store[row]` gives read-only views of the files, so memory follows the batch and not the data set."""
+
+    def __init__(self, folder: StrPath) -> None:
+        self.folder = Path(folder)
+        header = read_versioned(self.folder / HEADER, "feature store", FORMAT)
+        try:
+            self.dim: int = header["dim"]
+            self.labelled: bool = header["labelled"]
+            shapes = _shapes(header["photos"], header["regions"], self.dim, self.labelled)
+        except KeyError as error:
+            raise InputError(f"{self.folder / HEADER}: damaged: it has no {error}") from error
+        self._arrays = {name: self._map(name, shape) for name, shape in shapes.items()}
+        order, counts = self._map(_ORDER, shapes[_COUNTS]), self._arrays[_COUNTS]
+        self.counts: np.ndarray = counts[order]
+        self.max_regions = int(counts.max(initial=0))
+        self._starts = (counts.cumsum(dtype=np.int64) - counts)[order]
+
+    def _map(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        check_size(self.folder / name, _bytes(name, shape))
+        if 0 in shape:
+            return np.empty(shape, _dtype(name))
+        return np.asarray(np.memmap(self.folder / name, _dtype(name), "r", shape=shape))
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __getitem__(self, row: int) -> Regions:
+        span = slice(self._starts[row], self._starts[row] + self.counts[row])
+        names = (_VALUES, _BOXES, _LABELS, _SCORES) if self.labelled else (_VALUES, _BOXES)
+        return Regions(*(self._arrays[name][span] for name in names))
+
+    def __iter__(self) -> Iterator[Regions]:
+        return (self[row] for row in range(len(self)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A loader's worker maps the files anew, and is not sent a copy of them."""
+        return type(self), (self.folder,)
+
+
+class FeatureWriter:
+    """Writes a `FeatureStore`. `keep` photos of an earlier attempt stay, and whatever followed them is cut off.
+
+    with FeatureWriter(folder, dim=2048) as writer:
+        for regions in photos:
+            writer.append(regions)
+        writer.finish()
+    """
+
+    def __init__(self, folder: StrPath, *, dim: int, labelled: bool = False, keep: int = 0) -> None:
+        self.folder, self.dim, self.labelled = Path(folder), dim, labelled
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / HEADER).unlink(missing_ok=True)
+        self._photos = keep
+        self._regions = int(np.fromfile(self.folder / _COUNTS, _dtype(_COUNTS), keep).sum()) if keep else 0
+        with ExitStack() as opened:
+            self._files = {}
+            for name, shape in _shapes(keep, self._regions, dim, labelled).items():
+                file = self._files[name] = opened.enter_context((self.folder / name).open("ab"))
+                if file.tell() < _bytes(name, shape):
+                    raise InputError(f"{self.folder / name}: cut short since it was written; start in a new folder")
+                file.truncate(_bytes(name, shape))
+            self._opened = opened.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._opened.close()
+
+    def append(self, regions: Regions, place: object = "features") -> None:
+        """Add one photo. `place` starts the message if its regions do not fit the store."""
+        for name, array in self._checked(regions, place).items():
+            self._files[name].write(array.tobytes())
+        self._photos += 1
+        self._regions += len(regions.values)
+
+    def _checked(self, regions: Regions, place: object) -> dict[str, np.ndarray]:
+        count = len(regions.values)
+        if not count:
+            raise InputError(f"{place}: has no regions")
+        given = {_VALUES: regions.values, _BOXES: regions.boxes}
+        if self.labelled:
+            given |= {_LABELS: regions.labels, _SCORES: regions.scores}  # type: ignore[dict-item]
+        shapes, arrays = _shapes(1, count, self.dim, self.labelled), {}
+        for name, array in given.items():
+            if np.shape(array) != shapes[name]:
+                raise InputError(f"{place}: its {name[:-4]} have shape {np.shape(array)}, not {shapes[name]}")
+            with np.errstate(over="ignore"):
+                arrays[name] = np.asarray(array, _dtype(name))
+            if not np.isfinite(arrays[name]).all():
+                raise InputError(f"{place}: its {name[:-4]} hold NaN or a number too large for half precision")
+        return {**arrays, _COUNTS: np.array([count], _dtype(_COUNTS))}
+
+    def flush(self) -> None:
+        """Put all that was appended on the disk itself, where it outlasts a power cut."""
+        for file in self._files.values():
+            file.flush()
+            os.fsync(file.fileno())
+
+    def finish(self, order: Sequence[int] | None = None) -> None:
+        """Make the store readable. Row i is the `order[i]`-th photo appended; by default, the i-th."""
+        self.flush()
+        with written_aside(self.folder / _ORDER) as aside:
+            aside.write_bytes(np.array(range(self._photos) if order is None else order, _dtype(_ORDER)).tobytes())
+        sizes = {"photos": self._photos, "regions": self._regions, "dim": self.dim, "labelled": self.labelled}
+        write_json(self.folder / HEADER, {"format": FORMAT, **sizes})
