@@ -1,0 +1,66 @@
+"""Running a frozen network on photos: the device, the precision and the pixels that go in."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d
+
+from mia.data.records import Regions
+from mia.errors import InputError, a_few
+from mia.extractors.base import GRID, grid_boxes
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+MIN_SIZE, MAX_SIZE = 32, 2048
+
+
+def choose_device(name: str | None) -> torch.device:
+    if name is None:
+        return torch.accelerator.current_accelerator() if torch.accelerator.is_available() else torch.device("cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"the device {name!r} cannot be used here: {str(error).splitlines()[0]}") from error
+
+
+def fast_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 where the hardware has it. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.autocast("cuda", torch.bfloat16, enabled=torch.cuda.get_device_capability(device)[0] >= 8)
+    return torch.autocast("cpu", torch.bfloat16, enabled=device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
+
+
+def load_weights(network: nn.Module, tensors: Mapping[str, Tensor], place: str, what: str) -> None:
+    """Load every weight or none: one left at its random start would spoil the features without a sign."""
+    own = network.state_dict()
+    faults = {
+        "missing": [name for name in own if name not in tensors and own[name].is_floating_point()],
+        "not expected": [name for name in tensors if name not in own and tensors[name].is_floating_point()],
+        "of another shape": [name for name in own if name in tensors and own[name].shape != tensors[name].shape],
+    }
+    if any(faults.values()):
+        listed = "; ".join(f"{fault}: {a_few(names, 3)}" for fault, names in faults.items() if names)
+        raise InputError(f"{place}: these are not the weights of {what} ({listed})")
+    network.load_state_dict(tensors, strict=False)
+
+
+def to_pixels(
+    photos: Sequence[Image.Image],
+    size: tuple[int, int],
+    device: torch.device,
+    mean: Sequence[float] = IMAGENET_MEAN,
+    std: Sequence[float] = IMAGENET_STD,
+) -> Tensor:
+    """[B, 3, height, width], channels last. Photos are stretched to `size` (width, height), so nothing is cut off."""
+    stacked = np.stack([np.asarray(photo.resize(size, Image.Resampling.BICUBIC)) for photo in photos])
+    pixels = torch.from_numpy(stacked).to(device).float().div_(255)
+    return pixels.sub_(pixels.new_tensor(mean)).div_(pixels.new_tensor(std)).permute(0, 3, 1, 2)
+
+
+def grid_regions(maps: Tensor) -> list[Regions]:
+    """Pool feature maps [B, F, height, width] to 7 x 7 cells."""
+    cells = adaptive_avg_pool2d(maps.float().cpu(), GRID).flatten(2).transpose(1, 2)  # [B, 49, F]
+    return [Regions(values, grid_boxes()) for values in cells.half().numpy()]

@@ -1,0 +1,100 @@
+"""From a name, a path or a saved spec to an extractor."""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from mia.errors import InputError, unknown
+from mia.extractors.base import Extractor
+from mia.extractors.pixels import Pixels
+from mia.extractors.specs import check_same_extractor, describe
+from mia.files import StrPath
+from mia.registry import extractors
+
+DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
+REGISTERED = "registered"
+
+extractors.register("pixels")(Pixels)
+
+
+def open_extractor(
+    backbone: StrPath | None = None, detector: StrPath | None = None, *, device: str | None = None, **options: Any
+) -> Extractor:
+    """A backbone's grid or a detector's regions, by registered name, hub name, folder or file.
+
+    With neither, the default ResNet-50. `options` belong to the extractor and are recorded in its spec.
+    """
+    if backbone is not None and detector is not None:
+        raise InputError("give a backbone or a detector, not both: a detector's features come from its own backbone")
+    name = str(detector if detector is not None else backbone if backbone is not None else DEFAULT_BACKBONE)
+    if name in extractors:
+        return _build(REGISTERED, name, extractors[name], options, device)
+
+    from mia.extractors.families import builder_of, identify
+
+    kind, source = identify(name, is_detector=detector is not None)
+    return _build(kind, source.name, functools.partial(builder_of(kind), source), options, device)
+
+
+def load_extractor(spec: Mapping[str, Any], *, device: str | None = None) -> Extractor:
+    """The extractor that `spec` describes. Weights that have changed since then are refused."""
+    kind, name, options = spec.get("kind"), spec.get("name"), spec.get("options")
+    if not (isinstance(kind, str) and isinstance(name, str) and isinstance(options, Mapping)):
+        raise InputError(
+            f"these features ({describe(spec)}) were made outside mia, so it cannot make them for a new photo; "
+            "to work on photos, train on a data set prepared with --backbone or --detector"
+        )
+    if kind == REGISTERED:
+        if name not in extractors:
+            raise InputError(f"no extractor named {name!r} is registered; import or install the code that registers it")
+        builder = extractors[name]
+    else:
+        from mia.extractors.families import builder_of
+        from mia.extractors.sources import find_again
+
+        builder = functools.partial(builder_of(kind), find_again(name))
+    extractor = _build(kind, name, builder, options, device)
+    check_same_extractor(spec, extractor.spec, name)
+    return extractor
+
+
+def _build(
+    kind: str, name: str, builder: Callable[..., Extractor], options: Mapping[str, Any], device: str | None
+) -> Extractor:
+    parameters = inspect.signature(builder).parameters
+    settings = _with_defaults(name, parameters, options)
+    extractor = builder(**settings, **({"device": device} if "device" in parameters else {}))
+    if not isinstance(extractor, Extractor) or not hasattr(extractor, "dim"):
+        raise InputError(f"the extractor {name!r} must be a mia.extractors.Extractor that sets `dim`")
+    extractor.spec = {
+        "kind": kind,
+        "name": name,
+        "options": settings,
+        "dim": int(extractor.dim),
+        "weights": extractor.digest,
+    }
+    return extractor
+
+
+def _with_defaults(name: str, parameters: Mapping[str, inspect.Parameter], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Every option as JSON holds it. Defaults are written out, so that changing one later spoils no saved run."""
+    defaults = {
+        key: parameter.default
+        for key, parameter in parameters.items()
+        if key != "device" and parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+    }
+    for key in given:
+        if not defaults:
+            raise InputError(f"the extractor {name} has no options, but was given {key}")
+        if key not in defaults:
+            raise unknown(f"option of {name}", key, defaults)
+    settings = defaults | dict(given)
+    for key, value in settings.items():
+        if value is inspect.Parameter.empty:
+            raise InputError(f"the extractor {name} needs the option {key}")
+    try:
+        return json.loads(json.dumps(settings, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the options of the extractor {name} are saved as JSON, but: {error}") from error

@@ -1,0 +1,72 @@
+"""Grids from the last feature map of a ResNet (He et al. 2016), as torchvision builds it."""
+
+import itertools
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
+
+from mia.data.records import Regions
+from mia.errors import InputError
+from mia.extractors.base import Extractor, check_range
+from mia.extractors.network import (
+    MAX_SIZE,
+    MIN_SIZE,
+    choose_device,
+    fast_precision,
+    grid_regions,
+    load_weights,
+    to_pixels,
+)
+from mia.extractors.sources import Source, digest_of
+
+STAGES = (1, 2, 3, 4)
+
+
+class ResNetGrid(Extractor):
+    def __init__(self, source: Source, *, size: int = 224, device: str | None = None) -> None:
+        check_range("size", size, MIN_SIZE, MAX_SIZE)
+        self.size = size
+        self.device = choose_device(device)
+        tensors = {name: tensor for name, tensor in source.tensors.items() if not name.startswith("fc.")}
+        self.digest = digest_of(tensors)
+        self.trunk, self.dim = resnet_trunk(tensors, source.name)
+        self.trunk.to(self.device)
+
+    def extract(self, photos: Sequence[Image.Image]) -> list[Regions]:
+        with fast_precision(self.device):
+            maps = self.trunk(to_pixels(photos, (self.size, self.size), self.device))
+        return grid_regions(maps)
+
+
+def resnet_trunk(tensors: Mapping[str, Tensor], place: str) -> tuple[nn.Sequential, int]:
+    """A frozen ResNet up to its last map, and that map's width. The weights tell its depth, width and groups."""
+    depths = [
+        next(block for block in itertools.count() if f"layer{stage}.{block}.conv2.weight" not in tensors)
+        for stage in STAGES
+    ]
+    if not all(depths):
+        raise InputError(f"{place}: these are not the weights of a ResNet with torchvision's or timm's names")
+    width, group_width = tensors["layer1.0.conv2.weight"].shape[:2]
+    with torch.device("meta"):  # a random start would take longer than reading the file
+        if "layer1.0.conv3.weight" in tensors:
+            whole = ResNet(Bottleneck, depths, groups=width // group_width, width_per_group=group_width)
+        else:
+            whole = ResNet(BasicBlock, depths)
+    trunk = nn.Sequential(OrderedDict(list(whole.named_children())[:-2])).to_empty(device="cpu")
+    load_weights(trunk, tensors, place, "a plain ResNet")
+    _fold_batch_norms(trunk.eval().requires_grad_(False))
+    return trunk.to(memory_format=torch.channels_last), whole.fc.in_features  # type: ignore[call-overload]
+
+
+def _fold_batch_norms(network: nn.Module) -> None:
+    """Merge each batch norm into the convolution before it, which saves a pass over every map."""
+    for parent in list(network.modules()):
+        for (conv_name, conv), (norm_name, norm) in itertools.pairwise(list(parent.named_children())):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
+                setattr(parent, norm_name, nn.Identity())

@@ -1,0 +1,139 @@
+"""Finding weights on the hub, in a folder or in a file, and reading them without running code."""
+
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mia.errors import InputError, unknown
+from mia.files import read_json
+from mia.registry import extractors
+
+SHORT_NAMES = {f"resnet{depth}": f"timm/resnet{depth}.a1_in1k" for depth in (18, 34, 50, 101, 152)}
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
+MOVED_WEIGHTS = "MIA_WEIGHTS_DIR"
+
+
+class Source:
+    """Weights and the settings beside them. `name` is a hub name or an absolute path."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.path = Path(name) if Path(name).is_absolute() else None
+
+    def file(self, file_name: str) -> Path | None:
+        """One of the model's files, downloaded if need be; None if it has no such file."""
+        if self.path is None:
+            return _download(self.name, file_name)
+        return self.path / file_name if (self.path / file_name).is_file() else None
+
+    def settings(self, file_name: str = "config.json") -> dict[str, Any]:
+        path = self.file(file_name)
+        settings = read_json(path) if path else {}
+        if not isinstance(settings, dict):
+            raise InputError(f"{path}: must hold a JSON object")
+        return settings
+
+    @functools.cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        return _read_tensors(self._weight_file())
+
+    def _weight_file(self) -> Path:
+        if self.path and self.path.is_file():
+            return self.path
+        for file_name in WEIGHT_FILES:
+            if found := self.file(file_name):
+                return found
+        others = [path for path in self.path.iterdir() if path.suffix.lower() in WEIGHT_SUFFIXES] if self.path else []
+        if len(others) > 1:
+            raise InputError(f"{self.name}: holds {len(others)} files of weights; name the one to use")
+        if not others:
+            raise InputError(f"{self.name}: no weights found: expected {' or '.join(WEIGHT_FILES)}")
+        return others[0]
+
+
+def find_source(name: str) -> Source:
+    """A short name, a path that exists, or else a name on the hub."""
+    path = Path(name).expanduser()
+    if name and os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+        return Source(os.path.abspath(path))  # noqa: PTH100 (resolving a link would lose the file's name)
+    if short := SHORT_NAMES.get(name.lower().replace("resnet-", "resnet")):
+        return Source(short)
+    looks_like_file = path.suffix.lower() in WEIGHT_SUFFIXES
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not looks_like_file:
+        return Source(name)
+    if looks_like_file or re.search(r"[/\\]", name):
+        raise InputError(f"{name}: no such file or folder")
+    choices = unknown("extractor", name, [*extractors.names(), *SHORT_NAMES])
+    raise InputError(f"{choices}; or give a hub name (owner/model), a folder or a file")
+
+
+def find_again(name: str) -> Source:
+    """The source that a spec names. On another machine, local weights are looked for in $MIA_WEIGHTS_DIR."""
+    written = PureWindowsPath(name)  # reads both kinds of separator
+    if not written.root or Path(name).exists():
+        return Source(name)
+    folder = os.environ.get(MOVED_WEIGHTS)
+    if folder and (moved := Path(folder, written.name)).exists():
+        return Source(str(moved.absolute()))
+    raise InputError(
+        f"{name}: the extractor's weights are no longer here; set {MOVED_WEIGHTS} to a folder that holds {written.name}"
+    )
+
+
+def digest_of(tensors: Mapping[str, Tensor]) -> str:
+    """SHA-256 of the floating tensors' names, shapes and values, whatever file held them."""
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        if tensor.is_floating_point():
+            digest.update(f"{name}{list(tensor.shape)}".encode())
+            digest.update(tensor.detach().cpu().float().contiguous().numpy().data)
+    return f"sha256:{digest.hexdigest()}"
+
+
+def _download(repository: str, file_name: str) -> Path | None:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+    try:
+        # The cached copy comes first: it needs no network, and it is the one that earlier runs were made with.
+        cached = try_to_load_from_cache(repository, file_name)
+        if cached is not None:
+            return Path(cached) if isinstance(cached, str) else None
+        return Path(hf_hub_download(repository, file_name))
+    except Exception as error:  # the hub's client raises the errors of whichever HTTP library it uses
+        if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
+            return None
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"{repository}: not a file or folder here, and it cannot be downloaded from the hub ({cause}); "
+            "check the name and the network, or give a folder that holds the model"
+        ) from error
+
+
+def _read_tensors(path: Path) -> dict[str, Tensor]:
+    from safetensors.torch import load_file
+
+    try:
+        with path.open("rb") as file:
+            is_safetensors = file.read(9)[8:] == b"{"
+        saved = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror or error}") from error
+    except Exception as error:  # a damaged file fails in as many ways as there are parsers
+        raise InputError(
+            f"{path}: not a whole safetensors file or PyTorch state dict (a file that holds code is never loaded)"
+        ) from error
+    for wrapper in ("state_dict", "model"):  # training scripts keep the weights beside their optimiser
+        if isinstance(saved, Mapping) and isinstance(saved.get(wrapper), Mapping):
+            saved = saved[wrapper]
+    if not isinstance(saved, Mapping) or not saved or not all(isinstance(part, Tensor) for part in saved.values()):
+        raise InputError(f"{path}: holds no state dict (a mapping from names to tensors)")
+    return {str(name).removeprefix("module."): tensor for name, tensor in saved.items()}
