@@ -1,14 +1,13 @@
 """Regions of many photos on disk: flat little-endian arrays, appended to while written and memory-mapped when read.
 
-values.f16 [T, F], boxes.f32 [T, 4]     T regions in all, photo after photo in the order of writing
+values.f16 [T, F], boxes.f32 [T, 4]     T regions in all, photo after photo
 labels.i32 [T], scores.f32 [T]          empty unless a detector gave them
-counts.i32                              how many regions each photo has, in the order of writing
-order.i32                               for each row, its place in that order
+counts.i32                              how many regions each photo has
 store.json                              the sizes; written last
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
@@ -17,13 +16,13 @@ import numpy as np
 
 from mia.data.records import Regions
 from mia.errors import InputError
-from mia.files import StrPath, read_versioned, write_json, written_aside
+from mia.files import StrPath, read_versioned, write_json
 
 FORMAT = 1
 HEADER = "store.json"
 _DTYPES = {".f16": np.dtype("<f2"), ".f32": np.dtype("<f4"), ".i32": np.dtype("<i4")}
 _VALUES, _BOXES, _LABELS, _SCORES = "values.f16", "boxes.f32", "labels.i32", "scores.f32"
-_COUNTS, _ORDER = "counts.i32", "order.i32"
+_COUNTS = "counts.i32"
 
 
 def _dtype(name: str) -> np.dtype:
@@ -67,10 +66,9 @@ class FeatureStore:
         except KeyError as error:
             raise InputError(f"{self.folder / HEADER}: damaged: it has no {error}") from error
         self._arrays = {name: self._map(name, shape) for name, shape in shapes.items()}
-        order, counts = self._map(_ORDER, shapes[_COUNTS]), self._arrays[_COUNTS]
-        self.counts: np.ndarray = counts[order]
-        self.max_regions = int(counts.max(initial=0))
-        self._starts = (counts.cumsum(dtype=np.int64) - counts)[order]
+        self.counts = self._arrays[_COUNTS]
+        self.max_regions = int(self.counts.max(initial=0))
+        self._starts = self.counts.cumsum(dtype=np.int64) - self.counts
 
     def _map(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
         check_size(self.folder / name, _bytes(name, shape))
@@ -154,10 +152,8 @@ class FeatureWriter:
             file.flush()
             os.fsync(file.fileno())
 
-    def finish(self, order: Sequence[int] | None = None) -> None:
-        """Make the store readable. Row i is the `order[i]`-th photo appended; by default, the i-th."""
+    def finish(self) -> None:
+        """Make the store readable."""
         self.flush()
-        with written_aside(self.folder / _ORDER) as aside:
-            aside.write_bytes(np.array(range(self._photos) if order is None else order, _dtype(_ORDER)).tobytes())
         sizes = {"photos": self._photos, "regions": self._regions, "dim": self.dim, "labelled": self.labelled}
         write_json(self.folder / HEADER, {"format": FORMAT, **sizes})
