@@ -1,0 +1,36 @@
+"""The captions being scored, with the forms that several metrics share, each made once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from mia.metrics.ngrams import Overlap
+from mia.text.ptb import tokenize
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Raw text, by image. `objects` are each image's true labels, where known."""
+
+    candidates: Sequence[str]
+    references: Sequence[Sequence[str]]
+    objects: Sequence[frozenset[str]] | None = None
+
+    @cached_property
+    def candidate_tokens(self) -> list[list[str]]:
+        return list(map(tokenize, self.candidates))
+
+    @cached_property
+    def reference_tokens(self) -> list[list[list[str]]]:
+        return [list(map(tokenize, texts)) for texts in self.references]
+
+    @cached_property
+    def overlap(self) -> Overlap:
+        references = [list(map(words_of, sentences)) for sentences in self.reference_tokens]
+        return Overlap(list(map(words_of, self.candidate_tokens)), references)
+
+
+def words_of(tokens: list[str]) -> list[str]:
+    """The toolkit's BLEU and CIDEr split a token such as `1 1/2` at its no-break space; its ROUGE does not."""
+    text = " ".join(tokens)
+    return text.split() if "\xa0" in text else tokens

@@ -1,0 +1,130 @@
+"""Counting the n-grams of many sentences at once, and pairing a candidate's with its references'."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+Sentence = Sequence[Hashable]
+
+_LOW_BITS = (1 << 32) - 1
+
+
+def _packed(high: np.ndarray, low: np.ndarray) -> np.ndarray:
+    return (high << 32) | low
+
+
+class Bag(NamedTuple):
+    """Sparse counts of one order, sorted by sentence: `sentence[i]` holds n-gram `gram[i]`, `count[i]` times."""
+
+    sentence: np.ndarray
+    gram: np.ndarray
+    count: np.ndarray
+
+    def holders(self, group_of: np.ndarray, grams: int) -> np.ndarray:
+        """[grams]: in how many groups of sentences each n-gram occurs."""
+        pairs = np.sort(_packed(group_of[self.sentence], self.gram))
+        return np.bincount(pairs[np.diff(pairs, prepend=-1) != 0] & _LOW_BITS, minlength=grams)
+
+
+class NgramIndex(NamedTuple):
+    """Numbers for n-grams. An n-gram's key packs the numbers of its first n-1 words and of its last word.
+
+    Its number is its key's place in the sorted `keys[n - 1]`, so no two n-grams ever share one, as hashes might.
+    """
+
+    words: dict[Hashable, int]
+    keys: list[np.ndarray]
+
+    def find(self, other: "NgramIndex") -> Iterator[np.ndarray]:
+        """For each order, our number for each of `other`'s n-grams, or -1."""
+        words = np.array([self.words.get(word, -1) for word in other.words], dtype=np.int64)
+        found = words
+        yield found
+        for ours, theirs in zip(self.keys[1:], other.keys[1:], strict=True):
+            wanted = _packed(found[theirs >> 32], words[theirs & _LOW_BITS])  # negative if either part is unknown
+            found = np.searchsorted(ours, wanted)
+            known = found < len(ours)
+            known[known] = ours[found[known]] == wanted[known]
+            found[~known] = -1
+            yield found
+
+
+def count_ngrams(sentences: Sequence[Sentence], orders: int) -> tuple[NgramIndex, list[Bag]]:
+    tokens = list(chain.from_iterable(map(_plain, sentences)))
+    words = {word: number for number, word in enumerate(dict.fromkeys(tokens))}
+    word_at = np.fromiter(map(words.__getitem__, tokens), np.int64, len(tokens))
+    sentence_at = np.repeat(np.arange(len(sentences)), _lengths(sentences))
+    followed = np.diff(sentence_at, append=-1) == 0
+
+    keys, bags = [np.arange(len(words))], []
+    last, gram = np.arange(len(tokens)), word_at  # where each occurrence ends, and its number
+    for order in range(orders):
+        if order:
+            grows = followed[last]
+            last = last[grows] + 1
+            distinct, gram = np.unique(_packed(gram[grows], word_at[last]), return_inverse=True)
+            keys.append(distinct)
+        entries, count = np.unique(_packed(sentence_at[last], gram), return_counts=True)
+        bags.append(Bag(entries >> 32, entries & _LOW_BITS, count))
+    return NgramIndex(words, keys), bags
+
+
+def _plain(sentence: Sentence) -> Sentence:
+    if isinstance(sentence, str):
+        raise TypeError(f"expected a list of tokens, not the string {sentence!r}; tokenize it first")
+    # A tensor's elements hash by identity, and would match nothing.
+    return sentence.tolist() if hasattr(sentence, "tolist") else sentence
+
+
+def _lengths(sequences: Sequence[Sequence[object]]) -> np.ndarray:
+    return np.fromiter(map(len, sequences), np.int64, len(sequences))
+
+
+class Matches(NamedTuple):
+    """One order's n-grams: entry `ours[i]` of `candidates` is entry `theirs[i]` of `references`, for one image."""
+
+    candidates: Bag
+    references: Bag
+    ours: np.ndarray
+    theirs: np.ndarray
+
+
+class Overlap:
+    """What BLEU and CIDEr-D both start from. Candidate i describes image `images[i]`; by default, image i."""
+
+    def __init__(
+        self,
+        candidates: Sequence[Sentence],
+        references: Sequence[Sequence[Sentence]],
+        images: np.ndarray | None = None,
+        orders: int = 4,
+    ) -> None:
+        self.candidate_image = np.arange(len(references)) if images is None else images
+        if len(candidates) != len(self.candidate_image):
+            raise ValueError(f"{len(candidates)} candidates, but references for {len(self.candidate_image)}")
+        self.reference_counts = _lengths(references)
+        if not self.reference_counts.all():
+            raise ValueError("every image needs at least one reference")
+        flat = list(chain.from_iterable(references))
+        self.reference_image = np.repeat(np.arange(len(references)), self.reference_counts)
+        self.candidate_lengths, self.reference_lengths = _lengths(candidates), _lengths(flat)
+        self.index, bags = count_ngrams([*candidates, *flat], orders)
+        self.matches = [self._match(bag) for bag in bags]
+
+    def _match(self, bag: Bag) -> Matches:
+        first_reference = len(self.candidate_image)
+        cut = np.searchsorted(bag.sentence, first_reference)
+        candidates = Bag(bag.sentence[:cut], bag.gram[:cut], bag.count[:cut])
+        references = Bag(bag.sentence[cut:] - first_reference, bag.gram[cut:], bag.count[cut:])
+
+        offered = _packed(self.reference_image[references.sentence], references.gram)
+        order = np.argsort(offered, kind="stable")
+        offered = offered[order]
+        wanted = _packed(self.candidate_image[candidates.sentence], candidates.gram)
+        start = np.searchsorted(offered, wanted)
+        found = np.searchsorted(offered, wanted, side="right") - start
+        ours = np.repeat(np.arange(cut), found)
+        nth = np.arange(len(ours)) - np.repeat(found.cumsum() - found, found)
+        return Matches(candidates, references, ours, order[start[ours] + nth])
