@@ -1,0 +1,26 @@
+"""Mutual Iterative Attention for vision and language. Names load on first use, so `import mia` is instant."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from mia.errors import InputError
+from mia.version import __version__
+
+if TYPE_CHECKING:
+    from mia.api import load, train
+    from mia.data_prep import prepare
+    from mia.nn.mia import MIA
+
+__all__ = ["MIA", "InputError", "__version__", "load", "prepare", "train"]
+
+_HOMES = {"MIA": "mia.nn.mia", "load": "mia.api", "prepare": "mia.data_prep", "train": "mia.api"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mia' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

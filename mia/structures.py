@@ -36,7 +36,10 @@ class Batch:
     """A frozen dataclass of tensors that moves as one."""
 
     def to(self, device: torch.device | str) -> Self:
-        return map_tensors(lambda tensor: tensor.to(device, non_blocking=tensor.is_pinned()), self)
+        return map_tensors(lambda tensor: tensor.to(device), self)
+
+    def pin_memory(self) -> Self:
+        return map_tensors(Tensor.pin_memory, self)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Layers. They take plain values, and import torch and nothing else heavy."""

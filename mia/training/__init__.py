@@ -1,0 +1,7 @@
+"""The one trainer, and the run folder that it fills."""
+
+from mia.training.hardware import Hardware
+from mia.training.task import Examples, Loss, Task
+from mia.training.trainer import fit, predict
+
+__all__ = ["Examples", "Hardware", "Loss", "Task", "fit", "predict"]

@@ -1,0 +1,108 @@
+"""Where and in what precision the work runs, and with which other processes."""
+
+import contextlib
+import os
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from mia.errors import InputError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """A device and a precision. With an `accelerator`, the work is shared with the launcher's other processes."""
+
+    device: torch.device
+    precision: str
+    accelerator: Any = None
+
+    @classmethod
+    def choose(cls, device: str = "auto", precision: str = "auto") -> Self:
+        """This process alone: CUDA, then MPS, then the CPU; 16 bits only where the hardware has them natively."""
+        available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+        if device == "auto":
+            device = next(name for name, found in available.items() if found)
+        elif not available.get(device.partition(":")[0]):
+            raise InputError(f"device={device}: torch finds no such device here; use device=auto")
+        chosen = torch.device(device)
+        return cls(chosen, _native_precision(chosen) if precision == "auto" else precision)
+
+    def with_other_processes(self) -> Self:
+        """Join the processes that accelerate or torchrun started, if any."""
+        from accelerate import Accelerator, DistributedDataParallelKwargs
+
+        launched = int(os.environ.get("WORLD_SIZE", "1")) > 1
+        accelerator = Accelerator(
+            # Without `cpu`, processes launched on a CPU would each train on everything, unaware of the others.
+            cpu=launched and self.device.type == "cpu",
+            # accelerate fixes its precision once a process, and a process may train several models.
+            mixed_precision="no",
+            kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)],
+        )
+        device = accelerator.device if launched and self.device.type != "cpu" else self.device
+        return replace(self, device=device, accelerator=accelerator)
+
+    @property
+    def processes(self) -> int:
+        return self.accelerator.num_processes if self.accelerator else 1
+
+    @property
+    def rank(self) -> int:
+        return self.accelerator.process_index if self.accelerator else 0
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def autocast(self) -> contextlib.AbstractContextManager[Any]:
+        if self.precision == "fp32":
+            return contextlib.nullcontext()
+        return torch.autocast(self.device.type, DTYPES[self.precision])
+
+    def synchronised(self, module: nn.Module) -> nn.Module:
+        """`module`, wrapped so that its gradients are averaged over the processes."""
+        return self.accelerator.prepare_model(module) if self.processes > 1 else module
+
+    @contextlib.contextmanager
+    def gradients_kept_local(self, module: nn.Module, keep: bool) -> Iterator[None]:
+        with self.accelerator.no_sync(module) if keep and self.processes > 1 else contextlib.nullcontext():
+            yield
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        return self.accelerator.reduce(tensor, "sum") if self.processes > 1 else tensor
+
+    def gather(self, items: list[Any]) -> list[Any]:
+        """Every process's `items`, one process after another."""
+        return self.accelerator.gather_for_metrics(items, use_gather_object=True) if self.processes > 1 else items
+
+    def wait(self) -> None:
+        if self.processes > 1:
+            self.accelerator.wait_for_everyone()
+
+    def describe(self) -> str:
+        if self.device.type == "cuda":
+            name = torch.cuda.get_device_name(self.device)
+        else:
+            name = f"{_cpu_info().get('model name') or platform.processor()}, {torch.get_num_threads()} threads"
+        return f"{self.processes} x {self.device.type} ({name}), {self.precision}"
+
+
+def _native_precision(device: torch.device) -> str:
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    native = device.type == "cpu" and {"avx512_bf16", "amx_bf16"} & {*_cpu_info().get("flags", "").split()}
+    return "bf16" if native else "fp32"
+
+
+def _cpu_info() -> dict[str, str]:
+    path = Path("/proc/cpuinfo")
+    lines = path.read_text().split("\n\n")[0].splitlines() if path.exists() else []
+    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}

@@ -1,0 +1,49 @@
+"""What the trainer asks of the thing that it trains."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from torch import Tensor, nn
+
+
+class Examples(Protocol):
+    """Numbered items, usually photos, that can be gathered into batches."""
+
+    def __len__(self) -> int: ...
+
+    def batch(self, items: Sequence[int], epoch: int) -> Any:
+        """Tensors on the CPU, in dataclasses, tuples or dicts. The same arguments must give the same batch."""
+
+
+class Loss(NamedTuple):
+    """A sum, and the number of its terms. Kept apart, they give the true mean over pieces and processes."""
+
+    total: Tensor
+    terms: Tensor | int
+
+
+class Task(nn.Module):
+    """A model with its loss, its predictions and its scores. Only `model` is saved."""
+
+    model: nn.Module
+    #: The key of `score` that picks the best checkpoint; higher is better.
+    criterion: str
+
+    def loss(self, batch: Any, epoch: int) -> Loss:
+        raise NotImplementedError
+
+    def predict(self, batch: Any) -> Sequence[Any]:
+        """Plain Python values, from the batch's inputs alone. Needed only with validation examples."""
+        raise NotImplementedError
+
+    def score(self, predictions: Sequence[Any], examples: Any) -> Mapping[str, float]:
+        """Scores for what `predict` gave, batch after batch, for all of `examples` in order."""
+        raise NotImplementedError
+
+    def lr_factor(self, parameter_name: str) -> float:
+        """The multiple of the learning rate at which one of the model's parameters trains."""
+        return 1.0
+
+    def forward(self, batch: Any, epoch: int) -> Loss:
+        # Distributed training synchronises only what passes through `forward`.
+        return self.loss(batch, epoch)

@@ -1,0 +1,233 @@
+"""The training loop, for every task."""
+
+import copy
+import itertools
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from mia.config import Training
+from mia.errors import InputError, log
+from mia.files import read_json, write_json
+from mia.training.batches import load, plan_epoch
+from mia.training.checkpoints import load_tensors, load_weights, save_tensors
+from mia.training.hardware import Hardware
+from mia.training.journal import Journal
+from mia.training.schedules import learning_rate
+from mia.training.task import Examples, Task
+from mia.training.updates import Updater
+
+WEIGHTS_NAME, RESUME_NAME, RESULT_NAME = "model.safetensors", "resume.safetensors", "result.json"
+LOG_EVERY = 20
+MOST_SKIPPED_IN_A_ROW = 20
+PREDICTION_BATCH = 64
+
+
+@dataclass
+class Progress:
+    """Where training stands. `scores` holds the criterion at each validation, `best` all scores of the best one."""
+
+    step: int = 0
+    scores: list[float] = field(default_factory=list)
+    best: dict[str, float] = field(default_factory=dict)
+    best_epoch: int = 0
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    log_length: int = 0
+
+
+def fit(
+    task: Task,
+    settings: Training,
+    train: Examples,
+    val: Examples | None = None,
+    *,
+    folder: Path | None = None,
+    hardware: Hardware | None = None,
+    stamp: Mapping[str, Any] | None = None,
+    name: str = "training",
+) -> dict[str, Any]:
+    """Train `task.model`, leave it in eval mode with its best weights (the last, without `val`), and sum up.
+
+    With a `folder`, the same call goes on where an earlier one stopped, and reaches the same bits on the same
+    device. `stamp` is stored inside the weights' file. Without `hardware`, this process trains alone.
+    """
+    hardware = hardware or Hardware.choose(settings.device, settings.precision)
+    task.to(hardware.device)
+    if folder and (folder / RESULT_NAME).exists():
+        result = read_json(folder / RESULT_NAME)
+    else:
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            result = _Trainer(task, settings, train, val, folder, hardware, stamp or {}, name).run()
+    if folder:
+        if hardware.is_main:
+            (folder / RESUME_NAME).unlink(missing_ok=True)
+        load_weights(task.model, load_tensors(folder / WEIGHTS_NAME)[0], folder / WEIGHTS_NAME)
+    task.eval()
+    return result
+
+
+def predict(task: Task, examples: Examples, hardware: Hardware, batch_size: int = PREDICTION_BATCH) -> list[Any]:
+    """`task.predict` for all of `examples`, in order. The batches are the same for any number of processes."""
+    starts = range(0, len(examples), batch_size)[hardware.rank :: hardware.processes]
+    pieces = [range(start, min(start + batch_size, len(examples))) for start in starts]
+    batches = load(examples, pieces, 0, hardware)
+    task.eval()
+    with torch.no_grad(), hardware.autocast():
+        shown = tqdm(batches, "predicting", len(pieces), leave=False, disable=None if hardware.is_main else True)
+        mine = [(start, task.predict(batch)) for start, batch in zip(starts, shown, strict=True)]
+    return [item for _, items in sorted(hardware.gather(mine), key=lambda pair: pair[0]) for item in items]
+
+
+class _Trainer:
+    def __init__(
+        self,
+        task: Task,
+        settings: Training,
+        train: Examples,
+        val: Examples | None,
+        folder: Path | None,
+        hardware: Hardware,
+        stamp: Mapping[str, Any],
+        name: str,
+    ) -> None:
+        self.task, self.settings, self.train, self.val = task, settings, train, val
+        self.hardware, self.stamp, self.name = hardware, stamp, name
+        self.steps_per_epoch = math.ceil(len(train) / settings.batch_size)
+        self.update = Updater(task, settings, hardware)
+        self.progress = Progress()
+        self.keeps_files = folder is not None
+        self.best_weights: dict[str, Any] | None = None
+        if folder and (folder / RESUME_NAME).exists():
+            self._resume(folder / RESUME_NAME)
+        hardware.wait()
+        self.folder = folder if hardware.is_main else None
+        if self.folder:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        self.journal = Journal(self.folder, self.progress.log_length, self.progress.step)
+        self.clocks = (time.monotonic(), time.process_time())
+        self.saved_at = time.monotonic()
+
+    def run(self) -> dict[str, Any]:
+        total = self.settings.epochs * self.steps_per_epoch
+        hidden = None if self.hardware.is_main else True
+        with tqdm(desc=self.name, total=total, initial=self.progress.step, unit="step", disable=hidden) as bar:
+            for epoch in range(self.progress.step // self.steps_per_epoch, self.settings.epochs):
+                loss = self._train_epoch(epoch, bar)
+                scores = self._validate(epoch)
+                self._save()
+                if self.hardware.is_main:
+                    bar.clear()
+                    log.info(
+                        "%s, epoch %d of %d: loss %.3f%s", self.name, epoch + 1, self.settings.epochs, loss, scores
+                    )
+        if self.best_weights:
+            self.task.model.load_state_dict(self.best_weights)
+        result = {
+            "validation": self.progress.best,
+            "best_epoch": self.progress.best_epoch,
+            "steps": self.progress.step,
+            "seconds": round(self.progress.seconds, 1),
+            "cpu_seconds": round(self.progress.cpu_seconds, 1),
+            "parameters": sum(parameter.numel() for parameter in self.task.model.parameters()),
+            "hardware": self.hardware.describe(),
+        }
+        if self.folder:
+            write_json(self.folder / RESULT_NAME, result, indent=2)
+        self.hardware.wait()
+        return result
+
+    def _train_epoch(self, epoch: int, bar: tqdm) -> float:
+        """Train the rest of an epoch. Returns the mean loss of those steps."""
+        progress, hardware = self.progress, self.hardware
+        plan = plan_epoch(len(self.train), self.settings, epoch, hardware.rank, hardware.processes)
+        plan = plan[progress.step % self.steps_per_epoch :]
+        batches = load(self.train, list(itertools.chain(*plan)), epoch, hardware, self.settings.workers)
+        losses = torch.zeros(len(plan), device=hardware.device)
+        self.task.train()
+        for index, pieces in enumerate(plan):
+            loaded = [(next(batches), bool(piece)) for piece in pieces]
+            # A seed for each step leaves no generator state to save.
+            seed = np.random.SeedSequence([self.settings.seed, progress.step, hardware.rank]).generate_state(1)[0]
+            torch.manual_seed(int(seed))
+            lr = learning_rate(self.settings, progress.step, self.steps_per_epoch, progress.scores)
+            losses[index] = self.update(loaded, epoch, lr)
+            progress.step += 1
+            bar.update()
+            last = index == len(plan) - 1
+            if last or progress.step % LOG_EVERY == 0 or progress.step == 1:
+                self._stop_if_diverged()
+                self.journal.write(progress.step, epoch + 1, loss=float(losses[index]), lr=lr)
+                bar.set_postfix_str(f"loss {float(losses[index]):.3f}", refresh=False)
+            if not last and time.monotonic() - self.saved_at >= self.settings.checkpoint_seconds:
+                self._save()
+        return float(losses.nanmean())
+
+    def _stop_if_diverged(self) -> None:
+        skipped = int(self.update.skipped_in_a_row)
+        every_step = self.settings.epochs * self.steps_per_epoch
+        if skipped >= min(MOST_SKIPPED_IN_A_ROW, every_step) or not self._weights_are_finite():
+            place = f"{self.folder}: " if self.folder else ""
+            raise InputError(
+                f"{place}{self.name} stopped at step {self.progress.step}: the loss stays NaN or infinite. The last "
+                "good checkpoint is kept. Try a lower lr, or precision=fp32"
+            )
+
+    def _weights_are_finite(self) -> bool:
+        return bool(torch.stack([weight.detach().sum() for weight in self.task.model.parameters()]).isfinite().all())
+
+    def _validate(self, epoch: int) -> str:
+        """Keep the weights if they are the best so far. Returns the score, for the log."""
+        if not self.val:
+            self._keep_as_best(epoch, {})
+            return ""
+        if (self.settings.epochs - 1 - epoch) % self.settings.validate_every:
+            return ""
+        scores = dict(self.task.score(predict(self.task, self.val, self.hardware), self.val))
+        score = scores[self.task.criterion]
+        if score >= max(self.progress.scores, default=-math.inf):
+            self._keep_as_best(epoch, scores)
+        self.progress.scores.append(score)
+        self.journal.write(self.progress.step, epoch + 1, **{f"val/{key}": value for key, value in scores.items()})
+        return f", validation {self.task.criterion} {score:.3f}"
+
+    def _keep_as_best(self, epoch: int, scores: dict[str, float]) -> None:
+        self.progress.best, self.progress.best_epoch = scores, epoch + 1
+        if self.folder:
+            save_tensors(self.folder / WEIGHTS_NAME, self.task.model.state_dict(), self.stamp)
+        elif self.val and not self.keeps_files:
+            self.best_weights = copy.deepcopy(self.task.model.state_dict())
+
+    def _save(self) -> None:
+        clocks = (time.monotonic(), time.process_time())
+        self.progress.seconds += clocks[0] - self.clocks[0]
+        self.progress.cpu_seconds += clocks[1] - self.clocks[1]
+        self.clocks, self.saved_at = clocks, clocks[0]
+        if not self.folder or self.update.skipped_in_a_row or not self._weights_are_finite():
+            return
+        self.progress.log_length = self.journal.length
+        moments, record = self.update.state()
+        tensors = {f"model.{name}": tensor for name, tensor in self.task.model.state_dict().items()}
+        tensors |= {f"optimizer.{name}": tensor for name, tensor in moments.items()}
+        save_tensors(self.folder / RESUME_NAME, tensors, {"progress": asdict(self.progress), **record})
+
+    def _resume(self, path: Path) -> None:
+        tensors, record = load_tensors(path)
+        if "progress" not in record:
+            raise InputError(f"{path}: not a checkpoint to resume from; delete it to train from the start")
+
+        def part(prefix: str) -> dict[str, torch.Tensor]:
+            return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+        load_weights(self.task.model, part("model."), path)
+        self.update.restore(part("optimizer."), record)
+        self.progress = Progress(**record["progress"])
+        if self.hardware.is_main:
+            log.info("%s resumes after step %d", self.name, self.progress.step)
