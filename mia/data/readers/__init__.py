@@ -1,0 +1,26 @@
+"""Readers of users' files. Each checks its input once and raises an InputError that names the file and the place."""
+
+from mia.data.readers.boxes import Boxes, read_boxes
+from mia.data.readers.captions import read_captions
+from mia.data.readers.columns import parse_columns
+from mia.data.readers.entries import Entry
+from mia.data.readers.ids import PhotoIndex, id_key
+from mia.data.readers.predictions import Predictions, read_predictions
+from mia.data.readers.questions import QuestionSet, read_answers, read_questions
+from mia.data.readers.splits import read_splits
+
+__all__ = [
+    "Boxes",
+    "Entry",
+    "PhotoIndex",
+    "Predictions",
+    "QuestionSet",
+    "id_key",
+    "parse_columns",
+    "read_answers",
+    "read_boxes",
+    "read_captions",
+    "read_predictions",
+    "read_questions",
+    "read_splits",
+]

@@ -1,0 +1,114 @@
+"""Telling which photo a file means, by its id or by its file name."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+from mia.data.records import Id
+from mia.errors import InputError, a_few, log
+
+PHOTO_SUFFIX = r"\.(?:jpe?g|jpe|jfif|png|webp|gif|bmp|tiff?|ppm|pgm|avif|heic|heif|mpo)"
+_SUFFIX = re.compile(PHOTO_SUFFIX + "$", re.IGNORECASE)
+_COCO_STEM = re.compile(r"(?:coco_[a-z-]+[0-9]{4}_)?([0-9]{12})", re.IGNORECASE)
+
+
+def id_key(name: Id) -> str:
+    """What ids are compared by: 42 is "42", and "007" is not "7"."""
+    return str(name)
+
+
+def is_photo_name(name: Id) -> bool:
+    return bool(_SUFFIX.search(id_key(name)))
+
+
+class Named(Protocol):
+    @property
+    def id(self) -> Id: ...
+
+    @property
+    def file_name(self) -> str | None: ...
+
+
+class _Path(NamedTuple):
+    folders: tuple[str, ...]
+    stem: str
+    suffix: str
+
+    @classmethod
+    def of(cls, name: Id) -> "_Path":
+        # macOS decomposes the accents of file names.
+        *folders, base = unicodedata.normalize("NFC", id_key(name)).replace("\\", "/").split("/")
+        stem = _SUFFIX.sub("", base)
+        return cls(tuple(folder for folder in folders if folder not in ("", ".")), stem, base[len(stem) :])
+
+    @property
+    def core(self) -> str:
+        coco = _COCO_STEM.fullmatch(self.stem)
+        return str(int(coco[1])) if coco else self.stem
+
+    def agrees_with(self, other: "_Path") -> bool:
+        """Either may leave out leading folders or the suffix. Letter case counts in ids but not in file names."""
+        if any(a.casefold() != b.casefold() for a, b in zip(self.folders[::-1], other.folders[::-1], strict=False)):
+            return False
+        if self.suffix and other.suffix:
+            return self.suffix.lower() == other.suffix.lower()
+        return self.core == other.core
+
+
+class PhotoIndex:
+    """Finds a photo's position among `photos` from the way that another file names it."""
+
+    def __init__(self, photos: Iterable[Named]) -> None:
+        self._photos = list(photos)
+        self._by_id = {id_key(photo.id): row for row, photo in enumerate(self._photos)}
+        self._warned = False
+
+    def find(self, name: Id) -> int | None:
+        """By id, or else by file name. None if no photo fits; an error if several do."""
+        row = self.find_id(name)
+        if row is None:
+            return self.find_file(name)
+        if not self._warned and (namesakes := self._fitting(name)) and row not in namesakes:
+            self._warned = True
+            other = self._photos[namesakes[0]].file_name
+            log.warning("%r is one photo's id and also fits the file %r; such names are read as ids", name, other)
+        return row
+
+    def find_id(self, name: Id) -> int | None:
+        return self._by_id.get(id_key(name))
+
+    def find_file(self, name: Id) -> int | None:
+        """By a path, a bare name, a name without its suffix, or the number in a COCO name."""
+        rows = self._fitting(name)
+        if len(rows) > 1:
+            fits = a_few(self._photos[row].file_name or self._photos[row].id for row in rows)
+            raise InputError(f"{name!r} could be any of {fits}; name the photo with its folder and suffix")
+        return rows[0] if rows else None
+
+    def _fitting(self, name: Id) -> list[int]:
+        wanted = _Path.of(name)
+        if wanted in self._by_path:
+            return self._by_path[wanted]
+        near = self._by_core.get(wanted.core.casefold(), [])
+        return [row for row in near if wanted.agrees_with(self._paths[row])]
+
+    @cached_property
+    def _paths(self) -> list[_Path]:
+        return [_Path.of(photo.file_name or photo.id) for photo in self._photos]
+
+    @cached_property
+    def _by_path(self) -> dict[_Path, list[int]]:
+        rows = defaultdict(list)
+        for row, path in enumerate(self._paths):
+            rows[path].append(row)
+        return dict(rows)
+
+    @cached_property
+    def _by_core(self) -> dict[str, list[int]]:
+        rows = defaultdict(list)
+        for row, path in enumerate(self._paths):
+            rows[path.core.casefold()].append(row)
+        return dict(rows)

@@ -1,0 +1,89 @@
+"""One record of a table or a JSON list, and the checks on its values."""
+
+import ast
+import json
+import math
+import reprlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mia.data.records import Id
+from mia.errors import InputError
+
+_TEXT_KEYS = ("raw", "caption", "answer", "text")
+
+
+@dataclass(slots=True)
+class Row:
+    """`values` are keyed by role. `unit` and `number` say where the record is: line 3, annotation 12."""
+
+    path: Path
+    unit: str
+    number: int
+    values: dict[str, Any]
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}, {self.unit} {self.number}"
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"{self.place}: {cause}")
+
+    def id(self, role: str) -> Id | None:
+        return self.as_id(self.values.get(role), role)
+
+    def as_id(self, value: Any, role: str) -> Id | None:
+        if value is None or type(value) is int:
+            return value
+        if isinstance(value, str):
+            return value.strip() or None
+        if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+            return int(value)
+        raise self.error(f"the {role} must be a whole number or text, not {reprlib.repr(value)}")
+
+    def text(self, role: str) -> str | None:
+        """The one text of a role, or None if it has none."""
+        texts = self.texts(role)
+        if len(texts) > 1:
+            raise self.error(f"expected one {role}, found {len(texts)}")
+        return texts[0] if texts else None
+
+    def texts(self, role: str) -> list[str]:
+        """From a text, a list of texts, or a list of records such as {"answer": ...}."""
+        value = self.values.get(role)
+        if isinstance(value, list):
+            return [self._as_text(item, role) for item in value if item is not None]
+        return [] if value is None else [self._as_text(value, role)]
+
+    def _as_text(self, value: Any, role: str) -> str:
+        if isinstance(value, dict):
+            value = _text_inside(value)
+        if isinstance(value, str):
+            if not value.isascii() and any("\ud800" <= character <= "\udfff" for character in value):
+                raise self.error(f"the {role} {reprlib.repr(value)} holds half of a Unicode character")
+            return value
+        if role in ("answer", "main_answer") and type(value) in (int, float) and -math.inf < value < math.inf:
+            return str(value).removesuffix(".0")
+        raise self.error(f"the {role} must be text, not {reprlib.repr(value)}")
+
+
+def _text_inside(record: dict[str, Any]) -> Any:
+    for key in _TEXT_KEYS:
+        if key in record:
+            return record[key]
+    if len(alike := [value for key, value in record.items() if str(key).casefold() in _TEXT_KEYS]) == 1:
+        return alike[0]
+    tokens = record.get("tokens")
+    return " ".join(tokens) if isinstance(tokens, list) and all(isinstance(t, str) for t in tokens) else record
+
+
+def unpack_list(cell: str) -> Any:
+    """A list that was written into one cell, as JSON or as pandas prints it; any other cell as it is."""
+    if cell.endswith("]") and cell[:2] in ('["', "['", "[{", "[]"):
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                return parse(cell)
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                continue
+    return cell
