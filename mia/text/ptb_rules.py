@@ -64,13 +64,13 @@ _CLOSING_ABBREVIATIONS = _any_of(
     "jan feb mar apr jun jul aug sep sept oct nov dec mon tue tues wed thu thurs fri "
     "ala ariz Az Ark calif colo conn ct dak Del fla ga Ill ind kan kans ky La Mass md mich minn Miss mo mont neb nev "
     "okla Ore Pa penn tenn Tex va vt Wash wis wisc wyo "
-    "inc co cos corp pty ptys pte ptes ppty pptys ppte pptes ltd plc rt bancorp bhd assn univ intl sys "
+    "inc co cos corp ltd plc rt bancorp bhd assn univ intl sys "
     "tel est ext sq jr sr bros ed.d ph.d blvd rd esq etc al seq bldg"
 )
 _OPENING_ABBREVIATIONS = _any_of(
     "mr mrs ms Miss dr drs prof profs sen sens rep reps atty attys lt col gen messrs gov govs adm rev maj sgt cpl pvt "
     "capt st ste ave pres lieut hon brig cmdr comdr pfc spc supt supts det mt ft adj adv asst assoc ens insp mlle mme "
-    "msgr sfc invt elec natl mfg mtg dept vs alex wm jos cie a.k.a cf treas ph"
+    "msgr sfc invt elec natl dept vs alex wm jos cie a.k.a cf treas ph"
 )
 _NUMBERING_ABBREVIATIONS = _any_of("ca fig figs prop no nos art bldg pp op")
 _SENTENCE_OPENERS = _any_of(
@@ -87,7 +87,7 @@ _WORDS_WITH_APOSTROPHES = (
 )
 _SYMBOLS = (
     "+%&~^|\\\\¦§¨©¬®¯°-³´-º×÷·־׀׃׆׳״\u0600-\u0603؆-؊،؛؞؟٪٭\u0703-\u070d߶-߸।॥๏᾽‖‗†-‣‰-‸※‾-⁂⁄⁺-⁾₊-₎℀-⅏←-⯿、。々-〆〒・"
-    "！-／：-＠［-｀｛-･\u037e\u0589\u06d4\u0700-\u0702\u07fa¡¿؋฿₤￠￡￥￦¥"
+    "！-／：-＠［-｀｛-･\u037e\u0387\u0589\u06d4\u0700-\u0702\u07fa¡¿؋฿₤￠￡￥￦¥"
 )
 
 _APOSTROPHES = {"&apos;": "'", "’": "'", "\x92": "'", "‘": "`", "\x91": "`", "‛": "`"}
@@ -130,8 +130,8 @@ RULES = (
     _rule("[¢£€¤\x80₠]", respell=_CURRENCIES),
     # An initial loses its stop where a sentence ends. The toolkit looks into the next caption to tell; we never do.
     _rule("[A-Za-z]", rf"\. +(?:{_SENTENCE_OPENERS}|{_TAG}|{END}) "),
-    _rule(rf"{_CLOSING_ABBREVIATIONS}\.", ".{0,2}"),
-    _rule(rf"(?:{_ACRONYM}|{_OPENING_ABBREVIATIONS})\.|[A-Za-z]\."),
+    _rule(rf"(?:{_CLOSING_ABBREVIATIONS}|[Pp]{{1,2}}[Tt][ye][Ss]?)\.", ".{0,2}"),
+    _rule(rf"(?:{_ACRONYM}|{_OPENING_ABBREVIATIONS}|[Mm][ft][Gg])\.|[A-Za-z]\."),
     _rule(rf"{_NUMBERING_ABBREVIATIONS}\.", f" ?{_DIGIT}"),
     _rule(rf"{_ALNUM}+(?:\.{_ALNUM}+)*\.{_FILE_TYPES}", "[ .?!,]"),
     *(_rule(rf"{word}\.", "[,;:、]") for word in (_WORD, _COMPOUND, _HYPHENATED, _COMPANY)),
