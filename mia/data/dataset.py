@@ -1,16 +1,16 @@
 """A prepared data set: the folder that `mia prepare` writes and every recipe trains on.
 
-    manifest.json     format, fingerprint, extractor, file sizes and the summary; written last
-    photos.jsonl      a line a photo: [id, file name, split]. A photo's line number, from 0, is its row
-    captions.jsonl    a line a photo: its captions
-    boxes.jsonl       a line a photo: [[label, [x1, y1, x2, y2]], ...]; absent without true boxes
-    questions.jsonl   a line a question: [id, row, text, answers, main answer, question type, answer type]
-    features/         see `mia.data.store`
-    derived/          what is built on first use and kept
+manifest.json     format, fingerprint, extractor, file sizes and the summary; written last
+photos.jsonl      a line a photo: [id, file name, split]. A photo's line number, from 0, is its row
+captions.jsonl    a line a photo: its captions
+boxes.jsonl       a line a photo: [[label, [x1, y1, x2, y2]], ...]; absent without true boxes
+questions.jsonl   a line a question: [id, row, text, answers, main answer, question type, answer type]
+journal.jsonl     the digest of each photo that was read, in the order of extraction
+features/         see `mia.data.store`
+derived/          what is built on first use and kept
 """
 
 import gc
-import hashlib
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -46,7 +46,7 @@ class PreparedData:
         try:
             self.fingerprint: str = manifest["fingerprint"]
             self.extractor: dict[str, Any] = manifest["extractor"]
-            self.label_names: list[str] | None = manifest["label_names"]
+            self.label_names: list[str] = manifest["label_names"]
             self.images_dir: Path | None = manifest["images_dir"] and self.folder / manifest["images_dir"]
             self.summary: dict[str, Any] = manifest["summary"]
             self._sizes: dict[str, int] = manifest["tables"]
@@ -130,10 +130,10 @@ def _no_garbage_collection() -> Iterator[None]:
 
 
 def encode_tables(
-    photos: Sequence[Photo],
-    captions: Sequence[Sequence[str]],
-    questions: Sequence[Question],
-    true_boxes: Sequence[Sequence[TrueBox]] | None,
+    photos: Iterable[Photo],
+    captions: Iterable[Sequence[str]],
+    questions: Iterable[Question],
+    true_boxes: Iterable[Sequence[TrueBox]] | None,
 ) -> dict[str, bytes]:
     """The bytes of each table, by file name."""
     tables: dict[str, Iterable[Any]] = {
@@ -147,12 +147,6 @@ def encode_tables(
         tables[_BOXES] = ([(box.label, box.box) for box in boxes] for boxes in true_boxes)
     encode = json.JSONEncoder(separators=(",", ":")).encode
     return {name: "".join(f"{encode(line)}\n" for line in lines).encode() for name, lines in tables.items()}
-
-
-def fingerprint_of(tables: dict[str, bytes], extractor: dict[str, Any], sources: str) -> str:
-    """A digest of what a data set is made from: its tables, its extractor, and the digest of its photos' bytes."""
-    digests = {name: hashlib.sha256(table).hexdigest() for name, table in tables.items()}
-    return hashlib.sha256(json.dumps([digests, extractor, sources], sort_keys=True).encode()).hexdigest()[:32]
 
 
 def write_data(folder: Path, tables: dict[str, bytes], **manifest: Any) -> None:

@@ -46,7 +46,7 @@ def find_photos(folder: StrPath) -> list[Path]:
 
 
 def list_folder(folder: StrPath) -> tuple[list[str], list[str]]:
-    """The sorted relative names of the photos below `folder`, and of its other files. Hidden folders are not entered."""
+    """The sorted relative names of the photos below `folder`, and of its other files. Hidden folders are skipped."""
 
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename}: cannot be read as a folder of photos: {error.strerror}") from error

@@ -1,0 +1,52 @@
+"""Prepare VQA v2 (Goyal et al. 2017): train2014 for training, val2014 for validation and test2015 for the server.
+
+Unpack the photos, questions and annotations from visualqa.org into one folder. The test files are optional.
+
+    vqa/train2014/  vqa/v2_OpenEnded_mscoco_train2014_questions.json  vqa/v2_mscoco_train2014_annotations.json
+    vqa/val2014/    vqa/v2_OpenEnded_mscoco_val2014_questions.json    vqa/v2_mscoco_val2014_annotations.json
+    vqa/test2015/   vqa/v2_OpenEnded_mscoco_test2015_questions.json
+
+    python data_prep/vqa_v2.py vqa --out data/vqa
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from mia.cli import run_command
+from mia.cli.prepare import add_feature_options, prepare_and_report
+from mia.data.photos import find_photos
+
+HELD_OUT = 1000
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("download", type=Path, help="the folder described above")
+    parser.add_argument("--out", required=True, metavar="DATA", help="the folder to make")
+    parser.add_argument("--captions", nargs="+", metavar="FILE", help="COCO's, to learn concepts from")
+    parser.add_argument("--train-on-val", action="store_true", help="train on train + val, as for the test server")
+    parser.add_argument("--hold-out", type=int, default=HELD_OUT, metavar="N", help="photos then kept for validation")
+    add_feature_options(parser)
+    arguments = parser.parse_args()
+    root = arguments.download
+
+    parts = {"train2014": "train", "val2014": "val"}
+    if (root / "test2015").is_dir():
+        parts["test2015"] = "test"
+    splits = {photo.name: split for part, split in parts.items() for photo in find_photos(root / part)}
+    if arguments.train_on_val:
+        validation = sorted(name for name, split in splits.items() if split == "val")
+        splits |= dict.fromkeys(validation[arguments.hold_out :], "train")
+    prepare_and_report(
+        arguments,
+        images=root,
+        captions=arguments.captions,
+        questions=[root / f"v2_OpenEnded_mscoco_{part}_questions.json" for part in parts],
+        answers=[root / f"v2_mscoco_{part}_annotations.json" for part in ("train2014", "val2014")],
+        splits=splits,
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(run_command(main))

@@ -1,0 +1,81 @@
+"""`mia prepare`: photos and annotations to a data set."""
+
+import argparse
+import json
+import os
+from typing import Any
+
+from mia.errors import InputError
+
+
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser(
+        "prepare",
+        help="make a data set from photos and their annotations",
+        description="Make a data set from photos and their annotations. The same command goes on where it stopped.",
+    )
+    parser.add_argument("--images", metavar="DIR", help="the photos, in this folder or below it")
+    parser.add_argument("--out", metavar="DATA", required=True, help="the folder to make")
+
+    files = parser.add_argument_group("annotations", "Each takes one file or several.")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "FILE"}
+    files.add_argument("--captions", **several, help="COCO or Karpathy JSON, Flickr8k's tokens, CSV, TSV, JSON Lines")
+    files.add_argument("--questions", **several, help="VQA JSON, CSV, TSV or JSON Lines")
+    files.add_argument("--answers", **several, help="their answers, if these are kept apart")
+    files.add_argument("--boxes", **several, help="COCO instances: true objects, for CHAIR and for training")
+    files.add_argument("--column", action="append", metavar="ROLE=NAME", help="name a column, as in caption=text_en")
+
+    splits = parser.add_argument_group("splits", "By default, those that the annotations give; or else they are drawn.")
+    splits.add_argument("--splits", metavar="FILE_OR_DIR", help="which photos are in train, val and test")
+    splits.add_argument("--hold-out", type=int, metavar="N", help="photos to draw for val, and for test, if not given")
+    splits.add_argument("--seed", type=int, default=0, help="of the draw (default: 0)")
+
+    add_feature_options(parser)
+    parser.set_defaults(run=run)
+
+
+def add_feature_options(parser: argparse.ArgumentParser) -> None:
+    """The options that the scripts in data_prep/ share with the command."""
+    group = parser.add_argument_group("features")
+    group.add_argument(
+        "--backbone", metavar="NAME", help="a grid from this hub name, folder or file (default: resnet50)"
+    )
+    group.add_argument("--detector", metavar="NAME", help="regions from this detector")
+    group.add_argument("--option", action="append", metavar="KEY=VALUE", help="of the extractor, as in regions=10-100")
+    group.add_argument("--features", metavar="PATH", help="your own (TSV, .npz, .npy, HDF5), or another data set's")
+    group.add_argument("--features-name", metavar="NAME", help="declare that files of this name share an extractor")
+    group.add_argument("--concepts", metavar="FILE_OR_NAME", help="from a file, a model or a run (default: learnt)")
+    group.add_argument("--skip-broken", action="store_true", help="leave out damaged and missing photos, and list them")
+    group.add_argument("--batch-size", type=int, default=8, metavar="N", help="photos at a time (default: 8)")
+    group.add_argument("--device", help="such as cpu or cuda:1 (default: the fastest)")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from mia.data.readers import parse_columns
+
+    names = ("images", "captions", "questions", "answers", "boxes", "splits", "hold_out", "seed")
+    inputs = {name: getattr(arguments, name) for name in names}
+    prepare_and_report(arguments, columns=parse_columns(arguments.column or []), **inputs)
+
+
+def prepare_and_report(arguments: argparse.Namespace, **inputs: Any) -> None:
+    """Prepare `inputs` into `arguments.out` with the options of `add_feature_options`, and print the summary."""
+    from mia.data_prep import prepare
+    from mia.data_prep.summary import format_summary
+
+    names = ("backbone", "detector", "features", "features_name", "concepts", "skip_broken", "batch_size", "device")
+    settings = {name: getattr(arguments, name) for name in names}
+    options = dict(map(_parse_option, arguments.option or ()))
+    data = prepare(out=arguments.out, extractor_options=options, distributed=True, **settings, **inputs)
+    if os.environ.get("RANK", "0") == "0":
+        print(format_summary(data))
+
+
+def _parse_option(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise InputError(f"--option takes KEY=VALUE, not {text!r}")
+    try:
+        return key, json.loads(value)
+    except (ValueError, RecursionError):
+        return key, value

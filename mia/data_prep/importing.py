@@ -1,0 +1,103 @@
+"""Features that exist already: in the user's own files, or in another prepared data set."""
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mia.data.dataset import PreparedData
+from mia.data.photos import open_photo
+from mia.data.readers import Entry, PhotoIndex
+from mia.data.records import Id, Photo, Regions
+from mia.data_prep.joining import Sample
+from mia.data_prep.journal import Journal
+from mia.data_prep.origins import DIGEST_LENGTH, Origin
+from mia.errors import InputError
+
+
+class Existing(Origin):
+    """`photos` are those that the source has features for."""
+
+    def __init__(self, photos: Sequence[Entry] | Sequence[Photo]) -> None:
+        self.photos = photos
+        self._index = PhotoIndex(photos)
+
+    def has(self, sample: Sample) -> bool:
+        return self._find(sample) is not None
+
+    def unused(self, samples: Sequence[Sample]) -> list[Id]:
+        """The photos that no sample takes its features from. No two samples may take them from the same."""
+        takers: dict[int, Sample] = {}
+        for sample in samples:
+            if (first := takers.setdefault(self._row(sample), sample)) is not sample:
+                name = self.photos[self._row(sample)].id
+                raise InputError(f"the features named {name!r} match both {first.file_name} and {sample.file_name}")
+        return [photo.id for row, photo in enumerate(self.photos) if row not in takers]
+
+    def digest(self, sample: Sample) -> str:
+        return self._digest(self._row(sample))
+
+    @abstractmethod
+    def _digest(self, row: int) -> str: ...
+
+    def _find(self, sample: Sample) -> int | None:
+        row = self._index.find_id(sample.id)
+        return self._index.find_file(sample.file_name) if row is None else row
+
+    def _row(self, sample: Sample) -> int:
+        row = self._find(sample)
+        assert row is not None
+        return row
+
+
+class Imported(Existing):
+    """The user's own features. Nothing says what made them, so `name` does, or else their first photo's digest."""
+
+    def __init__(self, source: Any, path: Path, images: Path | None, name: str | None) -> None:
+        super().__init__([Entry(name, None, None, ()) for name in source.names])
+        self._source, self._images = source, images
+        first = self._values(source.names[0])
+        self.dim = first.shape[1]
+        self.spec = {"kind": "imported", "name": name or f"{path.resolve().name} {_digest_of(first)}", "dim": self.dim}
+
+    def _values(self, name: Id) -> np.ndarray:
+        return self._source.read(name, (1, 1)).values
+
+    def _digest(self, row: int) -> str:
+        try:
+            return _digest_of(self._values(self.photos[row].id))
+        except InputError:
+            return ""
+
+    def load(self, sample: Sample) -> Regions:
+        size = open_photo(self._images / sample.file_name).size if self._images and sample.found else None
+        return self._source.read(self.photos[self._row(sample)].id, size)
+
+
+class Copied(Existing):
+    """Another data set's features, so that new annotations or splits need no new extraction."""
+
+    def __init__(self, data: PreparedData) -> None:
+        super().__init__(data.photos)
+        self._data = data
+        self._digests = [photo.digest for photo in Journal(data.folder).photos() if not photo.fault]
+        if len(self._digests) != len(data.photos):
+            raise InputError(f"{data.folder}: its journal is missing or cut short; copy or prepare the data set again")
+        self.spec, self.dim, self.label_names = data.extractor, data.features.dim, data.label_names
+
+    def _find(self, sample: Sample) -> int | None:
+        """Two data sets may number their photos differently, so only the file name counts."""
+        return self._index.find_file(sample.file_name)
+
+    def _digest(self, row: int) -> str:
+        return self._digests[row]
+
+    def load(self, sample: Sample) -> Regions:
+        return self._data.features[self._row(sample)]
+
+
+def _digest_of(values: np.ndarray) -> str:
+    return hashlib.sha256(values.tobytes()).hexdigest()[:DIGEST_LENGTH]

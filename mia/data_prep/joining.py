@@ -1,0 +1,95 @@
+"""Joining captions, boxes and questions to the photos that they are about."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from mia.data.photos import photo_id
+from mia.data.readers import Entry, PhotoIndex, id_key
+from mia.data.records import Id, Question, TrueBox
+from mia.errors import InputError
+
+
+@dataclass(slots=True, eq=False)
+class Sample:
+    """All that is known of one photo. `file_name` is its name in the folder if it was `found` there."""
+
+    id: Id
+    file_name: str
+    found: bool
+    split: str | None = None
+    described: bool = False  # the captions or the questions mention it
+    captions: tuple[str, ...] = ()
+    questions: list[Question] = field(default_factory=list)
+    boxes: tuple[TrueBox, ...] = ()
+
+
+class Catalogue:
+    """The photos that the annotations mention, each once, however each file spells its name."""
+
+    def __init__(self, file_names: Sequence[str]) -> None:
+        self.samples: list[Sample] = []
+        self._files = [Entry(photo_id(name), name, None, ()) for name in file_names]
+        self._file_index = PhotoIndex(self._files)
+        self._by_file: dict[int, Sample] = {}
+
+    def add(self, entries: Sequence[Entry], place: str) -> list[Sample]:
+        """The sample of each entry of one kind of annotation, made if this is its first mention."""
+        earlier = PhotoIndex(list(self.samples))
+        joined: dict[Sample, Entry] = {}
+        for entry in entries:
+            sample = self._sample_of(entry, earlier)
+            if sample in joined:
+                raise InputError(
+                    f"{place}: {joined[sample].id!r} and {entry.id!r} are both the photo {sample.file_name}"
+                )
+            _take_id_and_split(sample, entry, place)
+            joined[sample] = entry
+        return list(joined)
+
+    def unmentioned(self) -> list[Entry]:
+        """The folder's photos that no entry has named."""
+        return [file for number, file in enumerate(self._files) if number not in self._by_file]
+
+    def _sample_of(self, entry: Entry, earlier: PhotoIndex) -> Sample:
+        # A bare id means what an earlier file said it means, before it means a file of that name.
+        name = entry.file_name or entry.id
+        if not entry.file_name and (known := earlier.find(name)) is not None:
+            return self.samples[known]
+        file = self._file_index.find_file(name)
+        if file is None and (known := earlier.find_file(name)) is not None:
+            return self.samples[known]
+        if file is None:
+            sample = Sample(entry.id, str(name), found=False)
+        elif file in self._by_file:
+            return self._by_file[file]
+        else:
+            sample = self._by_file[file] = Sample(entry.id, str(self._files[file].file_name), found=True)
+        self.samples.append(sample)
+        return sample
+
+
+def _take_id_and_split(sample: Sample, entry: Entry, place: str) -> None:
+    if _is_number(entry.id) and not _is_number(sample.id) and sample.file_name.endswith(str(sample.id)):
+        sample.id = entry.id  # the earlier file gave only the photo's name
+    elif not entry.file_name and _is_number(entry.id) and _is_number(sample.id) and int(entry.id) != int(sample.id):
+        raise InputError(
+            f"{place}: no photo has the id {entry.id!r}: {sample.file_name} has the id {sample.id!r} in another file"
+        )
+    if sample.split and entry.split and sample.split != entry.split:
+        raise InputError(
+            f"{place}: the photo {entry.id!r} is in {entry.split} here and in {sample.split} in another file; "
+            "correct one of them, or give --splits"
+        )
+    sample.split = sample.split or entry.split
+
+
+def _is_number(id: Id) -> bool:
+    return id_key(id).isdecimal()
+
+
+def check_distinct_ids(samples: Sequence[Sample]) -> None:
+    """Results are keyed by id, so two photos cannot share one."""
+    owners: dict[str, Sample] = {}
+    for sample in samples:
+        if (owner := owners.setdefault(id_key(sample.id), sample)) is not sample:
+            raise InputError(f"the photos {owner.file_name} and {sample.file_name} both have the id {sample.id!r}")

@@ -1,0 +1,227 @@
+"""`prepare`: check the input, extract the features, then write the tables and the manifest."""
+
+import errno
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mia.data.dataset import JOURNAL, MANIFEST, PreparedData, encode_tables, write_data
+from mia.data.records import Id, Photo
+from mia.data_prep.extraction import Job, assist, fill_store, intact_batches
+from mia.data_prep.importing import Copied, Existing, Imported
+from mia.data_prep.joining import Sample
+from mia.data_prep.journal import Journal
+from mia.data_prep.origins import Extracted, Origin
+from mia.data_prep.processes import Processes, launched_processes
+from mia.data_prep.selection import Inputs, Supply, select_photos
+from mia.data_prep.summary import LEFT_OUT, Summary
+from mia.errors import InputError, a_few, log
+from mia.extractors import check_same_extractor, open_extractor
+from mia.files import StrPath, locked, write_json
+
+Paths = StrPath | Sequence[StrPath] | None
+
+
+def prepare(
+    *,
+    out: StrPath,
+    images: StrPath | None = None,
+    captions: Paths = None,
+    questions: Paths = None,
+    answers: Paths = None,
+    boxes: Paths = None,
+    columns: Mapping[str, str] | None = None,
+    splits: StrPath | Mapping[Id, str] | None = None,
+    hold_out: int | None = None,
+    seed: int = 0,
+    backbone: StrPath | None = None,
+    detector: StrPath | None = None,
+    extractor_options: Mapping[str, Any] | None = None,
+    features: StrPath | None = None,
+    features_name: str | None = None,
+    concepts: StrPath | None = None,
+    skip_broken: bool = False,
+    batch_size: int = 8,
+    device: str | None = None,
+    distributed: bool = False,
+) -> PreparedData:
+    """Make a data set in the folder `out`, or finish or confirm the one that the same call began.
+
+    The arguments are the options of `mia prepare`; see docs/data.md. With `distributed`, the processes that torchrun
+    started share the extraction, and each of them must make this call.
+    """
+    out = Path(out)
+    inputs = Inputs(
+        images=None if images is None else Path(images),
+        captions=_paths(captions),
+        questions=_paths(questions),
+        answers=_paths(answers),
+        boxes=_paths(boxes),
+        splits=Path(splits) if isinstance(splits, str | os.PathLike) else splits,
+        columns=columns,
+        hold_out=hold_out,
+        seed=seed,
+        skip_broken=skip_broken,
+    )
+    _check_options(inputs, features, features_name, bool(backbone or detector or extractor_options), batch_size)
+    _check_destination(out)
+    if concepts is not None:
+        from mia.data_prep.concepts import check_concept_source
+
+        check_concept_source(str(concepts))
+
+    summary = Summary()
+    with ExitStack() as stack:
+        processes = stack.enter_context(launched_processes()) if distributed else Processes()
+        origin: Origin
+        if features is not None:
+            origin = _open_existing(Path(features), features_name, inputs.images, summary, stack)
+            samples = select_photos(inputs, Supply(Path(features), origin.has, origin.photos), summary)
+            summary.leave_out("features of photos that are not in the data set", origin.unused(samples))
+        else:
+            assert inputs.images is not None
+            samples = select_photos(inputs, Supply(inputs.images, lambda sample: sample.found), summary)
+            extractor = open_extractor(
+                backbone, detector, device=device or processes.device(), **(extractor_options or {})
+            )
+            origin = Extracted(inputs.images, extractor)
+
+        job = Job(samples, origin, batch_size, skip_broken, processes)
+        if processes.rank:
+            assist(job)
+            return PreparedData(out)
+        stack.enter_context(locked(out))
+        stack.enter_context(_explaining_a_full_disk(out))
+        data = _confirm(out, job, inputs) if (out / MANIFEST).exists() else _make(out, job, inputs, summary)
+        if concepts is not None:
+            from mia.data_prep.concepts import attach_concepts
+
+            attach_concepts(data, str(concepts))
+        processes.hear()
+    return data
+
+
+def _paths(paths: Paths) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths or ()]
+
+
+def _check_options(inputs: Inputs, features: object, features_name: object, extracts: bool, batch_size: int) -> None:
+    if inputs.images is None and features is None:
+        raise InputError("give --images, or --features if you have the features already")
+    if features is not None and extracts:
+        raise InputError("--features takes the place of an extractor, so give no backbone, detector or their options")
+    if features_name is not None and features is None:
+        raise InputError("--features-name needs --features")
+    if inputs.answers and not inputs.questions:
+        raise InputError("--answers needs --questions")
+    if batch_size < 1:
+        raise InputError(f"--batch-size must be at least 1, not {batch_size}")
+    if inputs.hold_out is not None and inputs.hold_out < 0:
+        raise InputError(f"--hold-out must be at least 0, not {inputs.hold_out}")
+
+
+def _check_destination(out: Path) -> None:
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out}: is a file; a data set needs a folder")
+    held = sorted(path.name for path in out.glob("[!.]*") if path.name != "lost+found")
+    if held and JOURNAL not in held:
+        raise InputError(f"{out}: holds other files ({a_few(held, 3)}); use a new or empty folder")
+
+
+def _open_existing(path: Path, name: str | None, images: Path | None, summary: Summary, stack: ExitStack) -> Existing:
+    origin: Existing
+    if (path / JOURNAL).is_file():
+        if name is not None:
+            raise InputError(f"{path}: a prepared data set names its own features, so give no --features-name")
+        origin = Copied(PreparedData(path))
+    else:
+        from mia.data.readers import open_features
+
+        source = stack.enter_context(open_features(path))
+        summary.leave_out("damaged features", source.skipped)
+        origin = Imported(source, path, images, name)
+    summary.read([path], photos=len(origin.photos))
+    return origin
+
+
+@contextmanager
+def _explaining_a_full_disk(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        advice = "Finished work is kept: make room and run the same command again"
+        raise InputError(f"{out}: cannot write any more: {error.strerror}. {advice}") from error
+
+
+def _make(out: Path, job: Job, inputs: Inputs, summary: Summary) -> PreparedData:
+    journal, origin = Journal(out), job.origin
+    if journal.batches and journal.extractor:
+        check_same_extractor(journal.extractor, origin.spec, f"{out} is partly prepared")
+    journal.restart(origin.spec, intact_batches(journal, job))
+    fill_store(out, journal, job)
+
+    kept = _sound(job.samples, journal)
+    if not kept:
+        raise InputError(f"every photo is broken, starting with {journal.photos()[0].fault}")
+    summary.leave_out("broken photos", (photo.fault for photo in journal.photos() if photo.fault))
+    for sample in kept:
+        counts = {"captions": len(sample.captions), "questions": len(sample.questions), "boxes": len(sample.boxes)}
+        summary.keep(str(sample.split), photos=1, **counts)
+    write_json(out / LEFT_OUT, summary.left_out, indent=2)
+    tables = _tables(kept, inputs)
+    write_data(
+        out,
+        tables,
+        fingerprint=_fingerprint(tables, journal),
+        extractor=origin.spec,
+        label_names=list(origin.label_names),
+        images_dir=inputs.images and str(inputs.images.resolve()),
+        summary=summary.to_json(),
+    )
+    return PreparedData(out)
+
+
+def _confirm(out: Path, job: Job, inputs: Inputs) -> PreparedData:
+    """The finished data set in `out`, if these inputs would make it again."""
+    data, journal = PreparedData(out), Journal(out)
+    check_same_extractor(data.extractor, job.origin.spec, f"{out} is prepared already")
+    same_photos = len(journal.photos()) == len(job.samples)
+    if not same_photos or intact_batches(journal, job) < len(journal.batches):
+        raise InputError(f"{out}: holds a data set of other photos; use a new folder")
+    if _fingerprint(_tables(_sound(job.samples, journal), inputs), journal) != data.fingerprint:
+        raise InputError(
+            f"{out}: holds these photos with other annotations or splits; use a new folder, "
+            f"with --features {out} to keep the features"
+        )
+    log.info("%s is prepared already", out)
+    return data
+
+
+def _sound(samples: Sequence[Sample], journal: Journal) -> list[Sample]:
+    return [sample for sample, photo in zip(samples, journal.photos(), strict=True) if not photo.fault]
+
+
+def _tables(samples: list[Sample], inputs: Inputs) -> dict[str, bytes]:
+    return encode_tables(
+        photos=(Photo(sample.id, sample.file_name, str(sample.split)) for sample in samples),
+        captions=(sample.captions for sample in samples),
+        questions=(replace(question, photo=row) for row, sample in enumerate(samples) for question in sample.questions),
+        true_boxes=(sample.boxes for sample in samples) if inputs.boxes else None,
+    )
+
+
+def _fingerprint(tables: dict[str, bytes], journal: Journal) -> str:
+    """A digest of what the data set is made from. No path enters it, so it is the same on another machine."""
+    extractor = dict(journal.extractor or {})
+    if extractor.get("weights"):
+        del extractor["name"]
+    digests = {name: hashlib.sha256(table).hexdigest() for name, table in tables.items()}
+    photos = [photo.digest for photo in journal.photos() if not photo.fault]
+    return hashlib.sha256(json.dumps([digests, extractor, photos], sort_keys=True).encode()).hexdigest()[:32]

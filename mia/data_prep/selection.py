@@ -1,0 +1,169 @@
+"""Reading the user's files and choosing the photos of the data set. All this is checked before any is extracted."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mia.data.photos import list_folder
+from mia.data.readers import Entry, read_boxes, read_captions, read_questions, read_splits
+from mia.data.records import SPLITS, Id, Photo
+from mia.data_prep.joining import Catalogue, Sample, check_distinct_ids
+from mia.data_prep.splitting import apply_lists, draw_splits
+from mia.data_prep.summary import Summary
+from mia.errors import InputError, a_few, unknown
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The files to read, and how to split their photos: `prepare`'s arguments of the same names."""
+
+    images: Path | None
+    captions: Sequence[Path]
+    questions: Sequence[Path]
+    answers: Sequence[Path]
+    boxes: Sequence[Path]
+    splits: Path | Mapping[Id, str] | None
+    columns: Mapping[str, str] | None
+    hold_out: int | None
+    seed: int
+    skip_broken: bool
+
+
+@dataclass(frozen=True)
+class Supply:
+    """Where features will come from: the folder of photos, or a file of features that has `photos`."""
+
+    place: Path
+    has: Callable[[Sample], bool]
+    photos: Sequence[Entry] | Sequence[Photo] = ()
+
+
+def select_photos(inputs: Inputs, supply: Supply, summary: Summary) -> list[Sample]:
+    """The data set's photos, sorted by name, each with its split and annotations."""
+    catalogue = Catalogue(_list_photos(inputs.images, summary) if inputs.images else [])
+    _add_annotations(catalogue, inputs, summary)
+    annotated = bool(inputs.captions or inputs.questions)
+    others = catalogue.unmentioned()
+    if not annotated and not inputs.images:
+        others = [Entry(photo.id, photo.file_name, None, ()) for photo in supply.photos]
+    catalogue.add(others, str(supply.place))
+    samples = sorted(catalogue.samples, key=lambda sample: sample.file_name)
+
+    if inputs.splits:
+        _apply_splits(samples, inputs.splits, inputs.columns, summary)
+    if annotated:
+        samples = _with_text(samples, summary)
+    else:
+        samples = [sample for sample in samples if sample.split or supply.has(sample)]
+    if inputs.splits or any(sample.split for sample in samples):
+        samples = _keep(samples, lambda sample: sample.split, "photos in no split", summary)
+    samples = _supplied(samples, supply, inputs.skip_broken, summary)
+    check_distinct_ids(samples)
+    _complete_splits(samples, inputs, summary)
+    return samples
+
+
+def _list_photos(folder: Path, summary: Summary) -> list[str]:
+    photos, others = list_folder(folder)
+    if not photos:
+        raise InputError(f"{folder}: holds no photos" + (f", only {a_few(others, 3)}" if others else ""))
+    summary.read([folder], photos=len(photos))
+    summary.leave_out("files that are not photos", others)
+    return photos
+
+
+def _add_annotations(catalogue: Catalogue, inputs: Inputs, summary: Summary) -> None:
+    """Questions come last: they often give only an id, which the other files tie to a file name."""
+
+    def join(entries: Sequence[Entry], paths: Sequence[Path]) -> list[Sample]:
+        if inputs.splits:
+            entries = [replace(entry, split=None) for entry in entries]
+        return catalogue.add(entries, ", ".join(map(str, paths)))
+
+    if inputs.captions:
+        entries = read_captions(inputs.captions, inputs.columns)
+        summary.read(inputs.captions, photos=len(entries), captions=sum(len(entry.captions) for entry in entries))
+        for sample, entry in zip(join(entries, inputs.captions), entries, strict=True):
+            sample.described = True
+            sample.captions = tuple(filter(_has_words, entry.captions))
+            dropped = len(entry.captions) - len(sample.captions)
+            summary.leave_out("captions with no word in them, by photo", [sample.file_name] * dropped)
+    if inputs.boxes:
+        labelled = read_boxes(inputs.boxes)
+        summary.read(inputs.boxes, photos=len(labelled.photos), boxes=sum(map(len, labelled.boxes)))
+        samples = join(labelled.photos, inputs.boxes)
+        for sample, boxes in zip(samples, labelled.boxes, strict=True):
+            sample.boxes = boxes
+    if inputs.questions:
+        asked = read_questions(inputs.questions, inputs.answers, inputs.columns)
+        summary.read([*inputs.questions, *inputs.answers], photos=len(asked.photos), questions=len(asked.questions))
+        samples = join(asked.photos, inputs.questions)
+        for question in asked.questions:
+            samples[question.photo].described = True
+            samples[question.photo].questions.append(question)
+
+
+def _apply_splits(
+    samples: list[Sample], splits: Path | Mapping[Id, str], columns: Mapping[str, str] | None, summary: Summary
+) -> None:
+    place, listed = (str(splits), read_splits(splits, columns)) if isinstance(splits, Path) else ("the splits", splits)
+    if strange := set(listed.values()) - set(SPLITS):
+        raise unknown("split", strange.pop(), SPLITS)
+    summary.read([place], photos=len(listed))
+    unmatched = apply_lists(samples, listed, place)
+    if len(unmatched) == len(listed):
+        raise InputError(f"{place}: none of its names ({a_few(listed, 3)}) is one of the photos")
+    summary.leave_out("names in the split lists that match no photo and no annotation", unmatched)
+
+
+def _has_words(caption: str) -> bool:
+    return any(map(str.isalnum, caption))
+
+
+def _with_text(samples: list[Sample], summary: Summary) -> list[Sample]:
+    """A photo with no caption or question is of use only where the annotations ask for it as a test photo."""
+    unlabelled = not any(sample.captions or sample.questions for sample in samples)
+
+    def is_of_use(sample: Sample) -> object:
+        return sample.captions or sample.questions or (sample.described and (unlabelled or sample.split == "test"))
+
+    return _keep(samples, is_of_use, "photos with no caption or question", summary)
+
+
+def _supplied(samples: list[Sample], supply: Supply, skip_broken: bool, summary: Summary) -> list[Sample]:
+    """A split names its photos, so one that lacks some would no longer be the split that results are quoted on."""
+    missing = [sample for sample in samples if not supply.has(sample)]
+    names = [sample.file_name for sample in missing]
+    if len(missing) == len(samples):
+        cause = f"has none of the photos that are asked for ({a_few(names, 3)})" if samples else "no photo is left"
+        raise InputError(f"{supply.place}: {cause}")
+    if any(sample.split for sample in missing) and not skip_broken:
+        raise InputError(
+            f"{supply.place}: lacks {len(missing):,} of the {len(samples):,} photos of the splits: {a_few(names, 3)}; "
+            "add them, or give --skip-broken to go on without them"
+        )
+    return _keep(samples, supply.has, f"photos that {supply.place} lacks", summary)
+
+
+def _complete_splits(samples: list[Sample], inputs: Inputs, summary: Summary) -> None:
+    given = {sample.split for sample in samples}
+    if given == {None}:
+        learnable = [sample for sample in samples if sample.captions or any(q.answers for q in sample.questions)]
+        for sample in samples:
+            sample.split = "test"
+        if learnable:
+            held_out = ("val", "test") if len(learnable) == len(samples) else ("val",)
+            draw_splits(learnable, held_out, inputs.hold_out, inputs.seed)
+            summary.notes.append(f"no splits were given, so they were drawn by photo with seed {inputs.seed}")
+    elif inputs.hold_out is not None:
+        if not (lacking := [split for split in ("val", "test") if split not in given]):
+            raise InputError("--hold-out draws the splits that the files lack, but they give both val and test")
+        draw_splits([sample for sample in samples if sample.split == "train"], lacking, inputs.hold_out, inputs.seed)
+        summary.notes.append(f"{' and '.join(lacking)}: drawn from the training photos with seed {inputs.seed}")
+    elif "train" in given and "val" not in given:
+        summary.notes.append("training needs validation photos and there are none; --hold-out N draws some from train")
+
+
+def _keep(samples: list[Sample], wanted: Callable[[Sample], object], reason: str, summary: Summary) -> list[Sample]:
+    summary.leave_out(reason, (sample.file_name for sample in samples if not wanted(sample)))
+    return [sample for sample in samples if wanted(sample)]

@@ -1,0 +1,48 @@
+"""Which photos are for training, validation and test. A photo's captions and questions all go where it goes."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+
+from mia.data.photos import photo_id
+from mia.data.readers import PhotoIndex
+from mia.data.records import Id
+from mia.data_prep.joining import Sample
+from mia.errors import InputError
+
+MOST_HELD_OUT = 5000
+
+
+def apply_lists(samples: Sequence[Sample], listed: Mapping[Id, str], place: str) -> list[Id]:
+    """Give each sample the split that lists it, or none. Returns the listed names that match no sample."""
+    index, unmatched = PhotoIndex(samples), []
+    for sample in samples:
+        sample.split = None
+    for name, split in listed.items():
+        if (row := index.find(name)) is None:
+            unmatched.append(name)
+        elif samples[row].split not in (None, split):
+            raise InputError(f"{place}: the photo {name!r} is listed in both {samples[row].split} and {split}")
+        else:
+            samples[row].split = split
+    return unmatched
+
+
+def draw_splits(samples: Sequence[Sample], splits: Sequence[str], hold_out: int | None, seed: int) -> None:
+    """Move `hold_out` of the samples into each of `splits`, by default a tenth, and the rest into train.
+
+    Photos are ranked by a hash of the seed and their name, so neither the order of the files nor the version of a
+    random generator changes the split.
+    """
+    if hold_out is None:
+        hold_out = min(max(len(samples) // 10, 1), MOST_HELD_OUT) if len(samples) > len(splits) else 0
+    elif hold_out * len(splits) >= len(samples):
+        raise InputError(f"--hold-out {hold_out} for {' and '.join(splits)} leaves none of {len(samples)} for training")
+
+    def rank(sample: Sample) -> bytes:
+        name = photo_id(PurePosixPath(sample.file_name).name)
+        return hashlib.sha256(f"{seed} {name}".encode(errors="surrogateescape")).digest()
+
+    drawn = [split for split in splits for _ in range(hold_out)]
+    for position, sample in enumerate(sorted(samples, key=rank)):
+        sample.split = drawn[position] if position < len(drawn) else "train"
