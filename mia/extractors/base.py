@@ -72,7 +72,7 @@ def grid_boxes(side: int = GRID) -> np.ndarray:
     return (np.stack([columns, rows, columns + 1, rows + 1], axis=1) / side).astype(np.float32)
 
 
-def check_range(option: str, value: object, least: float, most: float, kind: type = int) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | kind) or not least <= value <= most:  # type: ignore[operator]
-        wanted = "a whole number" if kind is int else "a number"
+def check_range(option: str, value: Any, least: float, most: float, *, whole: bool = True) -> None:
+    if type(value) not in ((int,) if whole else (int, float)) or not least <= value <= most:
+        wanted = "a whole number" if whole else "a number"
         raise InputError(f"the extractor's option {option} must be {wanted} from {least} to {most}, not {value!r}")

@@ -1,22 +1,49 @@
 """Which built-in extractor reads a given set of weights."""
 
-import importlib
+import re
 from collections.abc import Callable
 
 from mia.errors import InputError
 from mia.extractors.base import Extractor
-from mia.extractors.sources import Source, find_source
+from mia.extractors.detr import Detr
+from mia.extractors.faster_rcnn import FasterRCNN
+from mia.extractors.resnet import ResNetGrid
+from mia.extractors.sources import Source
+from mia.extractors.vision_transformers import DinoGrid, SiglipGrid
 
-# A spec names only a key of this table, never a module.
-_BUILDERS = {"resnet": ("resnet", "ResNetGrid")}
+# Saved specs hold these keys.
+BACKBONES: dict[str, Callable[..., Extractor]] = {"resnet": ResNetGrid, "dinov2": DinoGrid, "siglip": SiglipGrid}
+DETECTORS: dict[str, Callable[..., Extractor]] = {"detr": Detr, "faster-rcnn": FasterRCNN}
+
+_MODEL_TYPES = {"dinov2": "dinov2", "siglip": "siglip", "siglip_vision_model": "siglip", "detr": "detr"}
+# Some of timm's variants, such as resnetblur50, have a plain ResNet's weights but compute something else.
+_PLAIN_RESNET = re.compile(r"resnet\d+|resnext\d+_\d+x\d+d|wide_resnet\d+_2")
 
 
 def builder_of(kind: str) -> Callable[..., Extractor]:
-    if kind not in _BUILDERS:
-        raise InputError(f"this mia has no extractor of the kind {kind!r}; upgrade mia")
-    module, name = _BUILDERS[kind]
-    return getattr(importlib.import_module(f"mia.extractors.{module}"), name)
+    if builder := (BACKBONES | DETECTORS).get(kind):
+        return builder
+    raise InputError(f"this mia has no extractor of the kind {kind!r}; upgrade mia")
 
 
-def identify(name: str, *, is_detector: bool) -> tuple[str, Source]:
-    return "resnet", find_source(name)
+def identify(source: Source, *, as_detector: bool) -> str:
+    kind = _kind_of(source)
+    if as_detector != (kind in DETECTORS):
+        role, other = ("backbone", "detector") if as_detector else ("detector", "backbone")
+        raise InputError(f"{source.name}: this is a {role}, not a {other}; give it as --{role}")
+    return kind
+
+
+def _kind_of(source: Source) -> str:
+    settings = source.settings()
+    stated = str(settings.get("model_type") or settings.get("architecture") or "")
+    if not stated:
+        return "faster-rcnn" if any(name.startswith("rpn.") for name in source.tensors) else "resnet"
+    if stated in _MODEL_TYPES:
+        return _MODEL_TYPES[stated]
+    if _PLAIN_RESNET.fullmatch(stated):
+        return "resnet"
+    raise InputError(
+        f"{source.name}: mia has no extractor for the architecture {stated!r}. It reads ResNets as timm or torchvision "
+        "save them, DINOv2, SigLIP, DETR and Faster R-CNN; any other can be added to mia.registry.extractors"
+    )

@@ -1,6 +1,8 @@
 """Running a frozen network on photos: the device, the precision and the pixels that go in."""
 
+import itertools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,11 +17,12 @@ from mia.extractors.base import GRID, grid_boxes
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 MIN_SIZE, MAX_SIZE = 32, 2048
+DEFAULT_EPSILON = 1e-5
 
 
 def choose_device(name: str | None) -> torch.device:
     if name is None:
-        return torch.accelerator.current_accelerator() if torch.accelerator.is_available() else torch.device("cpu")
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError) as error:
@@ -34,17 +37,34 @@ def fast_precision(device: torch.device) -> torch.autocast:
 
 
 def load_weights(network: nn.Module, tensors: Mapping[str, Tensor], place: str, what: str) -> None:
-    """Load every weight or none: one left at its random start would spoil the features without a sign."""
-    own = network.state_dict()
-    faults = {
-        "missing": [name for name in own if name not in tensors and own[name].is_floating_point()],
-        "not expected": [name for name in tensors if name not in own and tensors[name].is_floating_point()],
-        "of another shape": [name for name in own if name in tensors and own[name].shape != tensors[name].shape],
-    }
-    if any(faults.values()):
-        listed = "; ".join(f"{fault}: {a_few(names, 3)}" for fault, names in faults.items() if names)
+    """Fill a network that was built on the meta device, which skips a random start. Every weight must fit."""
+    try:
+        report = network.to_empty(device="cpu").load_state_dict(tensors, strict=False)
+    except RuntimeError as error:
+        raise InputError(
+            f"{place}: these are not the weights of {what}: {str(error).splitlines()[1].strip()}"
+        ) from error
+    faults = {"missing": report.missing_keys, "not expected": report.unexpected_keys}
+    if listed := "; ".join(f"{fault}: {a_few(names, 3)}" for fault, names in faults.items() if names):
         raise InputError(f"{place}: these are not the weights of {what} ({listed})")
-    network.load_state_dict(tensors, strict=False)
+
+
+def freeze(network: nn.Module, device: torch.device) -> None:
+    """Ready a convolutional network for inference: channels last, and each batch norm merged into its convolution."""
+    network.eval().requires_grad_(False)
+    for parent in list(network.modules()):
+        for (_, conv), (name, norm) in itertools.pairwise(list(parent.named_children())):
+            if isinstance(conv, nn.Conv2d) and type(norm).__name__.endswith("BatchNorm2d"):  # frozen kinds too
+                _fold(norm, conv)
+                setattr(parent, name, nn.Identity())
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _fold(norm: Any, conv: nn.Conv2d) -> None:
+    epsilon = getattr(norm, "eps", DEFAULT_EPSILON)
+    conv.weight, conv.bias = nn.utils.fuse_conv_bn_weights(
+        conv.weight, conv.bias, norm.running_mean, norm.running_var, epsilon, norm.weight, norm.bias
+    )
 
 
 def to_pixels(

@@ -33,8 +33,10 @@ def open_extractor(
         return _build(REGISTERED, name, extractors[name], options, device)
 
     from mia.extractors.families import builder_of, identify
+    from mia.extractors.sources import find_source
 
-    kind, source = identify(name, is_detector=detector is not None)
+    source = find_source(name)
+    kind = identify(source, as_detector=detector is not None)
     return _build(kind, source.name, functools.partial(builder_of(kind), source), options, device)
 
 

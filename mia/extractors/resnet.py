@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from torch.nn.utils import fuse_conv_bn_eval
 from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
 
 from mia.data.records import Regions
@@ -18,6 +17,7 @@ from mia.extractors.network import (
     MIN_SIZE,
     choose_device,
     fast_precision,
+    freeze,
     grid_regions,
     load_weights,
     to_pixels,
@@ -34,8 +34,8 @@ class ResNetGrid(Extractor):
         self.device = choose_device(device)
         tensors = {name: tensor for name, tensor in source.tensors.items() if not name.startswith("fc.")}
         self.digest = digest_of(tensors)
-        self.trunk, self.dim = resnet_trunk(tensors, source.name)
-        self.trunk.to(self.device)
+        self.trunk, self.dim = _trunk(tensors, source.name)
+        freeze(self.trunk, self.device)
 
     def extract(self, photos: Sequence[Image.Image]) -> list[Regions]:
         with fast_precision(self.device):
@@ -43,8 +43,8 @@ class ResNetGrid(Extractor):
         return grid_regions(maps)
 
 
-def resnet_trunk(tensors: Mapping[str, Tensor], place: str) -> tuple[nn.Sequential, int]:
-    """A frozen ResNet up to its last map, and that map's width. The weights tell its depth, width and groups."""
+def _trunk(tensors: Mapping[str, Tensor], place: str) -> tuple[nn.Sequential, int]:
+    """A ResNet up to its last map, and that map's width. The weights tell its depth, width and groups."""
     depths = [
         next(block for block in itertools.count() if f"layer{stage}.{block}.conv2.weight" not in tensors)
         for stage in STAGES
@@ -52,21 +52,11 @@ def resnet_trunk(tensors: Mapping[str, Tensor], place: str) -> tuple[nn.Sequenti
     if not all(depths):
         raise InputError(f"{place}: these are not the weights of a ResNet with torchvision's or timm's names")
     width, group_width = tensors["layer1.0.conv2.weight"].shape[:2]
-    with torch.device("meta"):  # a random start would take longer than reading the file
+    with torch.device("meta"):
         if "layer1.0.conv3.weight" in tensors:
             whole = ResNet(Bottleneck, depths, groups=width // group_width, width_per_group=group_width)
         else:
             whole = ResNet(BasicBlock, depths)
-    trunk = nn.Sequential(OrderedDict(list(whole.named_children())[:-2])).to_empty(device="cpu")
+    trunk = nn.Sequential(OrderedDict(list(whole.named_children())[:-2]))
     load_weights(trunk, tensors, place, "a plain ResNet")
-    _fold_batch_norms(trunk.eval().requires_grad_(False))
-    return trunk.to(memory_format=torch.channels_last), whole.fc.in_features  # type: ignore[call-overload]
-
-
-def _fold_batch_norms(network: nn.Module) -> None:
-    """Merge each batch norm into the convolution before it, which saves a pass over every map."""
-    for parent in list(network.modules()):
-        for (conv_name, conv), (norm_name, norm) in itertools.pairwise(list(parent.named_children())):
-            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
-                setattr(parent, norm_name, nn.Identity())
+    return trunk, whole.fc.in_features

@@ -16,6 +16,7 @@ from mia.files import read_json
 from mia.registry import extractors
 
 SHORT_NAMES = {f"resnet{depth}": f"timm/resnet{depth}.a1_in1k" for depth in (18, 34, 50, 101, 152)}
+TORCHVISION_DETECTORS = ("fasterrcnn_resnet50_fpn", "fasterrcnn_resnet50_fpn_v2", "fasterrcnn_mobilenet_v3_large_fpn")
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 MOVED_WEIGHTS = "MIA_WEIGHTS_DIR"
@@ -59,6 +60,26 @@ class Source:
         return others[0]
 
 
+class TorchvisionSource(Source):
+    """torchvision's own COCO weights for one of TORCHVISION_DETECTORS, kept in its cache."""
+
+    def file(self, file_name: str) -> None:
+        return None
+
+    def _weight_file(self) -> Path:
+        from torchvision.models import get_model_weights
+
+        url = get_model_weights(self.name)["COCO_V1"].url
+        path = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
+        try:
+            if not path.is_file():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                torch.hub.download_url_to_file(url, str(path), hash_prefix=path.stem.rpartition("-")[2])
+        except (OSError, RuntimeError) as error:
+            raise InputError(f"{self.name}: cannot download {url} ({error}); fetch it and give the file") from error
+        return path
+
+
 def find_source(name: str) -> Source:
     """A short name, a path that exists, or else a name on the hub."""
     path = Path(name).expanduser()
@@ -66,18 +87,22 @@ def find_source(name: str) -> Source:
         return Source(os.path.abspath(path))  # noqa: PTH100 (resolving a link would lose the file's name)
     if short := SHORT_NAMES.get(name.lower().replace("resnet-", "resnet")):
         return Source(short)
+    if name in TORCHVISION_DETECTORS:
+        return TorchvisionSource(name)
     looks_like_file = path.suffix.lower() in WEIGHT_SUFFIXES
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not looks_like_file:
         return Source(name)
     if looks_like_file or re.search(r"[/\\]", name):
         raise InputError(f"{name}: no such file or folder")
-    choices = unknown("extractor", name, [*extractors.names(), *SHORT_NAMES])
+    choices = unknown("extractor", name, [*extractors.names(), *SHORT_NAMES, *TORCHVISION_DETECTORS])
     raise InputError(f"{choices}; or give a hub name (owner/model), a folder or a file")
 
 
 def find_again(name: str) -> Source:
     """The source that a spec names. On another machine, local weights are looked for in $MIA_WEIGHTS_DIR."""
     written = PureWindowsPath(name)  # reads both kinds of separator
+    if name in TORCHVISION_DETECTORS:
+        return TorchvisionSource(name)
     if not written.root or Path(name).exists():
         return Source(name)
     folder = os.environ.get(MOVED_WEIGHTS)

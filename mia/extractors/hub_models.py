@@ -1,0 +1,46 @@
+"""Building one of transformers' models from a `Source`, with no network and no code from the model's folder."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mia.errors import InputError, a_few, import_extra
+
+
+def load_model(class_name: str, settings: Mapping[str, Any], tensors: Mapping[str, Tensor], place: str) -> Any:
+    transformers = import_extra("transformers", "backbones", place)
+    model_class = getattr(transformers, class_name)
+    try:
+        with _quiet(transformers.logging):
+            config = model_class.config_class.from_dict(dict(settings))
+            model, report = model_class.from_pretrained(
+                None,
+                config=config,
+                state_dict=dict(tensors),
+                dtype=torch.float32,
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,  # so that they are reported below, by name
+            )
+    except Exception as error:  # transformers has no one class for a bad setting
+        raise InputError(f"{place}: its config.json does not describe a {class_name}: {error}") from error
+    if unfilled := [*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])]:
+        raise InputError(f"{place}: weights are missing, or do not fit its config.json: {a_few(sorted(unfilled), 3)}")
+    return model.eval().requires_grad_(False)
+
+
+@contextmanager
+def _quiet(logging: ModuleType) -> Iterator[None]:
+    """Its loading report lists every weight that is left out on purpose, such as SigLIP's pooling head."""
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
