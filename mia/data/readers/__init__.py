@@ -3,7 +3,9 @@
 from mia.data.readers.boxes import Boxes, read_boxes
 from mia.data.readers.captions import read_captions
 from mia.data.readers.columns import parse_columns
+from mia.data.readers.concepts import is_word_list, read_concepts, read_word_list
 from mia.data.readers.entries import Entry
+from mia.data.readers.features import FeatureSource, open_features
 from mia.data.readers.ids import PhotoIndex, id_key
 from mia.data.readers.predictions import Predictions, read_predictions
 from mia.data.readers.questions import QuestionSet, read_answers, read_questions
@@ -12,15 +14,20 @@ from mia.data.readers.splits import read_splits
 __all__ = [
     "Boxes",
     "Entry",
+    "FeatureSource",
     "PhotoIndex",
     "Predictions",
     "QuestionSet",
     "id_key",
+    "is_word_list",
+    "open_features",
     "parse_columns",
     "read_answers",
     "read_boxes",
     "read_captions",
+    "read_concepts",
     "read_predictions",
     "read_questions",
     "read_splits",
+    "read_word_list",
 ]
