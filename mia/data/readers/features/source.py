@@ -53,9 +53,7 @@ class FeatureSource(ABC):
 
     def read(self, name: Id, size: Size | None = None) -> Regions:
         """`size` is the photo's width and height, for boxes in pixels whose file does not give them."""
-        if id_key(name) not in self._records:
-            raise InputError(f"{self.path}: no features for photo {name!r}")
-        arrays = self._load(self._records[id_key(name)])
+        arrays = self._arrays(name)
         values, grid_side = _as_rows(arrays)
         self._first = self._first or (values.shape[1], arrays.place)
         if values.shape[1] != self._first[0]:
@@ -68,6 +66,10 @@ class FeatureSource(ABC):
         self._warn_once("the features come without boxes, so each region is given the whole photo as its box")
         return Regions(values, np.tile(np.float32([0, 0, 1, 1]), (len(values), 1)))
 
+    def values(self, name: Id) -> np.ndarray:
+        """The features alone, for which the photo's size does not matter."""
+        return _as_rows(self._arrays(name))[0]
+
     def close(self) -> None:  # noqa: B027 - most formats keep nothing open
         pass
 
@@ -79,6 +81,11 @@ class FeatureSource(ABC):
 
     @abstractmethod
     def _load(self, record: Any) -> Arrays: ...
+
+    def _arrays(self, name: Id) -> Arrays:
+        if id_key(name) not in self._records:
+            raise InputError(f"{self.path}: no features for photo {name!r}")
+        return self._load(self._records[id_key(name)])
 
     def _fractions(self, arrays: Arrays, count: int, size: Size | None) -> np.ndarray:
         boxes = np.asarray(arrays.boxes)
