@@ -21,7 +21,7 @@ SUBORDINATORS = _words("although because if when where whereas while whilst")
 # These start a clause ("as a dog watches") or a prepositional phrase ("as a pirate").
 CLAUSE_OR_PREPOSITION = _words("after as before until")
 NEGATIONS = _words("n't never not")
-PERSONAL_PRONOUNS = _words("he him i me she us we you")
+SPEAKERS = _words("i me us we you")
 REFLEXIVES = _words("herself himself itself themselves")
 INDEFINITE_PRONOUNS = _words("anyone anybody everybody everyone somebody someone something")
 
@@ -30,6 +30,10 @@ PREPOSITIONS = _words(
     beside besides between beyond by down for from in inside into near nearby of off on onto out outside over past
     through throughout to toward towards under underneath up upon with within without"""
 )
+# After a verb's object these go on about the doer: "carries a toy through the grass".
+PREPOSITIONS_OF_ACTION = _words("across along at down during past through toward towards up with")
+# These also end a verb ("sits down") or begin an infinitive, so that a noun need not follow.
+PARTICLES = _words("down off out to up")
 # Several words that work as one preposition, and the one that stands for them.
 LONG_PREPOSITIONS = {
     **{
@@ -65,21 +69,30 @@ GROUPS = _words(
     "assortment cluster collection crowd family fleet flock group herd line pack pile row set stack team trio"
 )
 # What follows "a photo of" is the subject of the rest.
-PICTURES = _words("close-up closeup image photo photograph pic picture portrait scene shot view")
+PICTURES = _words("closeup image photo photograph pic picture portrait scene shot view")
 
-# Nouns for what can act, which a later verb prefers to the noun just before it.
-AGENTS = _words(
-    """adult animal athlete baby bear bicyclist biker bird boy bride cat chef child couple cow crowd cyclist dog duck
-    elephant family father female friend gentleman giraffe girl groom guy horse infant kid kitten lady male man
-    mother musician officer passenger pedestrian people person player puppy rider sheep skateboarder skater skier
-    snowboarder soldier somebody someone spectator student surfer teen teenager toddler tourist woman worker zebra"""
+PEOPLE = _words(
+    """adult athlete baby batter bicyclist biker boy bride catcher chef child climber couple crowd cyclist family father
+    female friend gentleman girl groom guy hiker infant kid lady male man mother musician officer passenger pedestrian
+    people person player racer rider runner skateboarder skater skier snowboarder soldier somebody someone spectator
+    student surfer swimmer teen teenager toddler tourist umpire woman worker"""
 )
+# What can act. A verb prefers one of these to the noun just before it.
+AGENTS = PEOPLE | _words("animal bear bird cat cow dog duck elephant giraffe horse kitten puppy sheep zebra")
 # Verbs that hand their subject on to the next verb: "is trying to catch" is about catching.
 LEADING_VERBS = _words("appear attempt begin get go prepare seem start try")
 # After these, "by" gives a place and not a doer.
 PLACING_VERBS = _words("dock locate park perch place position seat set sit situate stand stop")
 
-UNCHANGING_NOUNS = _words("binoculars clothes gas goggles jeans pants people scissors series shorts sunglasses tennis")
+# Things, though they look like participles.
+NOUNS_IN_ING = _words(
+    """awning bedding building carpeting carving clothing crossing drawing dressing dwelling fencing filling flooring
+    frosting housing icing lettering lighting netting opening painting paneling railing seating setting siding
+    topping wedding writing"""
+)
+UNCHANGING_NOUNS = _words(
+    "binoculars christmas clothes gas goggles jeans pants people scissors series shorts sunglasses tennis"
+)
 # Where the lemmatiser's first guess is a rarer word.
 LEMMAS = {
     ("'m", "VERB"): "be",

@@ -24,6 +24,8 @@ class _Link:
     verb: Phrase | None = None
     preposition: str = ""
     used: bool = False
+    # The relation that `and` returns to: "near a body of water and a post" is near the post.
+    outer: "_Link | None" = None
 
 
 def link_phrases(phrases: list[Phrase]) -> Facts:
@@ -69,12 +71,12 @@ class _Linker:
         return self._phrases[index] if 0 <= index < len(self._phrases) else _STOP
 
     def _read_noun(self, phrase: Phrase) -> None:
-        before = self._near(-1)
-        noun = self._read_whole_noun(phrase)
-        if noun:
-            self._place([noun], before)
+        before, link = self._near(-1), self._link
+        if link and link.used and link.preposition == "of" and link.outer and phrase.determiner:
+            self._link = link.outer
+        self._place([self._read_whole_noun(phrase)], before)
 
-    def _read_whole_noun(self, phrase: Phrase) -> str | None:
+    def _read_whole_noun(self, phrase: Phrase) -> str:
         """Record `a man's dog` or `a group of dogs`, and give the noun that the rest of the sentence is about."""
         while True:
             joint, following = self._near(1), self._near(2)
@@ -106,17 +108,25 @@ class _Linker:
         waiting = self._link is not None and not self._link.used and before.kind not in _JOINERS
         if phrase.head in grammar.REFLEXIVES:
             meant = self._subject
-        elif phrase.tag not in {"PRP", "PRP$"} or phrase.head in {"i", "me", "us", "we", "you"}:
+        elif phrase.tag == "CD" and not waiting:
+            meant = self._topic  # "two men, one in a hat"
+        elif phrase.tag not in {"PRP", "PRP$"} or phrase.head in grammar.SPEAKERS:
             meant = []
         elif waiting and self._link:
-            # "A plate with food on it": the nearest earlier noun that is not the relation's other side.
-            sources = self._link.sources
-            holders = [left for left, _, right in self._facts.relations if right in sources and left not in sources]
-            others = [noun for noun in self._facts.objects if noun not in sources]
-            meant = holders[-1:] or [noun for noun in self._topic if noun not in sources] or others[-1:]
+            meant = self._antecedent(phrase.head, self._link.sources)
         else:
             meant = self._topic
         self._place(meant, before)
+        if waiting and self._link and self._link.outer:
+            self._link = self._link.outer
+
+    def _antecedent(self, pronoun: str, sources: list[str]) -> list[str]:
+        """`a plate with food on it`: what the relation's left side belongs to, or else the nearest noun that fits."""
+        holders = [left for left, _, right in reversed(self._facts.relations) if right in sources]
+        nouns = [noun for noun in [*holders, *self._topic, *reversed(self._facts.objects)] if noun not in sources]
+        if pronoun in {"him", "her"}:
+            return [noun for noun in nouns if noun in grammar.AGENTS][:1]
+        return [noun for noun in nouns if pronoun != "it" or noun not in grammar.PEOPLE][:1]
 
     def _place(self, nouns: list[str], before: Phrase) -> None:
         """Make `nouns` the right side of the open relation, more of the last list, or a new subject."""
@@ -129,14 +139,17 @@ class _Linker:
         elif joined and link is None and not self._action:
             self._subject = self._latest = self._subject + nouns
             self._topic = self._topic or nouns
-        elif link and link.used and before.kind is not Kind.RELATIVE and not self._starts_clause(nouns):
+        elif (
+            link and link.used and link.sources and before.kind is not Kind.RELATIVE and not self._starts_clause(nouns)
+        ):
             self._relate(link, nouns)
             self._latest = self._latest + nouns
         else:
             self._start_clause(nouns)
 
     def _starts_clause_after(self, link: _Link) -> bool:
-        return link.preposition in grammar.CLAUSE_OR_PREPOSITION and self._near(1).kind is Kind.VERB
+        verb = self._near(3) if self._near(1).kind is Kind.AND else self._near(1)
+        return link.preposition in grammar.CLAUSE_OR_PREPOSITION and verb.kind is Kind.VERB
 
     def _starts_clause(self, nouns: list[str]) -> bool:
         """Whether the noun after `and` begins something new: `a man in a hat and a woman in a coat`."""
@@ -170,7 +183,9 @@ class _Linker:
         if _acts(self._latest) or (verb.passive and (self._action or not _acts(self._subject))):
             return self._latest
         held = self._link is not None and self._link.preposition == "with"
-        return self._latest if held and not _acts(self._subject) else self._subject
+        # "A table with food sitting on it", "a man with his eyes closed", but not "a man with a hat standing".
+        closed = verb.passive and before.determiner is not None and before.determiner.tag == "PRP$"
+        return self._latest if held and (closed or not _acts(self._subject)) else self._subject
 
     def _read_preposition(self, preposition: Phrase) -> None:
         link = self._link
@@ -179,16 +194,21 @@ class _Linker:
             link.preposition = preposition.head
         else:
             self._close_link()
-            self._link = self._link_for(preposition.head, link)
+            self._link = _Link(self._described_by(preposition.head, link), None, preposition.head, outer=link)
 
-    def _link_for(self, preposition: str, last: _Link | None) -> _Link:
-        if preposition == "of" or last is None:
-            return _Link(self._latest[-1:] if preposition == "of" else self._latest, None, preposition)
+    def _described_by(self, preposition: str, last: _Link | None) -> list[str]:
+        """The nouns that a prepositional phrase is about: the nearest, unless sense points further back."""
+        if preposition == "of":
+            return self._latest[-1:]
+        if last is None:
+            return self._latest
         if last.preposition == "of" and not last.verb:
-            return _Link(last.sources, None, preposition)
-        if self._action is None and last.preposition in {"in", "with"} and _acts(last.sources):
-            return _Link(last.sources, None, preposition)
-        return _Link(self._latest, None, preposition)
+            return last.sources  # "a slice of pizza on a plate"
+        if _acts(last.sources) and not _acts(self._latest):
+            dressed = not last.verb and last.preposition in {"in", "with"} and not self._action
+            if dressed or (last.verb and preposition in grammar.PREPOSITIONS_OF_ACTION):
+                return last.sources  # "a man in a hat on a bench", "a dog swims in a lake with a stick"
+        return self._latest
 
     def _read_adjective(self, adjective: Phrase) -> None:
         link = self._link

@@ -110,9 +110,11 @@ class _Grouper:
         if word.tag in _PARTICIPLES and word.lemma not in {"be", "have"} and (after.is_noun or after.is_adjective):
             if follows_noun and before:
                 return word.tag != "VBG" and before.tag == "NN" and before.lemma not in grammar.AGENTS
+            preceding = self._found[-1] if self._found else Phrase(Kind.STOP)
             if before is not None:
-                return word.tag != "VBG" or before.text not in grammar.COLOURS or determiner is not None
-            previous = self._found[-1].kind if self._found else Kind.STOP
+                clothes = before.text in grammar.COLOURS and not determiner and preceding.head in {"in", "wear"}
+                return not (clothes and word.tag == "VBG")  # "a man in red holding flowers"
+            previous = preceding.kind
             opens = previous in {Kind.STOP, Kind.PREPOSITION, Kind.POSSESSIVE}
             return bool(determiner) or opens or (word.tag != "VBG" and previous in {Kind.AND, Kind.VERB, Kind.COMMA})
         return False

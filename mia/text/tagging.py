@@ -8,7 +8,6 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from mia.errors import InputError, import_extra
 from mia.text import grammar
@@ -20,6 +19,7 @@ _HOW_TO_GET_IT = f"run `python -m spacy download {_MODEL}`, or set MIA_SPACY_MOD
 # The COCO toolkit writes brackets as -lrb- and the like. Hyphenated words stay whole, as in that toolkit.
 _BRACKET = re.compile(r"-[lr][rsc]b-|[()\[\]{}]")
 _TOKEN = re.compile(r"\w+?(?=n't\b)|n't\b|'(?:s|re|m|ve|ll|d)\b|\d+(?:[.,:]\d+)+|\w+(?:-\w+)*|[,;:.!?&]")
+_CLOSE_UP = re.compile(r"\bclose[- ]up\b")
 _SENTENCE_ENDS = frozenset(".!?;")
 _PARTS_OF_SPEECH = {"NN": "NOUN", "VB": "VERB"}
 
@@ -66,7 +66,7 @@ class Tagger:
             raise InputError(f"MIA_SPACY_MODEL={model}: {self.name} is not an English model; {_HOW_TO_GET_IT}")
         self._document = functools.partial(spacy.tokens.Doc, pipeline.vocab)
         index = self._lemmatizer.lookups.get_table("lemma_index")
-        self._dictionary = {"NOUN": frozenset(index["noun"]), "VERB": frozenset(index["verb"])}
+        self._dictionary = {part: frozenset(index[part.lower()]) for part in ("NOUN", "VERB", "ADJ")}
         self._lemmas: dict[tuple[str, str], str] = {}
 
     def tag(self, captions: Iterable[list[str]]) -> Iterator[list[Word]]:
@@ -86,7 +86,7 @@ class Tagger:
             ]
 
     def lemma(self, text: str, part: str) -> str:
-        """The dictionary form of `text` read as a NOUN or a VERB, whatever its context."""
+        """The dictionary form of `text` read as a NOUN, a VERB or an ADJ, whatever its context."""
         if (text, part) not in self._lemmas:
             token = self._document(words=[text], pos=[part])[0]
             forms = self._lemmatizer.rule_lemmatize(token)
@@ -123,6 +123,7 @@ def import_spacy_without_torch() -> None:
 def split_words(caption: str) -> list[str]:
     """Lower-case words and the marks that part phrases, ending in one full stop, which the tagger expects."""
     text = unicodedata.normalize("NFKC", caption).lower().replace("’", "'").replace("&", " and ")
+    text = _CLOSE_UP.sub("closeup", text)
     words = ["." if word in _SENTENCE_ENDS else word for word in _TOKEN.findall(_BRACKET.sub(",", text))]
     if len(words) > MAX_WORDS:
         raise InputError(f"the caption that begins {caption[:40]!r} is too long to parse: over {MAX_WORDS} words")
