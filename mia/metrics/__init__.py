@@ -1,8 +1,10 @@
 """Scores for captions and answers. Nothing here imports torch."""
 
+from mia.metrics.caption_metrics import check_metrics
 from mia.metrics.captions import score_captions
 from mia.metrics.cider import CiderD
+from mia.metrics.comparison import Comparison, compare_scores
 from mia.metrics.scores import Scores
 from mia.metrics.vqa import score_answers
 
-__all__ = ["CiderD", "Scores", "score_answers", "score_captions"]
+__all__ = ["CiderD", "Comparison", "Scores", "check_metrics", "compare_scores", "score_answers", "score_captions"]

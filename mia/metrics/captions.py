@@ -1,34 +1,17 @@
 """Scoring captions: join by id, tokenise both sides alike, and run the metrics asked for."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 from mia.data.records import Id
-from mia.metrics.bleu import bleu, bleu_statistics
-from mia.metrics.cider import cider_d
+from mia.errors import InputError, a_few, log
+from mia.files import StrPath
+from mia.metrics.caption_metrics import METRICS, check_metrics
 from mia.metrics.corpus import Corpus
 from mia.metrics.joining import join
-from mia.metrics.rouge import rouge_l
 from mia.metrics.scores import Measure, Scores, describe_references
 
-
-def _bleu(corpus: Corpus) -> list[Measure]:
-    statistics = bleu_statistics(corpus.overlap)
-    signature = "bleu length=closest smoothing=none tokenizer=ptb"
-    return [Measure(f"Bleu_{order}", statistics, signature, partial(bleu, order=order)) for order in (1, 2, 3, 4)]
-
-
-def _rouge(corpus: Corpus) -> list[Measure]:
-    scores = list(map(rouge_l, corpus.candidate_tokens, corpus.reference_tokens))
-    return [Measure.mean("ROUGE_L", scores, "rouge-l beta=1.2 tokenizer=ptb")]
-
-
-def _cider(corpus: Corpus) -> list[Measure]:
-    return [Measure.mean("CIDEr", cider_d(corpus.overlap), "cider-d df=references tokenizer=ptb")]
-
-
-METRICS: dict[str, Callable[[Corpus], list[Measure]]] = {"bleu": _bleu, "rouge": _rouge, "cider": _cider}
+MAX_CHARACTERS = 20_000
 
 
 def score_captions(
@@ -37,11 +20,73 @@ def score_captions(
     metrics: Iterable[str] = ("bleu", "rouge", "cider"),
     *,
     subset: bool = False,
+    boxes: Mapping[Id, Iterable[str]] | None = None,
+    idf_references: Mapping[Id, Sequence[str]] | None = None,
+    lexicons: Mapping[str, Mapping[str, Iterable[str]]] | None = None,
+    spice_input: StrPath | None = None,
+    spice_output: StrPath | None = None,
 ) -> Scores:
+    """Score one raw caption an image against its raw references.
+
+    `subset` lets images go unpredicted. `boxes` holds the labels of each image's true objects, for chair and bias.
+    `idf_references` replaces the scored references as the source of CIDEr-D's document frequencies. `lexicons`
+    replaces the word lists of bias. For the official SPICE, `spice_input` is a file to write and `spice_output` the
+    file that it made of that.
+    """
+    names = check_metrics(metrics)
     predictions = join(list(references), predictions, "images", subset)
+    references = {id_: references[id_] for id_ in predictions}
+    _check_references(references, "references")
+    if idf_references is not None:
+        _check_references(idf_references, "idf_references")
+    _check_lengths({id_: [text] for id_, text in predictions.items()}, "predictions")
+
     ids = list(predictions)
-    corpus = Corpus(list(predictions.values()), [references[id_] for id_ in ids])
+    objects = None if boxes is None else _objects(ids, boxes)
+    corpus = Corpus(ids, list(predictions.values()), list(references.values()), objects, idf_references, lexicons)
+    if "cider" in names and len(idf_references or references) == 1:
+        log.warning(
+            "CIDEr-D is always 0 on one image: it weighs words by their rarity among the images. "
+            "Score them all together, or name a larger corpus with --idf-references"
+        )
     against = f"images={len(ids)} refs={describe_references(ids, corpus.references)}"
-    measures = [measure for name in metrics for measure in METRICS[name](corpus)]
+    official = _official_spice(corpus, spice_input, spice_output) if spice_input or spice_output else []
+    measures = [measure for name in names for measure in METRICS[name].measures(corpus)] + official
     signed = [replace(measure, signature=f"{measure.signature} {against}") for measure in measures]
-    return Scores(signed, ids, "images", f"Scores x100 on {len(ids):,} images")
+    but = " (ratios as they are)" if any(measure.scale != 100 for measure in measures) else ""
+    return Scores(signed, ids, "images", f"Scores x100{but}")
+
+
+def _official_spice(corpus: Corpus, to_write: StrPath | None, to_read: StrPath | None) -> list[Measure]:
+    from mia.metrics.spice_official import read_spice_output, write_spice_input
+
+    measures = read_spice_output(corpus, to_read) if to_read else []
+    if to_write:
+        write_spice_input(corpus, to_write)
+    return measures
+
+
+def _check_references(references: Mapping[Id, Sequence[str]], what: str) -> None:
+    if not references:
+        raise InputError(f"there are no {what}")
+    if wrong := [
+        id_
+        for id_, texts in references.items()
+        if isinstance(texts, str) or not len(texts) or not all(isinstance(text, str) for text in texts)
+    ]:
+        raise InputError(
+            f"the {what} of an image must be a list of one or more strings, unlike those of {a_few(wrong)}"
+        )
+    _check_lengths(references, what)
+
+
+def _check_lengths(captions: Mapping[Id, Sequence[str]], what: str) -> None:
+    if long := [id_ for id_, texts in captions.items() if max(map(len, texts)) > MAX_CHARACTERS]:
+        raise InputError(f"a caption may have {MAX_CHARACTERS:,} characters; the {what} of {a_few(long)} have more")
+
+
+def _objects(ids: Sequence[Id], boxes: Mapping[Id, Iterable[str]]) -> list[frozenset[str]]:
+    labels = {str(id_): names for id_, names in boxes.items()}
+    if missing := [id_ for id_ in ids if str(id_) not in labels]:
+        raise InputError(f"the boxes lack {len(missing)} of the {len(ids)} scored images: {a_few(missing)}")
+    return [frozenset(labels[str(id_)]) for id_ in ids]

@@ -1,20 +1,24 @@
 """The captions being scored, with the forms that several metrics share, each made once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from mia.data.records import Id
 from mia.metrics.ngrams import Overlap
 from mia.text.ptb import tokenize
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """Raw text, by image. `objects` are each image's true labels, where known."""
+    """Raw text by image, and what some metrics need besides; `score_captions` describes those."""
 
+    ids: Sequence[Id]
     candidates: Sequence[str]
     references: Sequence[Sequence[str]]
     objects: Sequence[frozenset[str]] | None = None
+    idf_references: Mapping[Id, Sequence[str]] | None = None
+    lexicons: Mapping[str, Mapping[str, Iterable[str]]] | None = None
 
     @cached_property
     def candidate_tokens(self) -> list[list[str]]:

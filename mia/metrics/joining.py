@@ -7,8 +7,11 @@ from mia.data.records import Id
 from mia.errors import InputError, a_few
 
 
-def join(ids: Sequence[Id], predictions: Mapping[Id, str], unit: str, subset: bool) -> dict[Id, str]:
-    """The predictions under the references' `ids`, in their order. 42 is "42", but "007" is not "7"."""
+def join(ids: Sequence[Id], predictions: Mapping[Id, str], unit: str, subset: bool | None) -> dict[Id, str]:
+    """The predictions under the references' `ids`, in their order. 42 is "42", but "007" is not "7".
+
+    `subset` lets ids go unpredicted; it is None where the caller offers no such choice.
+    """
     if not predictions:
         raise InputError("there are no predictions to score")
     known, given = _by_text(ids, "references"), _by_text(predictions, "predictions")
@@ -17,10 +20,9 @@ def join(ids: Sequence[Id], predictions: Mapping[Id, str], unit: str, subset: bo
     if extra := [id_ for key, id_ in given.items() if key not in known]:
         faults.append(f"{len(extra)} of {len(given)} predictions have no reference: {a_few(extra)}")
     if missing and not subset:
-        faults.append(
-            f"the predictions cover {len(known) - len(missing)} of {len(known)} {unit}; "
-            f"missing: {a_few(missing)} (subset=True scores only those covered)"
-        )
+        advice = "" if subset is None else " (subset=True scores only those covered)"
+        covered = f"{len(known) - len(missing)} of {len(known)} {unit}"
+        faults.append(f"the predictions cover {covered}; missing: {a_few(missing)}{advice}")
     if faults:
         raise InputError("; ".join(faults))
     joined = {id_: predictions[given[key]] for key, id_ in known.items() if key in given}

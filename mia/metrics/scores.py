@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mia.data.records import Id
+from mia.errors import unknown
 from mia.version import __version__
 
 
@@ -69,12 +70,22 @@ class Scores:
     def signatures(self) -> dict[str, str]:
         return {measure.key: f"{measure.signature} mia={__version__}" for measure in self._in(None)}
 
+    @property
+    def heading(self) -> str:
+        return f"{self.title}, on {len(self.ids):,} {self.unit if len(self.ids) > 1 else self.unit[:-1]}"
+
+    def measure(self, key: str) -> Measure:
+        measures = {measure.key: measure for measure in self._in(None)}
+        if key not in measures:
+            raise unknown("score", key, measures)
+        return measures[key]
+
     def each(self, key: str) -> dict[Id, float]:
         """One figure for each image or question. For BLEU and METEOR the corpus's figure is not their mean."""
-        measure = {measure.key: measure for measure in self._in(None)}[key]
+        measure = self.measure(key)
         return dict(zip(self.ids, measure.aggregate(measure.statistics).tolist(), strict=True))
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, *, each: bool = False) -> dict[str, Any]:
         """A dictionary for `json.dumps`, with the figures at its top level and None for an undefined one."""
         record: dict[str, Any] = {key: json_number(value) for key, value in self.values.items()}
         for measure in self.measures:
@@ -83,20 +94,39 @@ class Scores:
         record[self.unit] = len(self.ids)
         if denominators := {measure.key: measure.denominator for measure in self._in(None) if measure.counts}:
             record["denominators"] = denominators
-        return record | {"signatures": self.signatures}
+        record["signatures"] = self.signatures
+        if each:
+            columns = self._columns()
+            record["each"] = [
+                {"id": id_} | {key: json_number(column[id_]) for key, column in columns.items()} for id_ in self.ids
+            ]
+        return record
 
-    def table(self, group: str | None = None) -> str:
-        rows = [
-            (measure.key, shown(measure.value * measure.scale), _out_of(measure)) for measure in self._in(group)
-        ]
-        return aligned(rows, "<><")
+    def report(self, *, breakdown: bool = False, each: bool = False) -> str:
+        """The table and its signatures; on request, with the breakdowns and with a row for each item."""
+        parts = [f"{self.heading}\n{self._table(None)}"]
+        groups = dict.fromkeys(measure.group for measure in self.measures if measure.group and breakdown)
+        parts += [f"{group.replace('_', ' ').capitalize()}\n{self._table(group)}" for group in groups]
+        if each:
+            columns = self._columns()
+            scaled = [(column, self.measure(key).scale) for key, column in columns.items()]
+            rows = [[one_line(id_), *(shown(column[id_] * scale) for column, scale in scaled)] for id_ in self.ids]
+            parts.append(aligned([["id", *columns], *rows], "<" + ">" * len(columns)))
+        return "\n\n".join([*parts, "\n".join(dict.fromkeys(self.signatures.values()))])
 
     def __str__(self) -> str:
-        signatures = "\n".join(dict.fromkeys(self.signatures.values()))
-        return f"{self.title}\n{self.table()}\n\n{signatures}"
+        return self.report()
 
     def __repr__(self) -> str:
         return f"Scores({self.values})"
+
+    def _table(self, group: str | None) -> str:
+        rows = [(one_line(one.key), shown(one.value * one.scale), _out_of(one)) for one in self._in(group)]
+        return aligned(rows, "<><")
+
+    def _columns(self) -> dict[str, dict[Id, float]]:
+        """A question's accuracy by type is its overall accuracy or nothing, so answers have one column."""
+        return {key: self.each(key) for key in (["overall"] if self.unit == "questions" else self.values)}
 
     def _in(self, group: str | None) -> list[Measure]:
         return [measure for measure in self.measures if measure.group == group]
@@ -112,6 +142,11 @@ def json_number(value: float) -> float | None:
 
 def shown(value: float, style: str = ".2f") -> str:
     return "undefined" if math.isnan(value) else format(value, style)
+
+
+def one_line(value: object) -> str:
+    """A user's text with nothing that would break a line or steer a terminal."""
+    return "".join(character if character.isprintable() else " " for character in str(value))
 
 
 def aligned(rows: Sequence[Sequence[str]], sides: str) -> str:

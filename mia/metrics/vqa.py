@@ -78,7 +78,7 @@ def score_answers(
     measures += [
         among(kind, question_types == kind, BY_QUESTION_TYPE) for kind in sorted(set(question_types.tolist()) - {""})
     ]
-    return Scores(measures, ids, "questions", f"{name}, in percent")
+    return Scores(measures, ids, "questions", f"{name} in percent")
 
 
 def _check_answers(questions: Sequence[Question]) -> None:

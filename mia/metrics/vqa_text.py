@@ -21,7 +21,9 @@ _CONTRACTIONS = """
     there'd've they'd've we'd've who'd've wouldn't've y'all'll you'd've y'all'd've 'ow's'at
 """
 _SPELLINGS = {
-    **{word[:at] + word[at + 1 :]: word for word in _CONTRACTIONS.split() for at in range(len(word)) if word[at] == "'"},
+    **{
+        word[:at] + word[at + 1 :]: word for word in _CONTRACTIONS.split() for at in range(len(word)) if word[at] == "'"
+    },
     **{word: str(number) for number, word in enumerate(_NUMBERS.split())},
     "none": "0",
     "somebody'd": "somebodyd",  # the official table has this one backwards
@@ -34,7 +36,7 @@ def clean(text: str) -> str:
 
 @lru_cache(maxsize=1 << 16)
 def strip_punctuation(text: str) -> str:
-    """A mark is deleted if it touches a blank anywhere, or the text has a number like 1,000; else it becomes a blank."""
+    """A mark is deleted if it touches a blank anywhere, or the text has a number like 1,000; else it is a blank."""
     stripped, has_number = text, _GROUPED_DIGITS.search(text)
     for mark in _PUNCTUATION:
         if mark in text:

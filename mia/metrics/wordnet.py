@@ -19,7 +19,10 @@ _PARTS_OF_SPEECH = ("noun", "verb", "adj", "adv")
 _SYSTEM_FOLDERS = ("/usr/share/wordnet", "/usr/share/wordnet-3.0/dict", "/usr/local/WordNet-3.0/dict")
 # WordNet's rules of detachment, as in morphy(7WN).
 _ENDINGS = {
-    "noun": (("s", ""), ("ses", "s"), ("xes", "x"), ("zes", "z"), ("ches", "ch"), ("shes", "sh"), ("men", "man"), ("ies", "y")),
+    "noun": (
+        ("s", ""), ("ses", "s"), ("xes", "x"), ("zes", "z"), ("ches", "ch"), ("shes", "sh"), ("men", "man"),
+        ("ies", "y"),
+    ),
     "verb": (("s", ""), ("ies", "y"), ("es", "e"), ("es", ""), ("ed", "e"), ("ed", ""), ("ing", "e"), ("ing", "")),
     "adj": (("er", ""), ("est", ""), ("er", "e"), ("est", "e")),
 }  # fmt: skip
@@ -54,7 +57,9 @@ class WordNet:
     def _regular_base(self, word: str) -> list[str]:
         if len(word) <= 2 or word.endswith("ss"):
             return []
-        bases = (word.removesuffix(old) + new for rules in _ENDINGS.values() for old, new in rules if word.endswith(old))
+        bases = (
+            word.removesuffix(old) + new for rules in _ENDINGS.values() for old, new in rules if word.endswith(old)
+        )
         return [base for base in bases if base in self._entries][:1]
 
 

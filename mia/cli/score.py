@@ -1,0 +1,123 @@
+"""`mia score`: captions or answers against references. It imports no torch."""
+
+import argparse
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mia.errors import InputError
+
+if TYPE_CHECKING:
+    from mia.metrics.references import Options
+
+DEFAULT_METRICS = "bleu,rouge,cider,endings"
+_ONLY_FOR = {
+    "captions": ("metrics", "boxes", "idf_references", "lexicons", "write_spice_input", "spice_output"),
+    "answers": ("rules",),
+}
+_READ_BY = {"boxes": ("chair", "bias"), "idf_references": ("cider",), "lexicons": ("bias",)}
+
+
+def add_command(commands: Any) -> None:
+    description = "Score predicted captions or VQA answers against references, joined by id."
+    parser = commands.add_parser("score", help="score captions or answers", description=description)
+    parser.add_argument("--references", required=True, action="append", metavar="FILE", help="captions or answers")
+    parser.add_argument("--predictions", required=True, metavar="FILE", help="one caption or answer for each id")
+    parser.add_argument("--subset", action="store_true", help="score only the ids that have a prediction")
+    parser.add_argument("--each", action="store_true", help="also give each image's or question's own scores")
+    add_scoring_options(parser)
+    add_file_options(parser)
+    parser.add_argument("--write-spice-input", metavar="FILE", help="write the input of the official SPICE")
+    parser.add_argument("--spice-output", metavar="FILE", help="report SPICE from the official scorer's output")
+    parser.set_defaults(run=run)
+
+
+def add_scoring_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--metrics",
+        metavar="NAMES",
+        help="for captions, any of bleu,rouge,cider,meteor,spice,bias,chair,endings; meteor is meteor-official where "
+        f"Java allows, else meteor-approx (default: {DEFAULT_METRICS})",
+    )
+    parser.add_argument(
+        "--rules",
+        choices=("current", "legacy"),
+        help="for answers, the version of the official scorer; legacy held until March 2021 (default: current)",
+    )
+
+
+def add_file_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--boxes", action="append", metavar="FILE", help="true objects (COCO instances), for chair and bias")
+    add("--idf-references", action="append", metavar="FILE", help="captions that give CIDEr-D its word weights")
+    add("--lexicons", metavar="FILE", help="JSON word lists that replace those of bias")
+    add("--column", action="append", metavar="ROLE=NAME", help="name a column of the references: caption=text_en")
+    add("--prediction-column", action="append", metavar="ROLE=NAME", help="the same, for predictions")
+    add("--json", action="store_true", help="print JSON")
+
+
+def read_options(arguments: argparse.Namespace) -> "Options":
+    """Check the options, and that what they need is installed, before any file is read."""
+    from mia.data.readers import parse_columns
+    from mia.metrics import check_metrics
+    from mia.metrics.references import Options
+
+    names = arguments.metrics
+    if names is None:
+        names = DEFAULT_METRICS + (",chair" if arguments.boxes else "") + (",bias" if arguments.lexicons else "")
+    if "spice" in names.lower():
+        from mia.text.tagging import import_spacy_without_torch
+
+        import_spacy_without_torch()
+    metrics = check_metrics(names)
+    if "chair" in metrics and not arguments.boxes:
+        raise InputError("chair needs each photo's true objects: add --boxes FILE, such as COCO's instances file")
+    for option, readers in _READ_BY.items():
+        if getattr(arguments, option) and not set(readers) & set(metrics):
+            raise InputError(f"{_flag(option)} is read only by {' and '.join(readers)}, which --metrics leaves out")
+    return Options(
+        metrics,
+        arguments.rules or "current",
+        arguments.boxes or (),
+        arguments.idf_references or (),
+        arguments.lexicons,
+        parse_columns(arguments.column),
+    )
+
+
+def check_options_fit(arguments: argparse.Namespace, kind: str, place: object) -> None:
+    for other, options in _ONLY_FOR.items():
+        for option in options:
+            if other != kind and getattr(arguments, option, None):
+                raise InputError(f"{place}: holds {kind}, and {_flag(option)} is only for {other}")
+
+
+def _flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
+def _check_nothing_is_overwritten(arguments: argparse.Namespace) -> None:
+    lists = [*arguments.references, *(arguments.boxes or ()), *(arguments.idf_references or ())]
+    inputs = filter(None, [*lists, arguments.predictions, arguments.lexicons, arguments.spice_output])
+    written = arguments.write_spice_input
+    if written and Path(written).resolve() in {Path(path).resolve() for path in inputs}:
+        raise InputError(f"{written}: --write-spice-input would overwrite a file that is being scored")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from mia.data.readers import parse_columns, read_predictions
+    from mia.metrics.references import match_systems, read_references
+
+    _check_nothing_is_overwritten(arguments)
+    options = replace(
+        read_options(arguments), spice_input=arguments.write_spice_input, spice_output=arguments.spice_output
+    )
+    predictions = read_predictions(arguments.predictions, parse_columns(arguments.prediction_column))
+    check_options_fit(arguments, predictions.kind, predictions.path)
+    references = read_references(arguments.references, predictions.kind, options)
+    [scores] = references.score(match_systems([predictions], references, arguments.subset))
+    if arguments.json:
+        print(json.dumps(scores.to_json(each=arguments.each), indent=1))
+    else:
+        print(scores.report(breakdown=True, each=arguments.each))

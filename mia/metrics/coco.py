@@ -1,0 +1,97 @@
+"""pycocoevalcap's classes, with the same calls and return values: only the import changes.
+
+`gts` maps an image's id to its tokenised references, and `res` maps it to a list of one tokenised caption.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mia.errors import InputError, a_few
+from mia.metrics.bleu import bleu, bleu_statistics
+from mia.metrics.cider import ORDERS, SIGMA, cider_d
+from mia.metrics.joining import join
+from mia.metrics.meteor import meteor
+from mia.metrics.meteor_official import meteor_command, official_statistics
+from mia.metrics.ngrams import Overlap
+from mia.metrics.rouge import rouge_l
+from mia.text.ptb import tokenize
+
+__all__ = ["Bleu", "Cider", "Meteor", "PTBTokenizer", "Rouge"]
+
+Captions = Mapping[Any, Sequence[str]]
+
+
+class PTBTokenizer:
+    def tokenize(self, captions_for_image: Mapping[Any, Sequence[Mapping[str, Any]]]) -> dict[Any, list[str]]:
+        return {
+            id_: [" ".join(tokenize(record["caption"])) for record in records]
+            for id_, records in captions_for_image.items()
+            if records
+        }
+
+
+class Bleu:
+    def __init__(self, n: int = 4) -> None:
+        self._n = n
+
+    def compute_score(self, gts: Captions, res: Captions, verbose: int = 1) -> tuple[list[float], list[list[float]]]:
+        """BLEU-1 to BLEU-n for the corpus, and for each image. Nothing is printed, whatever `verbose` says."""
+        statistics = bleu_statistics(Overlap(*_paired(gts, res), orders=self._n))
+        orders = range(1, self._n + 1)
+        corpus = [float(bleu(statistics.sum(axis=0), order)) for order in orders]
+        return corpus, [bleu(statistics, order).tolist() for order in orders]
+
+    def method(self) -> str:
+        return "Bleu"
+
+
+class Rouge:
+    def calc_score(self, candidate: Sequence[str], refs: Sequence[str]) -> float:
+        return float(self.compute_score({0: refs}, {0: candidate})[0])
+
+    def compute_score(self, gts: Captions, res: Captions) -> tuple[np.float64, np.ndarray]:
+        scores = np.array(list(map(rouge_l, *_paired(gts, res, " "))))
+        return scores.mean(), scores
+
+    def method(self) -> str:
+        return "Rouge"
+
+
+class Cider:
+    def __init__(self, test: object = None, refs: object = None, n: int = ORDERS, sigma: float = SIGMA) -> None:
+        """`test` and `refs` are ignored, as they are by pycocoevalcap."""
+        self._n, self._sigma = n, sigma
+
+    def compute_score(self, gts: Captions, res: Captions) -> tuple[np.float64, np.ndarray]:
+        scores = cider_d(Overlap(*_paired(gts, res), orders=self._n), self._sigma)
+        return scores.mean(), scores
+
+    def method(self) -> str:
+        return "CIDEr"
+
+
+class Meteor:
+    """The official scorer, which needs Java and the `official` extra. It runs only during `compute_score`."""
+
+    def __init__(self) -> None:
+        meteor_command()
+
+    def compute_score(self, gts: Captions, res: Captions) -> tuple[float, list[float]]:
+        statistics = official_statistics(*_paired(gts, res))
+        return float(meteor(statistics.sum(axis=0))), meteor(statistics).tolist()
+
+    def method(self) -> str:
+        return "METEOR"
+
+
+def _paired(gts: Captions, res: Captions, blank: str | None = None) -> tuple[list[list[str]], list[list[list[str]]]]:
+    """Candidates and references, split at `blank`, in the order of `gts`."""
+    if wrong := [id_ for id_, captions in res.items() if isinstance(captions, str) or len(captions) != 1]:
+        raise InputError(f"each result must be a list of one caption, unlike those of {a_few(wrong)}")
+    if wrong := [id_ for id_, captions in gts.items() if isinstance(captions, str) or not captions]:
+        raise InputError(f"references must be a list of one or more captions, unlike those of {a_few(wrong)}")
+    candidates = join(list(gts), {id_: captions[0] for id_, captions in res.items()}, "images", subset=None)
+    references = [[text.split(blank) for text in texts] for texts in gts.values()]
+    return [text.split(blank) for text in candidates.values()], references

@@ -1,0 +1,131 @@
+"""Whether two systems differ by more than the luck of the test set: a paired bootstrap (Koehn 2004)."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from mia.data.records import Id
+from mia.errors import InputError, a_few, log
+from mia.metrics.scores import Measure, Scores, aligned, json_number, shown
+
+CONFIDENCE = 0.95
+FEWEST_RESAMPLES, MOST_RESAMPLES = 100, 1_000_000
+_FEW_ITEMS = 50
+_DRAWS_AT_ONCE = 1 << 21
+
+
+class Difference(NamedTuple):
+    """`difference` is `second - first`; `low` and `high` bound its 95% interval; `p` is two-sided."""
+
+    first: float
+    second: float
+    difference: float
+    low: float
+    high: float
+    p: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    first: Scores
+    second: Scores
+    differences: dict[str, Difference]
+    signature: str
+
+    def largest(self, key: str, count: int = 3) -> list[Id]:
+        """Where the systems differ most on `key`: the second's `count` largest gains, then its largest losses."""
+        before, after = self.first.each(key), {str(id_): value for id_, value in self.second.each(key).items()}
+        change = {id_: after[str(id_)] - before[id_] for id_ in sorted(before, key=str)}
+        gains = sorted((id_ for id_ in change if change[id_] > 0), key=lambda id_: -change[id_])
+        losses = sorted((id_ for id_ in change if change[id_] < 0), key=lambda id_: change[id_])
+        return gains[:count] + losses[:count]
+
+    def to_json(self) -> dict[str, Any]:
+        figures = {
+            key: {name: json_number(value) for name, value in difference._asdict().items()}
+            for key, difference in self.differences.items()
+        }
+        return figures | {
+            self.first.unit: len(self.first.ids),
+            "signatures": self.first.signatures | {"test": self.signature},
+        }
+
+    def __str__(self) -> str:
+        rows = [("", "first", "second", "difference", f"{CONFIDENCE:.0%} interval", "p")]
+        for key, (*figures, p) in self.differences.items():
+            first, second, *changes = (figure * self.first.measure(key).scale for figure in figures)
+            difference, low, high = (shown(change, "+.2f") for change in changes)
+            rows.append((key, shown(first), shown(second), difference, f"[{low}, {high}]", shown(p, ".4f")))
+        signatures = "\n".join([*dict.fromkeys(self.first.signatures.values()), self.signature])
+        return f"{self.first.heading}\n{aligned(rows, '<>>>>>')}\n\n{signatures}"
+
+
+def compare_scores(first: Scores, second: Scores, *, resamples: int = 2000, seed: int = 0) -> Comparison:
+    """Draw images or questions with replacement, the same for both systems, and work each figure out again."""
+    check_resampling(resamples, seed)
+    _check_comparable(first, second)
+    items = len(first.ids)
+    if items < _FEW_ITEMS:
+        log.warning("With only %d %s, the bootstrap's intervals and p-values are too optimistic", items, first.unit)
+
+    keys = list(first.values)
+    pairs = list(zip(_by_id(first, keys), _by_id(second, keys), strict=True))
+    batches = [
+        [two.aggregate(times @ two.statistics) - one.aggregate(times @ one.statistics) for one, two in pairs]
+        for times in _resamples(items, resamples, seed)
+    ]
+    differences = {
+        one.key: _summarise(one, two, changes)
+        for (one, two), changes in zip(pairs, np.concatenate(batches, axis=1), strict=True)
+    }
+    return Comparison(first, second, differences, f"paired-bootstrap resamples={resamples} seed={seed}")
+
+
+def check_resampling(resamples: int, seed: int) -> None:
+    if not FEWEST_RESAMPLES <= resamples <= MOST_RESAMPLES:
+        raise InputError(f"resamples must be from {FEWEST_RESAMPLES} to {MOST_RESAMPLES:,}, not {resamples}")
+    if seed < 0:
+        raise InputError(f"the seed must not be negative, and is {seed}")
+
+
+def _check_comparable(first: Scores, second: Scores) -> None:
+    if unshared := sorted(set(map(str, first.ids)) ^ set(map(str, second.ids))):
+        raise InputError(f"{len(unshared)} {first.unit} were scored for only one of the systems: {a_few(unshared)}")
+    ours, theirs = first.signatures, second.signatures
+    for key in ours | theirs:
+        if ours.get(key) != theirs.get(key):
+            raise InputError(f"{key} was not scored alike for the two systems: {ours.get(key)}; {theirs.get(key)}")
+
+
+def _by_id(scores: Scores, keys: Sequence[str]) -> list[Measure]:
+    """Measures with their rows sorted by id, so that the order of a file changes nothing."""
+    order = sorted(range(len(scores.ids)), key=lambda row: str(scores.ids[row]))
+    return [replace(measure, statistics=measure.statistics[order]) for measure in map(scores.measure, keys)]
+
+
+def _resamples(items: int, resamples: int, seed: int) -> Iterator[np.ndarray]:
+    """Batches [B, items] of how often each item is drawn."""
+    generator = np.random.default_rng(seed)
+    batch = max(1, _DRAWS_AT_ONCE // items)
+    for start in tqdm(range(0, resamples, batch), "Resampling", delay=2, disable=None, leave=False):
+        draws = generator.integers(items, size=(min(batch, resamples - start), items))
+        yield np.array([np.bincount(row, minlength=items) for row in draws], dtype=np.float64)
+
+
+def _summarise(first: Measure, second: Measure, changes: np.ndarray) -> Difference:
+    """A resample on which the figure is undefined is left out."""
+    difference = second.value - first.value
+    difference = difference if first.decimals is None else round(difference, first.decimals)
+    changes = changes[~np.isnan(changes)].round(12)
+    if math.isnan(difference) or not len(changes):
+        return Difference(first.value, second.value, difference, math.nan, math.nan, math.nan)
+    low, high = np.quantile(changes, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]).tolist()
+    tail = int(min((changes <= 0).sum(), (changes >= 0).sum()))
+    # Systems that differ on k items favour the same one every time by chance, once in 2^(k-1).
+    differing = int((first.statistics != second.statistics).any(axis=1).sum())
+    p = min(1.0, max(2 * (tail + 1) / (len(changes) + 1), 2.0 ** (1 - differing)))
+    return Difference(first.value, second.value, difference, low, high, p)
