@@ -16,8 +16,8 @@ from mia.structures import Features
 from mia.training import Loss, Task, fit
 
 EPOCHS, FEWEST_STEPS, BATCH_SIZE = 3, 150, 32
-RATE = 1.0  # over the feature width, since Adam moves every weight of a logit by about the learning rate
-WEIGHT_DECAY = 0.0
+# Adam moves every weight by about the learning rate, and so a logit by about √width times that.
+LOGIT_RATE = 2.0
 _CALIBRATION_PHOTOS = 256
 
 
@@ -64,10 +64,9 @@ def learn_head(photos: LabelledPhotos, folder: Path, name: str, device: str | No
     settings = Training(
         epochs=max(EPOCHS, math.ceil(FEWEST_STEPS / math.ceil(len(photos) / BATCH_SIZE))),
         batch_size=BATCH_SIZE,
-        optimizer="adamw",
-        lr=RATE / photos.features.dim,
-        weight_decay=WEIGHT_DECAY,
+        lr=LOGIT_RATE / math.sqrt(photos.features.dim),
         schedule="one-cycle",
+        warmup=0.1,
         device=device or "auto",
     )
     fit(ConceptLearning(head), settings, photos, folder=folder, name=name)

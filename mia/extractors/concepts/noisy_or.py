@@ -11,10 +11,10 @@ class NoisyOr(nn.Module):
     """A photo shows a word if any region does: p_w = 1 - Π_j (1 - σ(u_w·φ_j + b_w)), over its real regions j.
 
     The product underflows, so the model gives the evidence s_w = -log(1 - p_w) = Σ_j softplus(u_w·φ_j + b_w).
+    φ is the feature, centred and of unit length, so that one learning rate suits every backbone.
     """
 
     centre: Tensor
-    spread: Tensor
 
     def __init__(self, feature_dim: int, words: int) -> None:
         super().__init__()
@@ -23,23 +23,21 @@ class NoisyOr(nn.Module):
         nn.init.zeros_(self.linear.weight)
         nn.init.zeros_(self.linear.bias)
         self.register_buffer("centre", torch.zeros(feature_dim))
-        self.register_buffer("spread", torch.ones(()))
 
     @torch.no_grad()
     def calibrate(self, sample: Features, frequencies: Tensor) -> None:
-        """Before training: standardise features like `sample`'s, and start each word's p at its frequency [W].
+        """Before training: centre features as `sample`'s are, and start each word's p at its frequency [W].
 
-        The first makes one learning rate suit every backbone. Without the second, the product starts saturated.
+        With a bias of zero instead, the product would start saturated.
         """
         regions = sample.values[sample.mask].float()
         self.centre.copy_(regions.mean(0))
-        self.spread.copy_((regions - self.centre).square().mean().sqrt().clamp(min=1e-6))
         evidence = -torch.log1p(-frequencies.clamp(1e-6, 1 - 1e-3))
         self.linear.bias.copy_(torch.expm1(evidence * len(sample.mask) / len(regions)).log())
 
     def forward(self, regions: Features) -> Tensor:
         """[B, N, F] to the evidence [B, W], in float32."""
-        values = regions.zero_padding().float().sub_(self.centre).div_(self.spread)
+        values = F.normalize(regions.zero_padding().float() - self.centre, dim=-1)
         return (F.softplus(self.linear(values).float()) * regions.mask[..., None]).sum(1)
 
 
