@@ -5,10 +5,11 @@ import functools
 import os
 import re
 import warnings
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from mia.data.records import Id
 from mia.errors import InputError
@@ -70,14 +71,27 @@ def _is_hidden(name: str) -> bool:
 
 def open_photo(source: StrPath | Image.Image) -> Image.Image:
     """A photo as a viewer shows it: upright, in 8-bit RGB, with white behind whatever is transparent."""
-    is_image = isinstance(source, Image.Image)
-    place = (getattr(source, "filename", "") or "the image") if is_image else source
+    if isinstance(source, Image.Image):
+        with _explained(getattr(source, "filename", "") or "the image"):
+            return _decode(source)
+    with _explained(source), Image.open(source, formats=_formats()) as image:
+        return _decode(image)
+
+
+def photo_size(path: StrPath) -> tuple[int, int]:
+    """The width and height that `open_photo` would give, without decoding a JPEG's pixels."""
+    with _explained(path), Image.open(path, formats=_formats()) as image:
+        if image.format not in ("JPEG", "MPO"):
+            return _decode(image).size
+        on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return (image.height, image.width) if on_its_side else image.size
+
+
+@contextlib.contextmanager
+def _explained(place: StrPath) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            if isinstance(source, Image.Image):
-                return _decode(source)
-            with Image.open(source, formats=_formats()) as image:
-                return _decode(image)
+            yield
     except Image.DecompressionBombError as error:
         raise InputError(f"{place}: a photo may have at most {MAX_PIXELS:,} pixels; scale it down") from error
     except UnidentifiedImageError as error:

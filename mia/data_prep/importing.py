@@ -4,18 +4,17 @@ import hashlib
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from mia.data.dataset import PreparedData
-from mia.data.photos import open_photo
-from mia.data.readers import Entry, PhotoIndex
+from mia.data.photos import photo_size
+from mia.data.readers import Entry, FeatureSource, PhotoIndex
 from mia.data.records import Id, Photo, Regions
 from mia.data_prep.joining import Sample
 from mia.data_prep.journal import Journal
 from mia.data_prep.origins import DIGEST_LENGTH, Origin
-from mia.errors import InputError
+from mia.errors import InputError, log
 
 
 class Existing(Origin):
@@ -24,6 +23,7 @@ class Existing(Origin):
     def __init__(self, photos: Sequence[Entry] | Sequence[Photo]) -> None:
         self.photos = photos
         self._index = PhotoIndex(photos)
+        self._warned = False
 
     def has(self, sample: Sample) -> bool:
         return self._find(sample) is not None
@@ -44,8 +44,12 @@ class Existing(Origin):
     def _digest(self, row: int) -> str: ...
 
     def _find(self, sample: Sample) -> int | None:
-        row = self._index.find_id(sample.id)
-        return self._index.find_file(sample.file_name) if row is None else row
+        """Features may be named after the photo's id or after its file; where both fit, nothing can tell which."""
+        by_id, by_file = self._index.find_id(sample.id), self._index.find_file(sample.file_name)
+        if by_id is not None and by_file not in (None, by_id) and not self._warned:
+            self._warned = True
+            log.warning("%s has the id %r, and features exist under both; going by ids", sample.file_name, sample.id)
+        return by_file if by_id is None else by_id
 
     def _row(self, sample: Sample) -> int:
         row = self._find(sample)
@@ -56,24 +60,21 @@ class Existing(Origin):
 class Imported(Existing):
     """The user's own features. Nothing says what made them, so `name` does, or else their first photo's digest."""
 
-    def __init__(self, source: Any, path: Path, images: Path | None, name: str | None) -> None:
+    def __init__(self, source: FeatureSource, path: Path, images: Path | None, name: str | None) -> None:
         super().__init__([Entry(name, None, None, ()) for name in source.names])
         self._source, self._images = source, images
-        first = self._values(source.names[0])
+        first = _first_sound(source)
         self.dim = first.shape[1]
         self.spec = {"kind": "imported", "name": name or f"{path.resolve().name} {_digest_of(first)}", "dim": self.dim}
 
-    def _values(self, name: Id) -> np.ndarray:
-        return self._source.read(name, (1, 1)).values
-
     def _digest(self, row: int) -> str:
         try:
-            return _digest_of(self._values(self.photos[row].id))
+            return _digest_of(self._source.values(self.photos[row].id))
         except InputError:
             return ""
 
     def load(self, sample: Sample) -> Regions:
-        size = open_photo(self._images / sample.file_name).size if self._images and sample.found else None
+        size = photo_size(self._images / sample.file_name) if self._images and sample.found else None
         return self._source.read(self.photos[self._row(sample)].id, size)
 
 
@@ -97,6 +98,16 @@ class Copied(Existing):
 
     def load(self, sample: Sample) -> Regions:
         return self._data.features[self._row(sample)]
+
+
+def _first_sound(source: FeatureSource) -> np.ndarray:
+    faults = []
+    for name in source.names:
+        try:
+            return source.values(name)
+        except InputError as error:
+            faults.append(error)
+    raise faults[0] if faults else InputError(f"{source.path}: holds no features")
 
 
 def _digest_of(values: np.ndarray) -> str:

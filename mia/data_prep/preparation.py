@@ -11,30 +11,31 @@ from pathlib import Path
 from typing import Any
 
 from mia.data.dataset import JOURNAL, MANIFEST, PreparedData, encode_tables, write_data
+from mia.data.readers import open_features
+from mia.data.readers.documents import Paths, as_paths
 from mia.data.records import Id, Photo
+from mia.data_prep.annotations import Inputs
 from mia.data_prep.extraction import Job, assist, fill_store, intact_batches
 from mia.data_prep.importing import Copied, Existing, Imported
 from mia.data_prep.joining import Sample
 from mia.data_prep.journal import Journal
 from mia.data_prep.origins import Extracted, Origin
 from mia.data_prep.processes import Processes, launched_processes
-from mia.data_prep.selection import Inputs, Supply, select_photos
+from mia.data_prep.selection import Supply, select_photos
 from mia.data_prep.summary import LEFT_OUT, Summary
 from mia.errors import InputError, a_few, log
 from mia.extractors import check_same_extractor, open_extractor
 from mia.files import StrPath, locked, write_json
-
-Paths = StrPath | Sequence[StrPath] | None
 
 
 def prepare(
     *,
     out: StrPath,
     images: StrPath | None = None,
-    captions: Paths = None,
-    questions: Paths = None,
-    answers: Paths = None,
-    boxes: Paths = None,
+    captions: Paths | None = None,
+    questions: Paths | None = None,
+    answers: Paths | None = None,
+    boxes: Paths | None = None,
     columns: Mapping[str, str] | None = None,
     splits: StrPath | Mapping[Id, str] | None = None,
     hold_out: int | None = None,
@@ -45,6 +46,7 @@ def prepare(
     features: StrPath | None = None,
     features_name: str | None = None,
     concepts: StrPath | None = None,
+    concept_words: StrPath | None = None,
     skip_broken: bool = False,
     batch_size: int = 8,
     device: str | None = None,
@@ -58,10 +60,10 @@ def prepare(
     out = Path(out)
     inputs = Inputs(
         images=None if images is None else Path(images),
-        captions=_paths(captions),
-        questions=_paths(questions),
-        answers=_paths(answers),
-        boxes=_paths(boxes),
+        captions=as_paths(captions),
+        questions=as_paths(questions),
+        answers=as_paths(answers),
+        boxes=as_paths(boxes),
         splits=Path(splits) if isinstance(splits, str | os.PathLike) else splits,
         columns=columns,
         hold_out=hold_out,
@@ -70,10 +72,11 @@ def prepare(
     )
     _check_options(inputs, features, features_name, bool(backbone or detector or extractor_options), batch_size)
     _check_destination(out)
+    concepts = "siglip" if concepts is None and concept_words is not None else concepts
     if concepts is not None:
         from mia.data_prep.concepts import check_concept_source
 
-        check_concept_source(str(concepts))
+        check_concept_source(str(concepts), words=concept_words, device=device)
 
     summary = Summary()
     with ExitStack() as stack:
@@ -101,13 +104,9 @@ def prepare(
         if concepts is not None:
             from mia.data_prep.concepts import attach_concepts
 
-            attach_concepts(data, str(concepts))
+            attach_concepts(data, str(concepts), words=concept_words, device=device)
         processes.hear()
     return data
-
-
-def _paths(paths: Paths) -> list[Path]:
-    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths or ()]
 
 
 def _check_options(inputs: Inputs, features: object, features_name: object, extracts: bool, batch_size: int) -> None:
@@ -140,8 +139,6 @@ def _open_existing(path: Path, name: str | None, images: Path | None, summary: S
             raise InputError(f"{path}: a prepared data set names its own features, so give no --features-name")
         origin = Copied(PreparedData(path))
     else:
-        from mia.data.readers import open_features
-
         source = stack.enter_context(open_features(path))
         summary.leave_out("damaged features", source.skipped)
         origin = Imported(source, path, images, name)

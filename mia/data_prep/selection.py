@@ -1,32 +1,17 @@
-"""Reading the user's files and choosing the photos of the data set. All this is checked before any is extracted."""
+"""Choosing the photos of the data set and their splits. Every fault here is found before any photo is extracted."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from mia.data.photos import list_folder
-from mia.data.readers import Entry, read_boxes, read_captions, read_questions, read_splits
+from mia.data.readers import Entry, read_splits
 from mia.data.records import SPLITS, Id, Photo
+from mia.data_prep.annotations import Inputs, add_annotations
 from mia.data_prep.joining import Catalogue, Sample, check_distinct_ids
 from mia.data_prep.splitting import apply_lists, draw_splits
 from mia.data_prep.summary import Summary
 from mia.errors import InputError, a_few, unknown
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """The files to read, and how to split their photos: `prepare`'s arguments of the same names."""
-
-    images: Path | None
-    captions: Sequence[Path]
-    questions: Sequence[Path]
-    answers: Sequence[Path]
-    boxes: Sequence[Path]
-    splits: Path | Mapping[Id, str] | None
-    columns: Mapping[str, str] | None
-    hold_out: int | None
-    seed: int
-    skip_broken: bool
 
 
 @dataclass(frozen=True)
@@ -41,7 +26,7 @@ class Supply:
 def select_photos(inputs: Inputs, supply: Supply, summary: Summary) -> list[Sample]:
     """The data set's photos, sorted by name, each with its split and annotations."""
     catalogue = Catalogue(_list_photos(inputs.images, summary) if inputs.images else [])
-    _add_annotations(catalogue, inputs, summary)
+    add_annotations(catalogue, inputs, summary)
     annotated = bool(inputs.captions or inputs.questions)
     others = catalogue.unmentioned()
     if not annotated and not inputs.images:
@@ -72,37 +57,6 @@ def _list_photos(folder: Path, summary: Summary) -> list[str]:
     return photos
 
 
-def _add_annotations(catalogue: Catalogue, inputs: Inputs, summary: Summary) -> None:
-    """Questions come last: they often give only an id, which the other files tie to a file name."""
-
-    def join(entries: Sequence[Entry], paths: Sequence[Path]) -> list[Sample]:
-        if inputs.splits:
-            entries = [replace(entry, split=None) for entry in entries]
-        return catalogue.add(entries, ", ".join(map(str, paths)))
-
-    if inputs.captions:
-        entries = read_captions(inputs.captions, inputs.columns)
-        summary.read(inputs.captions, photos=len(entries), captions=sum(len(entry.captions) for entry in entries))
-        for sample, entry in zip(join(entries, inputs.captions), entries, strict=True):
-            sample.described = True
-            sample.captions = tuple(filter(_has_words, entry.captions))
-            dropped = len(entry.captions) - len(sample.captions)
-            summary.leave_out("captions with no word in them, by photo", [sample.file_name] * dropped)
-    if inputs.boxes:
-        labelled = read_boxes(inputs.boxes)
-        summary.read(inputs.boxes, photos=len(labelled.photos), boxes=sum(map(len, labelled.boxes)))
-        samples = join(labelled.photos, inputs.boxes)
-        for sample, boxes in zip(samples, labelled.boxes, strict=True):
-            sample.boxes = boxes
-    if inputs.questions:
-        asked = read_questions(inputs.questions, inputs.answers, inputs.columns)
-        summary.read([*inputs.questions, *inputs.answers], photos=len(asked.photos), questions=len(asked.questions))
-        samples = join(asked.photos, inputs.questions)
-        for question in asked.questions:
-            samples[question.photo].described = True
-            samples[question.photo].questions.append(question)
-
-
 def _apply_splits(
     samples: list[Sample], splits: Path | Mapping[Id, str], columns: Mapping[str, str] | None, summary: Summary
 ) -> None:
@@ -114,10 +68,6 @@ def _apply_splits(
     if len(unmatched) == len(listed):
         raise InputError(f"{place}: none of its names ({a_few(listed, 3)}) is one of the photos")
     summary.leave_out("names in the split lists that match no photo and no annotation", unmatched)
-
-
-def _has_words(caption: str) -> bool:
-    return any(map(str.isalnum, caption))
 
 
 def _with_text(samples: list[Sample], summary: Summary) -> list[Sample]:

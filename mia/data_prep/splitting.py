@@ -15,16 +15,20 @@ MOST_HELD_OUT = 5000
 
 def apply_lists(samples: Sequence[Sample], listed: Mapping[Id, str], place: str) -> list[Id]:
     """Give each sample the split that lists it, or none. Returns the listed names that match no sample."""
-    index, unmatched = PhotoIndex(samples), []
+    # A name that fits two files means the one that has annotations.
+    described = [sample for sample in samples if sample.described]
+    groups = [(group, PhotoIndex(group)) for group in (described, samples)]
+    unmatched = []
     for sample in samples:
         sample.split = None
     for name, split in listed.items():
-        if (row := index.find(name)) is None:
+        match = next((group[row] for group, index in groups if (row := index.find(name)) is not None), None)
+        if match is None:
             unmatched.append(name)
-        elif samples[row].split not in (None, split):
-            raise InputError(f"{place}: the photo {name!r} is listed in both {samples[row].split} and {split}")
+        elif match.split not in (None, split):
+            raise InputError(f"{place}: the photo {name!r} is listed in both {match.split} and {split}")
         else:
-            samples[row].split = split
+            match.split = split
     return unmatched
 
 

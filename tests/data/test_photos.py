@@ -1,0 +1,170 @@
+import io
+import random
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from mia.data.photos import find_photos, list_folder, open_photo, photo_id, photo_size
+from mia.errors import InputError
+
+ORANGE = (200, 100, 50)
+
+
+def saved(folder, name, image, **options):
+    image.save(folder / name, **options)
+    return folder / name
+
+
+def palette_image():
+    image = Image.new("P", (16, 8), 1)
+    image.putpalette([0, 0, 0, *ORANGE])
+    return image
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "colour"),
+    [
+        ("grey.png", Image.new("L", (16, 8), 90), (90, 90, 90)),
+        ("one-bit.png", Image.new("1", (16, 8), 1), (255, 255, 255)),
+        ("opaque.png", Image.new("RGBA", (16, 8), (*ORANGE, 255)), ORANGE),
+        ("clear.png", Image.new("RGBA", (16, 8), (0, 0, 0, 0)), (255, 255, 255)),
+        ("half-clear.png", Image.new("LA", (16, 8), (0, 128)), (127, 127, 127)),
+        ("palette.png", palette_image(), ORANGE),
+        ("palette.gif", palette_image(), ORANGE),
+        # With black ink K, each channel is (255 - ink) * (255 - K) / 255. Dropping K would give (255, 128, 0).
+        ("print.jpg", Image.new("CMYK", (16, 8), (0, 127, 255, 102)), (153, 77, 0)),
+        ("sixteen-bits.png", Image.new("I;16", (16, 8), 90 * 257), (90, 90, 90)),
+        ("floats.tif", Image.new("F", (16, 8), 0.2), (51, 51, 51)),
+        ("photo.WEBP", Image.new("RGB", (16, 8), ORANGE), ORANGE),
+    ],
+)
+def test_every_mode_becomes_true_rgb(tmp_path, name, image, colour):
+    for source in saved(tmp_path, name, image), image:
+        photo = open_photo(source)
+        assert photo.mode == "RGB"
+        np.testing.assert_allclose(np.asarray(photo), np.broadcast_to(colour, (8, 16, 3)), atol=2)
+
+
+def test_a_transparent_palette_entry_is_white(tmp_path):
+    assert open_photo(saved(tmp_path, "a.png", palette_image(), transparency=1)).getpixel((0, 0)) == (255, 255, 255)
+
+
+# What the EXIF standard says each tag's stored rows and columns are, applied to the upright picture.
+STORED = {
+    1: lambda a: a,
+    2: lambda a: a[:, ::-1],
+    3: lambda a: a[::-1, ::-1],
+    4: lambda a: a[::-1],
+    5: lambda a: a.T,
+    6: lambda a: np.rot90(a),
+    7: lambda a: a.T[::-1, ::-1],
+    8: lambda a: np.rot90(a, -1),
+}
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png"])
+@pytest.mark.parametrize("tag", STORED)
+def test_photos_come_out_upright(tmp_path, tag, name):
+    upright = np.kron(np.arange(6).reshape(2, 3) * 50, np.ones((8, 8))).astype(np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = tag
+    path = saved(tmp_path, name, Image.fromarray(STORED[tag](upright).copy()), exif=exif)
+    photo = open_photo(path)
+    np.testing.assert_allclose(np.asarray(photo)[..., 0], upright, atol=2)
+    assert np.array_equal(open_photo(photo), photo), "opening it again must not turn it again"
+    assert photo_size(path) == (24, 16)
+
+
+def test_the_content_counts_and_not_the_suffix(tmp_path):
+    path = saved(tmp_path, "a.jpg", Image.new("RGB", (4, 4), ORANGE), format="PNG")
+    assert open_photo(path).getpixel((0, 0)) == ORANGE
+
+
+def noise(format):
+    buffer = io.BytesIO()
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (48, 48, 3), np.uint8)).save(buffer, format)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (noise("JPEG")[:1000], "cut short"),
+        (noise("PNG")[:1000], "cut short"),
+        (b"", "not a photo"),
+        (b"<html>404</html>", "not a photo"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 8 8\n", "not a photo"),
+        (None, "No such file"),
+    ],
+    ids=["jpeg", "png", "empty", "page", "postscript", "absent"],
+)
+def test_a_broken_photo_is_named(tmp_path, content, cause):
+    if content is not None:
+        (tmp_path / "bad.jpg").write_bytes(content)
+    with pytest.raises(InputError, match=rf"bad\.jpg.*{cause}"):
+        open_photo(tmp_path / "bad.jpg")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP"])
+def test_damage_gives_a_photo_or_an_input_error(tmp_path, format):
+    draw, whole, refused = random.Random(0), noise(format), 0
+    for _ in range(40):
+        content = bytearray(whole)
+        content[draw.randrange(120)] = draw.randrange(256)
+        (tmp_path / "a.jpg").write_bytes(content[: draw.choice([None, draw.randrange(len(whole))])])
+        try:
+            assert open_photo(tmp_path / "a.jpg").mode == "RGB"
+        except InputError:
+            refused += 1
+    assert refused
+
+
+@pytest.mark.parametrize("side", [11_000, 60_000])
+def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
+    content = bytearray(noise("PNG"))
+    content[16:24] = struct.pack(">II", side, side)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    (tmp_path / "huge.png").write_bytes(content)
+    with pytest.raises(InputError, match=r"huge\.png.*at most 120,000,000 pixels"):
+        open_photo(tmp_path / "huge.png")
+
+
+def test_photos_are_found_among_stray_files(tmp_path):
+    photos = ["B.JPG", "a.jpeg", "trip/c.Png"]
+    strays = [".DS_Store", "._a.jpeg", "Thumbs.db", "jpg", "trip/c.xmp"]
+    for name in [*photos, *strays, "__MACOSX/a.jpeg", ".thumbnails/a.jpeg"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert list_folder(tmp_path) == (photos, strays)
+    assert find_photos(tmp_path) == [tmp_path / name for name in photos]
+
+
+def test_linked_folders_are_followed_but_not_in_circles(tmp_path):
+    for name in "images", "elsewhere":
+        (tmp_path / name).mkdir()
+    (tmp_path / "elsewhere/a.jpg").touch()
+    (tmp_path / "images/train").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/back").symlink_to(tmp_path / "images")
+    assert list_folder(tmp_path / "images")[0] == ["train/a.jpg"]
+
+
+def test_a_missing_folder_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"nowhere.*No such file"):
+        find_photos(tmp_path / "nowhere")
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("COCO_val2014_000000000042.jpg", 42),
+        ("val2017/000000000042.JPG", 42),
+        ("007.jpg", "007.jpg"),
+        ("trip/img_12.jpg", "trip/img_12.jpg"),
+    ],
+)
+def test_photo_id(name, expected):
+    assert photo_id(name) == expected

@@ -1,0 +1,83 @@
+import base64
+
+import numpy as np
+import pytest
+
+from mia.errors import InputError
+from mia.extractors import check_same_extractor
+
+
+def save_features(folder, values):
+    """Each photo gets as many regions as its value, all of that value, with one box in pixels."""
+    folder.mkdir()
+    for name, value in values.items():
+        np.savez(folder / f"{name}.npz", x=np.full((value, 3), value), boxes=np.tile([10, 5, 20, 20], (value, 1)))
+    return folder
+
+
+def tsv_row(id, value):
+    boxes, values = (base64.b64encode(np.float32(array).tobytes()).decode() for array in ([0, 0, 5, 5], [value] * 6))
+    return f"{id}\t10\t10\t1\t{boxes}\t{values}"
+
+
+def test_features_join_by_name_and_take_their_scale_from_the_photo(album):
+    album.add("b.png", "a.png")
+    data = album.prepare(
+        captions=album.captions(), features=save_features(album.folder / "own", {"a": 2, "b": 1, "z": 3})
+    )
+    assert [regions.values.tolist() for regions in data.features] == [[[2] * 3] * 2, [[1] * 3]]
+    assert data.features[1].boxes.tolist() == [[10 / 40, 5 / 20, 20 / 40, 20 / 20]]
+    assert data.summary["left_out"] == {"features of photos that are not in the data set": {"count": 1, "first": ["z"]}}
+
+
+def test_features_need_no_photos_and_a_damaged_row_is_reported(album):
+    features = album.write("own.tsv", "\n".join([tsv_row(9, 1)[:-8], tsv_row(4, 4), tsv_row(7, 0)[:-8], tsv_row(7, 7)]))
+    captions = album.write("captions.json", [{"image_id": id, "caption": f"see {id}"} for id in (7, 9, 4)])
+    with pytest.raises(InputError, match=r"own\.tsv, line 1.*--skip-broken"):
+        album.prepare(images=None, captions=captions, features=features)
+    data = album.prepare(images=None, captions=captions, features=features, skip_broken=True)
+    assert [(photo.id, regions.values[0, 0]) for photo, regions in zip(data.photos, data.features, strict=True)] == [
+        (4, 4),
+        (7, 7),
+    ]
+    assert data.images_dir is None
+    assert any("line 3" in fault for fault in data.summary["left_out"]["damaged features"]["first"])
+
+
+def test_files_of_features_are_one_extractor_only_if_the_user_says_so(album):
+    folders = [save_features(album.folder / name, {name: value}) for name, value in [("train", 1), ("test", 2)]]
+
+    def specs(name):
+        return [
+            album.prepare(
+                images=None, features=path, features_name=name, out=album.folder / f"{path.name}-{name}"
+            ).extractor
+            for path in folders
+        ]
+
+    check_same_extractor(*specs("mine"), "test")
+    with pytest.raises(InputError, match="another extractor"):
+        check_same_extractor(*specs(None), "test")
+
+
+def test_another_data_sets_features_give_what_extracting_them_would(album):
+    album.add("a.png", "b.png", "c.png").prepare()
+    captions = album.captions(["c.png", "a.png"])
+    extracted = album.prepare(captions=captions, out=album.folder / "extracted")
+    copied = album.prepare(captions=captions, features=album.out, out=album.folder / "copied")
+    assert (copied.fingerprint, copied.extractor) == (extracted.fingerprint, extracted.extractor)
+    assert album.contents(copied.folder / "features") == album.contents(extracted.folder / "features")
+
+
+def test_the_official_file_and_its_per_image_copy_agree(album, shared_data):
+    tsv, files = (
+        album.prepare(images=None, features=shared_data / "formats" / name, out=album.folder / name)
+        for name in ("bottom-up.tsv", "per-image")
+    )
+    assert (
+        [str(photo.id) for photo in tsv.photos]
+        == [str(photo.id) for photo in files.photos]
+        == ["150367", "283426", "524881"]
+    )
+    assert tsv.features[0].values.shape == (36, 2048)
+    np.testing.assert_array_equal(*([regions.values for regions in data.features] for data in (tsv, files)))
