@@ -1,4 +1,4 @@
-"""Building one of transformers' models from a `Source`, with no network and no code from the model's folder."""
+"""Building one of transformers' models from a `Source`, running no code from the model's folder."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

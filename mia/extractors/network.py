@@ -1,7 +1,9 @@
 """Running a frozen network on photos: the device, the precision and the pixels that go in."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 from mia.data.records import Regions
 from mia.errors import InputError, a_few
 from mia.extractors.base import GRID, grid_boxes
+from mia.training.hardware import Hardware
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -21,19 +24,20 @@ DEFAULT_EPSILON = 1e-5
 
 
 def choose_device(name: str | None) -> torch.device:
-    if name is None:
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(f"the device {name!r} cannot be used here: {str(error).splitlines()[0]}") from error
+        return torch.empty(0, device=Hardware.choose(name or "auto").device).device
+    except RuntimeError as error:  # such as a card that this machine lacks
+        raise InputError(f"device={name}: {str(error).splitlines()[0]}") from error
 
 
-def fast_precision(device: torch.device) -> torch.autocast:
+def fast_precision(device: torch.device) -> AbstractContextManager[object]:
     """bfloat16 where the hardware has it. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return torch.autocast("cuda", torch.bfloat16, enabled=torch.cuda.get_device_capability(device)[0] >= 8)
-    return torch.autocast("cpu", torch.bfloat16, enabled=device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
+    return torch.autocast(device.type, torch.bfloat16) if has_bfloat16(device) else nullcontext()
+
+
+@functools.cache
+def has_bfloat16(device: torch.device) -> bool:
+    return Hardware.choose(str(device)).precision == "bf16"
 
 
 def load_weights(network: nn.Module, tensors: Mapping[str, Tensor], place: str, what: str) -> None:

@@ -49,7 +49,7 @@ def _trunk(tensors: Mapping[str, Tensor], place: str) -> tuple[nn.Sequential, in
         next(block for block in itertools.count() if f"layer{stage}.{block}.conv2.weight" not in tensors)
         for stage in STAGES
     ]
-    if not all(depths):
+    if not all(depths) or tensors["layer1.0.conv2.weight"].ndim != 4:
         raise InputError(f"{place}: these are not the weights of a ResNet with torchvision's or timm's names")
     width, group_width = tensors["layer1.0.conv2.weight"].shape[:2]
     with torch.device("meta"):
