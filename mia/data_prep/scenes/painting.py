@@ -18,7 +18,7 @@ def _ring(radii: Sequence[float]) -> list[tuple[float, float]]:
     return [(radius * math.sin(turn * step), -radius * math.cos(turn * step)) for turn, radius in enumerate(radii)]
 
 
-_OUTLINES = {
+_OUTLINES: dict[str, list[tuple[float, float]]] = {
     "circle": _ring([1] * 48),
     "square": [(-0.9, -0.9), (0.9, -0.9), (0.9, 0.9), (-0.9, 0.9)],
     "triangle": [(0, -0.9), (1, 0.9), (-1, 0.9)],
