@@ -81,7 +81,8 @@ def find_true_objects(corpus: Corpus) -> tuple[ObjectFinder, list[set[str]], str
     objects = list(map(finder.true_objects, labels, corpus.reference_tokens))
     if corpus.objects is None:
         return finder, objects, "objects=references"
-    return finder, objects, f"objects=references+boxes:{short_digest(sorted(map(sorted, labels)))}"
+    by_image = {str(id_): sorted(names) for id_, names in zip(corpus.ids, labels, strict=True)}
+    return finder, objects, f"objects=references+boxes:{short_digest(by_image)}"
 
 
 def short_digest(value: object) -> str:

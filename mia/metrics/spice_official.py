@@ -54,17 +54,22 @@ def _scores_of(ids: Sequence[Id], records: Any, path: StrPath) -> list[dict[str,
             is_input = isinstance(record, dict) and "refs" in record
             hint = "; this looks like SPICE's input: give the file that its -out option wrote" if is_input else ""
             raise InputError(f"{path}, record {number}: SPICE's output has 'image_id' and 'scores' in each{hint}")
-    found, wanted = Counter(str(record["image_id"]) for record in records), dict.fromkeys(map(str, ids))
+    keys = [_id_text(record["image_id"]) for record in records]
+    found, wanted = Counter(keys), dict.fromkeys(map(str, ids))
     faults = {
         "missing": [key for key in wanted if key not in found],
         "not among the predictions": [key for key in found if key not in wanted],
         "repeated": [key for key, times in found.items() if times > 1],
     }
     if any(faults.values()):
-        told = "; ".join(f"{len(keys)} {fault}: {a_few(keys)}" for fault, keys in faults.items() if keys)
+        told = "; ".join(f"{len(named)} {fault}: {a_few(named)}" for fault, named in faults.items() if named)
         raise InputError(f"{path}: its images are not those being scored: {told}")
-    by_id = {str(record["image_id"]): record["scores"] for record in records}
+    by_id = {key: record["scores"] for key, record in zip(keys, records, strict=True)}
     return [by_id[key] for key in wanted]
+
+
+def _id_text(id_: object) -> str:
+    return str(int(id_) if isinstance(id_, float) and id_.is_integer() else id_)
 
 
 def _f_score(scores: dict[str, Any], name: str, place: str) -> float:

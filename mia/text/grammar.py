@@ -31,7 +31,10 @@ PREPOSITIONS = _words(
     through throughout to toward towards under underneath up upon with within without"""
 )
 # After a verb's object these go on about the doer: "carries a toy through the grass".
-PREPOSITIONS_OF_ACTION = _words("across along at down during past through toward towards up with")
+PREPOSITIONS_OF_ACTION = _words("across along at beside down during near past through toward up with") | {
+    "next to",
+    "towards",
+}
 # These also end a verb ("sits down") or begin an infinitive, so that a noun need not follow.
 PARTICLES = _words("down off out to up")
 # Several words that work as one preposition, and the one that stands for them.

@@ -100,7 +100,8 @@ class _Linker:
             self._facts.objects.append(phrase.acted_on_by[0])
             self._facts.relations.append((*phrase.acted_on_by, phrase.head))
         if phrase.determiner and phrase.determiner.tag == "PRP$":
-            owners = self._latest if _acts(self._latest) and not _acts(self._subject) else self._subject
+            doers = self._action.sources if self._action else self._subject
+            owners = next(filter(_acts, [doers, self._subject, self._latest]), self._subject)
             self._facts.relations += [(owner, "have", phrase.head) for owner in owners if owner != phrase.head]
 
     def _read_pronoun(self, phrase: Phrase) -> None:
@@ -178,14 +179,20 @@ class _Linker:
             return self._action.sources if self._action and not verb.is_finite else self._subject
         if verb.is_finite:
             return self._latest if self._has_finite_verb else self._subject
-        if self._link and self._link.preposition == "of" and not _acts(self._latest):
-            return self._link.sources if verb.passive else self._subject
-        if _acts(self._latest) or (verb.passive and (self._action or not _acts(self._subject))):
+        if _acts(self._latest) or self._link is None:
             return self._latest
-        held = self._link is not None and self._link.preposition == "with"
-        # "A table with food sitting on it", "a man with his eyes closed", but not "a man with a hat standing".
-        closed = verb.passive and before.determiner is not None and before.determiner.tag == "PRP$"
-        return self._latest if held and (closed or not _acts(self._subject)) else self._subject
+        preposition = self._link.preposition
+        if preposition == "of":
+            return self._link.sources if verb.passive else self._subject
+        if not verb.passive:
+            # "A table with food sitting on it", but "a man with a hat standing".
+            return self._latest if preposition == "with" and not _acts(self._subject) else self._subject
+        # "A man in a hat surrounded by dogs", but "on a table covered with paper" and "with his eyes closed".
+        owned = before.determiner is not None and before.determiner.tag == "PRP$"
+        return self._subject if self._describes_dress(self._link) and not owned else self._latest
+
+    def _describes_dress(self, link: _Link) -> bool:
+        return link.preposition in {"in", "with"} and _acts(link.sources) and not self._action
 
     def _read_preposition(self, preposition: Phrase) -> None:
         link = self._link
@@ -204,10 +211,9 @@ class _Linker:
             return self._latest
         if last.preposition == "of" and not last.verb:
             return last.sources  # "a slice of pizza on a plate"
-        if _acts(last.sources) and not _acts(self._latest):
-            dressed = not last.verb and last.preposition in {"in", "with"} and not self._action
-            if dressed or (last.verb and preposition in grammar.PREPOSITIONS_OF_ACTION):
-                return last.sources  # "a man in a hat on a bench", "a dog swims in a lake with a stick"
+        acting = last.verb and _acts(last.sources) and preposition in grammar.PREPOSITIONS_OF_ACTION
+        if (acting or self._describes_dress(last)) and not _acts(self._latest):
+            return last.sources  # "a dog swims in a lake with a stick", "a man in a hat on a bench"
         return self._latest
 
     def _read_adjective(self, adjective: Phrase) -> None:

@@ -97,7 +97,8 @@ class _Grouper:
         before = self._words[index - 1] if index > start else None
         follows_noun = head == index - 1
         if word.is_noun:
-            return True
+            # "Carrots bananas and rice", a list that has lost its commas.
+            return not (follows_noun and before and before.lemma != before.text and after.tag == "CC")
         if word.is_adjective:
             return not (follows_noun and before and before.tag.endswith("S"))
         if word.tag == "CD":

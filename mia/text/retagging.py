@@ -58,7 +58,7 @@ def _only_possible_tag(word: Word, tagger: Tagger) -> str | None:
     noun, adjective = tagger.can_be(word, "NOUN"), tagger.can_be(word, "ADJ")
     if word.is_adjective and noun and not adjective and word.text not in grammar.AMOUNTS:
         return _noun_tag(word, tagger)
-    if word.tag in {"VB", "VBP", "VBZ"} and noun and not tagger.can_be(word, "VERB"):
+    if word.is_verb and word.tag != "MD" and noun and not tagger.can_be(word, "VERB"):
         return _noun_tag(word, tagger)
     if word.is_noun and adjective and not noun and not tagger.can_be(word, "VERB"):
         return "JJ"

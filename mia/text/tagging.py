@@ -122,6 +122,8 @@ def import_spacy_without_torch() -> None:
 
 def split_words(caption: str) -> list[str]:
     """Lower-case words and the marks that part phrases, ending in one full stop, which the tagger expects."""
+    if not isinstance(caption, str):
+        raise InputError(f"a caption must be a string, not {caption!r:.60}")
     text = unicodedata.normalize("NFKC", caption).lower().replace("’", "'").replace("&", " and ")
     text = _CLOSE_UP.sub("closeup", text)
     words = ["." if word in _SENTENCE_ENDS else word for word in _TOKEN.findall(_BRACKET.sub(",", text))]
