@@ -8,6 +8,8 @@ import pytest
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+pytest_plugins = ["tests.fixtures.data"]
+
 
 @pytest.fixture(scope="session")
 def shared_data():

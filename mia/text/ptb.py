@@ -4,7 +4,7 @@ import re
 import unicodedata
 from functools import lru_cache
 
-from mia.text.ptb_rules import END, OTHER_DIGIT, OTHER_LETTER, RULES
+from mia.text.ptb_rules import END, OTHER_DIGIT, OTHER_LETTER, PLAIN_TOKEN, RULES
 
 # The toolkit lists its brackets in capitals and compares them with lower-cased tokens, so `-lrb-` stays.
 _PUNCTUATION = frozenset(["", "''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "...", ";"])
@@ -39,14 +39,13 @@ def _scan(text: str) -> tuple[str, ...]:
 
 
 _scan_word = lru_cache(maxsize=1 << 17)(_scan)
-_PLAIN_WORD = re.compile(r"(?!(?i:cannot|gonna|wanna|gotta|lemme|gimme))[A-Za-z]+(?=,? )")
 
 
 def _token_at(text: str, shape: str, start: int) -> tuple[str, int]:
     """The token that begins at `start`, empty where none does, and the place after it."""
     if text[start] == " ":
         return "", start + 1
-    if plain := _PLAIN_WORD.match(shape, start, start + LONGEST_TOKEN):
+    if plain := PLAIN_TOKEN.match(shape, start, start + LONGEST_TOKEN):
         return plain[0].lower(), plain.end()
     best, reach, end = None, start, start + 1
     for rule in RULES:

@@ -47,6 +47,7 @@ _SLASH_PART = "[A-Za-z0-9]+(?:-[A-Za-z]+){0,2}"
 _COMPANY = "[A-Z]+(?:(?:&amp;|[+&])[A-Z]+)+"
 _CLITIC = f"{_APOSTROPHE}(?i:[msd]|re|ve|ll)"
 _NOT = f"[nN]{_LOOSE_APOSTROPHE}[tT]"
+_RUN_TOGETHER = "(?i:can(?=not)|gon(?=na)|wan(?=na)|got(?=ta)|lem(?=me)|gim(?=me))"
 
 _NAME = "[A-Za-z][A-Za-z0-9_:.-]*"
 _TAG = rf"""<(?:[!?][A-Za-z-][^>]*|{_NAME}(?: +{_NAME}(?: *= *(?:'[^']*'|"[^"]*"))?)* */?|/{_NAME}) *>"""
@@ -60,19 +61,19 @@ _FILE_TYPES = _any_of(
 )
 
 # These keep their full stop even when a letter follows it at once: "inc.a" is two tokens.
-_CLOSING_ABBREVIATIONS = _any_of(
+_CLOSING_ABBREVIATION = "[Pp]{1,2}[Tt][ye][Ss]?|" + _any_of(
     "jan feb mar apr jun jul aug sep sept oct nov dec mon tue tues wed thu thurs fri "
     "ala ariz Az Ark calif colo conn ct dak Del fla ga Ill ind kan kans ky La Mass md mich minn Miss mo mont neb nev "
     "okla Ore Pa penn tenn Tex va vt Wash wis wisc wyo "
     "inc co cos corp ltd plc rt bancorp bhd assn univ intl sys "
     "tel est ext sq jr sr bros ed.d ph.d blvd rd esq etc al seq bldg"
 )
-_OPENING_ABBREVIATIONS = _any_of(
+_OPENING_ABBREVIATION = "[Mm][ft][Gg]|" + _any_of(
     "mr mrs ms Miss dr drs prof profs sen sens rep reps atty attys lt col gen messrs gov govs adm rev maj sgt cpl pvt "
     "capt st ste ave pres lieut hon brig cmdr comdr pfc spc supt supts det mt ft adj adv asst assoc ens insp mlle mme "
     "msgr sfc invt elec natl dept vs alex wm jos cie a.k.a cf treas ph"
 )
-_NUMBERING_ABBREVIATIONS = _any_of("ca fig figs prop no nos art bldg pp op")
+_NUMBERING_ABBREVIATION = _any_of("ca fig figs prop no nos art bldg pp op")
 _SENTENCE_OPENERS = _any_of(
     "A About According Additionally After An As At But Earlier He Her Here However If In It Last Many More Mr. Ms. Now "
     "Once One Other Our She Since So Some Such That The Their Then There These They This We When While What Yet You"
@@ -98,9 +99,14 @@ _FRACTIONS = {"¼": "1/4", "½": "1/2", "¾": "3/4", "⅓": "1/3", "⅔": "2/3"}
 _CURRENCIES = {"¢": "cents", "£": "#", "€": "$", "¤": "$", "\x80": "$", "₠": "$"}
 _NO_SOFT_HYPHEN = {"\xad": ""}
 
+_ABBREVIATION = f"{_CLOSING_ABBREVIATION}|{_OPENING_ABBREVIATION}|{_NUMBERING_ABBREVIATION}|[A-Za-z]"
+
+# A short cut: nearly every token is one of these, and no rule would read it otherwise.
+PLAIN_TOKEN = re.compile(rf"(?!{_RUN_TOGETHER}|(?:{_ABBREVIATION})\.)[A-Za-z]+(?=[.,]? )|[.,](?= (?!\.))")
+
 RULES = (
     _rule(r"(?i:c\+\+|[cf]#)"),
-    _rule("(?i:can(?=not)|gon(?=na)|wan(?=na)|got(?=ta)|lem(?=me)|gim(?=me))", "(?i:not|na|ta|me)"),
+    _rule(_RUN_TOGETHER, "(?i:not|na|ta|me)"),
     _rule("'[tT]", "(?i:is|was)"),
     _rule(_TAG),
     _rule("&(?i:md|mdash|ndash);|[\x96\x97–—―]", becomes="--"),
@@ -130,9 +136,9 @@ RULES = (
     _rule("[¢£€¤\x80₠]", respell=_CURRENCIES),
     # An initial loses its stop where a sentence ends. The toolkit looks into the next caption to tell; we never do.
     _rule("[A-Za-z]", rf"\. +(?:{_SENTENCE_OPENERS}|{_TAG}|{END}) "),
-    _rule(rf"(?:{_CLOSING_ABBREVIATIONS}|[Pp]{{1,2}}[Tt][ye][Ss]?)\.", ".{0,2}"),
-    _rule(rf"(?:{_ACRONYM}|{_OPENING_ABBREVIATIONS}|[Mm][ft][Gg])\.|[A-Za-z]\."),
-    _rule(rf"{_NUMBERING_ABBREVIATIONS}\.", f" ?{_DIGIT}"),
+    _rule(rf"(?:{_CLOSING_ABBREVIATION})\.", ".{0,2}"),
+    _rule(rf"(?:{_ACRONYM}|{_OPENING_ABBREVIATION})\.|[A-Za-z]\."),
+    _rule(rf"{_NUMBERING_ABBREVIATION}\.", f" ?{_DIGIT}"),
     _rule(rf"{_ALNUM}+(?:\.{_ALNUM}+)*\.{_FILE_TYPES}", "[ .?!,]"),
     *(_rule(rf"{word}\.", "[,;:、]") for word in (_WORD, _COMPOUND, _HYPHENATED, _COMPANY)),
     _rule(

@@ -1,0 +1,115 @@
+"""mia's caption scores beside pycocoevalcap's. Needs Java and the `official` extra.
+
+python benchmarks/scoring.py speed           REFERENCES PREDICTIONS
+python benchmarks/scoring.py meteor          REFERENCES PREDICTIONS
+python benchmarks/scoring.py false-positives REFERENCES PREDICTIONS OTHER_PREDICTIONS
+"""
+
+import argparse
+import os
+import statistics
+import time
+from collections.abc import Callable
+from unittest import mock
+
+import numpy as np
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.rouge.rouge import Rouge
+from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
+from tqdm import trange
+
+from mia.data.readers import read_captions, read_predictions
+from mia.metrics import CiderD, Scores, compare_scores, score_captions
+from mia.metrics.scores import Measure
+from mia.text import ptb
+
+
+def with_toolkit(references: dict, predictions: dict) -> list[float]:
+    tokenizer = PTBTokenizer()
+    gts = tokenizer.tokenize({id_: [{"caption": text} for text in texts] for id_, texts in references.items()})
+    res = tokenizer.tokenize({id_: [{"caption": text}] for id_, text in predictions.items()})
+    bleu = Bleu(4).compute_score(gts, res, verbose=0)[0]
+    return [*bleu, Rouge().compute_score(gts, res)[0], Cider().compute_score(gts, res)[0]]
+
+
+def with_mia(references: dict, predictions: dict) -> list[float]:
+    ptb._scan_word.cache_clear()  # every round starts as cold as the first
+    return list(score_captions(references, predictions).values.values())
+
+
+def timed(work: Callable[[], object]) -> tuple[float, float, object]:
+    """Seconds on the clock, seconds of CPU with child processes, and the result."""
+    clock, cpu = time.perf_counter(), sum(os.times()[:4])
+    result = work()
+    return time.perf_counter() - clock, sum(os.times()[:4]) - cpu, result
+
+
+def speed(references: dict, predictions: dict, rounds: int = 3) -> None:
+    theirs, ours = [], []
+    for _ in range(rounds):
+        theirs.append(timed(lambda: with_toolkit(references, predictions)))
+        ours.append(timed(lambda: with_mia(references, predictions)))
+    print(f"Tokenising, BLEU, ROUGE-L and CIDEr-D on {len(references):,} images, median of {rounds}")
+    for column, name in enumerate(["clock", "CPU"]):
+        slow, fast = (statistics.median(row[column] for row in rows) for rows in (theirs, ours))
+        print(f"{name:>5}: pycocoevalcap {slow:.2f} s, mia {fast:.2f} s, {slow / fast:.1f} times as fast")
+    print(f"largest difference in a score: {np.abs(np.subtract(theirs[0][2], ours[0][2])).max():.1e}")
+
+    reward = CiderD([list(map(ptb.tokenize, texts)) for texts in references.values()])
+    captions = list(map(ptb.tokenize, predictions.values()))[:250]
+    rows = [row // 5 for row in range(len(captions))]
+    seconds = statistics.median(timed(lambda: reward.score_rows(captions, rows))[0] for _ in range(50))
+    print(f"self-critical reward for {len(captions)} captions, five an image: {seconds * 1000:.1f} ms")
+
+
+def meteor(references: dict, predictions: dict) -> None:
+    official = score_captions(references, predictions, ["meteor-official"])
+    print(f"METEOR {official.values['METEOR'] * 100:.2f}")
+    for name, environment in {"with WordNet": {}, "without WordNet": {"MIA_WORDNET": "none"}}.items():
+        with mock.patch.dict(os.environ, environment):
+            ours = score_captions(references, predictions, ["meteor-approx"])
+        correlation = np.corrcoef(list(official.each("METEOR").values()), list(ours.each("METEOR_approx").values()))
+        print(f"METEOR_approx {name} {ours.values['METEOR_approx'] * 100:.2f}, per-image r {correlation[0, 1]:.3f}")
+        print(f"  {ours.signatures['METEOR_approx']}")
+
+
+def false_positives(references: dict, one: dict, other: dict, images: int = 1000, trials: int = 1000) -> None:
+    """Dealing each image's two captions out by the toss of a coin makes two systems that are equally good."""
+    first, second = (score_captions(references, predictions) for predictions in (one, other))
+    generator = np.random.default_rng(0)
+    keys, found = ["Bleu_4", "CIDEr"], []
+
+    def dealt(rows: np.ndarray, heads: np.ndarray) -> Scores:
+        pairs = [(first.measure(key), second.measure(key)) for key in keys]
+        mixed = [
+            Measure(a.key, np.where(heads, a.statistics[rows], b.statistics[rows]), a.signature, a.aggregate)
+            for a, b in pairs
+        ]
+        return Scores(mixed, rows.tolist(), "images", "")
+
+    for trial in trange(trials, disable=None):
+        rows = generator.choice(len(references), min(images, len(references)), replace=False)
+        heads = generator.random((len(rows), 1)) < 0.5
+        comparison = compare_scores(dealt(rows, heads), dealt(rows, ~heads), seed=trial)
+        found.append([comparison.differences[key].p < 0.05 for key in keys])
+    for key, rate in zip(keys, np.mean(found, axis=0), strict=True):
+        print(f"{key}: p < 0.05 in {rate:.1%} of {trials:,} trials on {len(rows):,} images")
+
+
+def main() -> None:
+    benchmarks = {"speed": speed, "meteor": meteor, "false-positives": false_positives}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("benchmark", choices=benchmarks)
+    parser.add_argument("references")
+    parser.add_argument("predictions", nargs="+")
+    arguments = parser.parse_args()
+    if len(arguments.predictions) != (2 if arguments.benchmark == "false-positives" else 1):
+        parser.error("false-positives takes two files of predictions, and the others one")
+    entries = read_captions(arguments.references)
+    systems = [read_predictions(path).matched(entries) for path in arguments.predictions]
+    benchmarks[arguments.benchmark]({entry.id: entry.captions for entry in entries}, *systems)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,155 @@
+"""`mia score` and `mia compare` on files."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from mia.cli import main
+from tests.metrics.toolkit import CIDER_BY_IMAGE, PREDICTIONS, REFERENCES, SCORES
+
+SCORE = "score --references references.json --predictions"
+COMPARE = "compare --resamples 100"
+
+
+def write(name, value):
+    Path(name).write_text(json.dumps(value))
+
+
+def results(captions):
+    return [{"image_id": id_, "caption": text} for id_, text in captions.items()]
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    folder = tmp_path / "a folder with blanks"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    images = [{"id": id_, "file_name": f"photo{id_}.jpg", "width": 10, "height": 10} for id_ in REFERENCES]
+    captions = [{"image_id": id_, "caption": text} for id_, texts in REFERENCES.items() for text in texts]
+    write("references.json", {"images": images, "annotations": captions})
+    write("good.json", results({str(id_): text for id_, text in reversed(PREDICTIONS.items())}))
+    write("worse.json", results(PREDICTIONS | {1: "a horse\x1b[2J\nwith a"}))
+    write("one.json", results({1: PREDICTIONS[1]}))
+    box = {"id": 1, "image_id": 1, "category_id": 1, "bbox": [0, 0, 5, 5]}
+    write("boxes.json", {"images": images, "annotations": [box], "categories": [{"id": 1, "name": "horse"}]})
+    answers = [{"answer": text} for text in ["yes"] * 8 + ["no"] * 2]
+    questions = [{"question_id": id_, "image_id": 1, "answers": answers, "answer_type": "yes/no"} for id_ in (5, 6)]
+    write("answers.json", {"annotations": questions})
+    write("yes.json", [{"question_id": 5, "answer": "Yes."}, {"question_id": 6, "answer": "yes"}])
+    write("no.json", [{"question_id": 5, "answer": "no"}, {"question_id": 6, "answer": "yes"}])
+
+
+@pytest.fixture
+def printed(capsys):
+    def run(command):
+        assert main(command.split()) == 0
+        out = capsys.readouterr().out
+        return json.loads(out) if "--json" in command else out
+
+    return run
+
+
+def test_captions_as_json_keep_the_references_ids(printed):
+    record = printed(f"{SCORE} good.json --json --each")
+    assert {key: record[key] for key in SCORES} == pytest.approx(SCORES, abs=1e-6)
+    assert [image["id"] for image in record["each"]] == [1, 2, 3]
+    assert [image["CIDEr"] for image in record["each"]] == pytest.approx(CIDER_BY_IMAGE, abs=1e-6)
+
+
+def test_the_table_is_times_100_and_signed(printed):
+    lines = [" ".join(line.split()) for line in printed(f"{SCORE} good.json --each --metrics cider").splitlines()]
+    assert lines[:5] == ["Scores x100, on 3 images", "CIDEr 355.71", "", "id CIDEr", "1 537.98"]
+    assert lines[-1].startswith("cider-d df=references tokenizer=ptb")
+
+
+def test_a_subset_with_word_weights_from_the_whole(printed, caplog):
+    record = printed(f"{SCORE} one.json --subset --idf-references references.json --json")
+    assert record["CIDEr"] == pytest.approx(CIDER_BY_IMAGE[0], abs=1e-6)
+    assert "Scoring 1 of 3 images" in caplog.text
+
+
+def test_empty_captions_are_scored_and_named(printed, caplog):
+    write("empty.json", results(PREDICTIONS | {2: "..."}))
+    assert printed(f"{SCORE} empty.json --json --each")["each"][1]["CIDEr"] == 0
+    assert "1 of 3 images have an empty prediction: 2" in caplog.text
+
+
+def test_boxes_bring_chair(printed):
+    write("invented.json", results({1: "a horse and a pizza", 2: "a cat", 3: "a horse"}))
+    record = printed(f"{SCORE} invented.json --boxes boxes.json --json")
+    assert (record["CHAIR_i"], record["denominators"]["CHAIR_i"]) == (0.5, 4)
+
+
+def test_lexicons_replace_the_word_lists_of_bias(printed):
+    write("words.json", {"Attr": {"furniture": ["sofa"]}})
+    assert printed(f"{SCORE} good.json --lexicons words.json --json")["A@Attr"] == 1
+
+
+def test_spice_is_approximate_unless_it_comes_from_the_official_scorer(printed, spacy_model):
+    record = printed(f"{SCORE} good.json --metrics spice --write-spice-input in.json --json")
+    assert record["SPICE_approx"] > 0 and "SPICE" not in record
+    images = json.loads(Path("in.json").read_text())
+    write("out.json", [{"image_id": image["image_id"], "scores": {"All": {"f": 0.25}}} for image in images])
+    assert printed(f"{SCORE} good.json --spice-output out.json --json")["SPICE"] == 0.25
+
+
+def test_answers_are_told_from_the_files(printed):
+    record = printed("score --references answers.json --predictions no.json --json")
+    assert (record["overall"], record["yes/no"], record["questions"]) == (80, 80, 2)
+    assert "legacy rules" in printed("score --references answers.json --predictions no.json --rules legacy")
+
+
+def test_comparing_captions(printed):
+    command = f"{COMPARE} good.json worse.json --references references.json"
+    record = printed(f"{command} --json")
+    assert record["CIDEr"]["first"] == pytest.approx(SCORES["CIDEr"], abs=1e-6)
+    assert record["CIDEr"]["difference"] == pytest.approx(record["largest"][0]["difference"] / 3)
+    assert [image["id"] for image in record["largest"]] == [1]
+    assert "second     a horse [2J with a\n" in printed(command)
+
+
+def test_comparing_answers(printed):
+    record = printed(f"{COMPARE} no.json yes.json --references answers.json --json")
+    assert (record["overall"]["difference"], record["overall"]["p"]) == (20, 1)
+    assert record["largest"] == [{"id": 5, "difference": 40, "reference": "yes", "first": "no", "second": "Yes."}]
+
+
+def test_comparing_a_subset_takes_the_images_that_both_have(printed):
+    assert printed(f"{COMPARE} good.json one.json --references references.json --subset --json")["images"] == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (f"{SCORE} one.json", "1 of 3 images"),
+        (f"{SCORE} absent.json", "absent.json"),
+        (f"{SCORE} yes.json", "references.json"),
+        (f"{SCORE} good.json --metrics blue", "Did you mean 'bleu'"),
+        (f"{SCORE} good.json --metrics chair", "add --boxes"),
+        (f"{SCORE} good.json --metrics bleu --boxes boxes.json", "--boxes is read only by"),
+        (f"{SCORE} good.json --rules legacy", "--rules is only for answers"),
+        (f"{SCORE} good.json --lexicons good.json", "good.json: expected lists of words"),
+        (f"{SCORE} good.json --write-spice-input ./good.json", "would overwrite"),
+        ("score --references answers.json --predictions no.json --metrics bleu", "--metrics is only for captions"),
+        (f"{COMPARE} good.json worse.json", "need --references"),
+        (f"{COMPARE} good.json no.json --references references.json", "good.json holds captions, but no.json holds"),
+        (f"{COMPARE} good.json one.json --references references.json", "one.json: the predictions cover 1 of 3"),
+        (f"{COMPARE} good.json worse.json --references references.json --by SPICE", "unknown score for --by"),
+        (f"{COMPARE} good.json worse.json --references references.json --resamples 5", "from 100"),
+    ],
+)
+def test_bad_input_exits_2_with_its_cause(capsys, command, message):
+    assert main(command.split()) == 2
+    captured = capsys.readouterr()
+    assert message in captured.err.splitlines()[-1] and not captured.out
+
+
+def test_scoring_needs_neither_torch_nor_java(request):
+    program = "import sys; from mia.cli import main; sys.exit(main(sys.argv[1:]) or 'torch' in sys.modules)"
+    command = [sys.executable, "-c", program, *f"{SCORE} good.json --metrics bleu,cider,meteor --json".split()]
+    environment = {"PATH": "", "PYTHONPATH": str(request.config.rootpath)}
+    done = subprocess.run(command, env=environment, capture_output=True, check=True)
+    assert 0 < json.loads(done.stdout)["METEOR_approx"] < 1
