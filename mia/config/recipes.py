@@ -90,12 +90,12 @@ def resolve(
 
     size, objective = chosen("size"), chosen("objective")
     defaults = dict(keys)
-    tables = []
-    for path, table in file.layers:
-        sized = _table(path, table, size)
-        tables += [(f"{path}: ", table, SIZES), (f"{path}: [{size}]: ", sized, ("scst",))]
-    for path, table in file.layers:
-        if objective == "scst":
+    tables: list[tuple[str, Mapping[str, Any], tuple[str, ...]]] = []
+    for built_in in (True, False):
+        layers = [(path, table) for path, table in file.layers if (path.parent == FOLDER) == built_in]
+        for path, table in layers:
+            tables += [(f"{path}: ", table, SIZES), (f"{path}: [{size}]: ", _table(path, table, size), ("scst",))]
+        for path, table in layers if objective == "scst" else ():
             tables.append((f"{path}: [{size}.scst]: ", _table(path, _table(path, table, size), "scst"), ()))
     for place, entries, nested in [*tables, ("", overrides, ())]:
         for key, value in entries.items():

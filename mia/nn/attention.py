@@ -22,7 +22,7 @@ def split_heads(rows: Tensor, heads: int) -> Tensor:
 def attend(
     queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, dropout: float = 0.0, causal: bool = False
 ) -> Tensor:
-    """Fused scaled dot-product attention: queries [B, H, Q, E], keys and values [B, H, K, E], mask [B, K] -> [B, Q, H·E]."""
+    """Fused attention: queries [B, H, Q, E], keys and values [B, H, K, E] and mask [B, K] give [B, Q, H·E]."""
     allowed = None if mask is None else mask[:, None, None, :]
     heads = F.scaled_dot_product_attention(queries, keys, values, allowed, dropout_p=dropout, is_causal=causal)
     return heads.transpose(1, 2).flatten(2)

@@ -1,0 +1,9 @@
+"""Greedy, sampled and beam decoding, for anything that follows `Decoder`."""
+
+from mia.decoding.beam import beam_search
+from mia.decoding.decoder import Decoder, Step
+from mia.decoding.ensemble import Ensemble
+from mia.decoding.sampling import greedy, sample
+from mia.decoding.teacher import attention_along, step_through
+
+__all__ = ["Decoder", "Ensemble", "Step", "attention_along", "beam_search", "greedy", "sample", "step_through"]

@@ -1,0 +1,89 @@
+"""Beam search over a batch of images."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from mia.decoding.decoder import Decoder, first_tokens, forbid_special, select_rows
+from mia.errors import unknown
+from mia.text.vocabulary import EOS, PAD
+
+LENGTH_PENALTIES = ("none", "wu", "average")
+
+
+class Best(NamedTuple):
+    """Each image's best caption: tokens [B, T] (words, EOS unless it was cut off, then PAD) and its score [B]."""
+
+    tokens: Tensor
+    scores: Tensor
+
+
+@torch.no_grad()
+def beam_search(
+    model: Decoder,
+    context: Any,
+    beam: int = 3,
+    max_length: int = 20,
+    *,
+    length_penalty: str = "none",
+    alpha: float = 0.7,
+    no_repeats: bool = False,
+    bad_endings: Sequence[int] = (),
+) -> Best:
+    """Keep the `beam` best extensions at each step. One that ends in EOS is set aside, and the beam refills.
+
+    A score is the sum of log-probabilities. To rank finished captions of ℓ tokens, "wu" divides it by
+    ((5 + ℓ) / 6)^alpha and "average" by ℓ. `no_repeats` forbids a word twice running, `bad_endings` EOS after these.
+    """
+    if length_penalty not in LENGTH_PENALTIES:
+        raise unknown("length_penalty", length_penalty, LENGTH_PENALTIES)
+    last, state = first_tokens(context, 1), model.start(context, 1)
+    device = last.device
+    images = torch.arange(len(last), device=device)  # those still being searched
+    best = Best(torch.full((len(last), max_length), PAD, device=device), torch.full_like(last, -math.inf, dtype=torch.float))
+    scores = torch.zeros(len(last), 1, device=device)  # [B, K]; one hypothesis at first, or all would be copies
+    history = last.new_zeros(len(last), 0)  # [B·K, steps]
+    endings = torch.tensor(bad_endings, dtype=torch.long, device=device)
+
+    for length in range(1, max_length + 1):
+        output, state, _ = model.step(context, last, state)
+        log_probs = forbid_special(model.logits(output).float().log_softmax(1), unknown=True)
+        if no_repeats:
+            log_probs.scatter_(1, last[:, None], -math.inf)
+        if bad_endings:
+            log_probs[:, EOS].masked_fill_(torch.isin(last, endings), -math.inf)
+        scores, parents, words = _extend(scores, log_probs, beam)
+        history = torch.cat([history[parents.flatten()], words.view(-1, 1)], 1)
+
+        finished = (words == EOS) | (length == max_length)
+        divisor = {"none": 1.0, "wu": ((5 + length) / 6) ** alpha, "average": length}[length_penalty]
+        top, slot = torch.where(finished, scores / divisor, -math.inf).max(1)
+        better = (top > best.scores[images]).nonzero().squeeze(1)
+        best.scores[images[better]] = top[better]
+        best.tokens[images[better], :length] = history.view(*words.shape, length)[better, slot[better]]
+        scores = scores.masked_fill(finished, -math.inf)
+
+        # Scores only fall, so with no penalty a live hypothesis must already beat the best finished one.
+        bar = best.scores[images] if length_penalty == "none" else -math.inf
+        open_images = (scores.amax(1) > bar).nonzero().squeeze(1)
+        if not len(open_images):
+            break
+        if len(open_images) < len(images):
+            history = history.view(*words.shape, length)[open_images].flatten(0, 1)
+            context, images, scores, parents, words = select_rows((context, images, scores, parents, words), open_images)
+        state, last = select_rows(state, parents.flatten()), words.flatten()
+    return best
+
+
+def _extend(scores: Tensor, log_probs: Tensor, beam: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The best (hypothesis, word) pairs of each image: their scores, parent rows and words, each [B, beam]."""
+    images, hypotheses = scores.shape
+    # No hypothesis can supply more than `beam` of them, so the rest of the vocabulary needs no sorting.
+    gains, words = log_probs.topk(min(beam, log_probs.shape[1]), dim=1)
+    totals = (scores.view(-1, 1) + gains).view(images, -1)
+    scores, picks = totals.topk(min(beam, totals.shape[1]), dim=1)
+    parents = picks // gains.shape[1] + hypotheses * torch.arange(images, device=picks.device)[:, None]
+    return scores, parents, words.view(images, -1).gather(1, picks)

@@ -1,0 +1,125 @@
+"""What every captioner is. B images, K rows for each, M real tokens, D width."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from mia.data.dataset import PreparedData
+from mia.decoding import Step, step_through
+from mia.decoding.decoder import select_rows
+from mia.nn.packing import Captions, Grouping
+from mia.nn.refiners import Refiner, Streams, embed_concepts
+from mia.structures import Features, Images, map_tensors
+from mia.tasks.base import Source
+from mia.tasks.captioning.recipe import CaptioningRecipe
+from mia.text.vocabulary import Vocabulary
+from mia.training import Hardware
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a captioner may learn from before its main training. Earlier stages keep their files under `folder`."""
+
+    source: Source
+    recipe: CaptioningRecipe
+    vocabulary: Vocabulary
+    folder: Path
+    hardware: Hardware
+
+
+class Captioner(nn.Module):
+    """A subclass sets `refiner`, `embedding` and `to_words`, and writes `encode`, `start` and `step`.
+
+    Its constructor gets those of feature_dim, vocab_size, refiner and width that it names. Its other keywords, if
+    they have plain defaults, become keys of its recipe.
+    """
+
+    #: The refiner's streams that the model reads.
+    streams: ClassVar[tuple[str, ...]] = ("visual",)
+    #: What `Step.attention` is over: "regions", "concepts", or "regions and more" if other rows follow the regions.
+    attends: ClassVar[str] = "regions"
+
+    refiner: Refiner
+    embedding: nn.Module
+    to_words: nn.Module
+
+    def encode(self, images: Images) -> Any:
+        """The context: all that depends on the image alone, as a nest of tensors with B rows."""
+        raise NotImplementedError
+
+    def start(self, context: Any, per_image: int) -> Any:
+        """The state before the first word, as a nest of tensors with B·K rows, image by image."""
+        raise NotImplementedError
+
+    def step(self, context: Any, tokens: Tensor, state: Any) -> Step:
+        """Read the previous tokens [B·K]. The model itself keeps nothing between calls."""
+        raise NotImplementedError
+
+    def logits(self, output: Tensor) -> Tensor:
+        return self.to_words(output)
+
+    def forward(self, context: Any, captions: Captions) -> Tensor:
+        """Teacher forcing: the outputs [M, D] for `captions.targets`. Override it only to be faster than stepping."""
+        return step_through(self, context, captions)
+
+    def refine(self, regions: Features, images: Images) -> Streams:
+        """Run the refiner on projected regions and on the concepts, which share the words' embedding."""
+        return self.refiner(regions, embed_concepts(images.concepts, self.embedding, regions.mask))
+
+    @classmethod
+    def check(cls, recipe: CaptioningRecipe, data: PreparedData) -> None:
+        """Before any work starts, refuse a data set or an installation that lacks something."""
+
+    def initialise(self, setup: Setup) -> None:
+        """Set the weights that come from the training split. A run started with `init=` skips this."""
+        if setup.recipe.word_vectors and isinstance(self.embedding, nn.Embedding):
+            from mia.tasks.captioning.embeddings import start_from_word_vectors
+
+            start_from_word_vectors(self.embedding, setup)
+
+    def lr_factor(self, parameter_name: str) -> float:
+        """The multiple of the learning rate at which a parameter trains."""
+        return 1.0
+
+    def extras(self, data: PreparedData, rows: Sequence[int]) -> Mapping[str, Any]:
+        """`Images.extras` for these photos of a data set, on the CPU. A new photo has none."""
+        return {}
+
+
+class RecurrentCaptioner(Captioner):
+    """A captioner whose step falls into a part that needs only the word, and a part that needs the state.
+
+    Teacher forcing does the first for all tokens at once, and the second only for captions that have not ended.
+    """
+
+    def read(self, context: Any, tokens: Tensor, by_image: Grouping) -> Tensor:
+        """[rows] -> [rows, any width]."""
+        raise NotImplementedError
+
+    def advance(self, context: Any, word: Tensor, state: Any, by_image: Grouping) -> Step:
+        """One step, on what `read` gave."""
+        raise NotImplementedError
+
+    def step(self, context: Any, tokens: Tensor, state: Any) -> Step:
+        by_image = Grouping.evenly(len(tokens), len(context.mask))
+        return self.advance(context, self.read(context, tokens, by_image), state, by_image)
+
+    def forward(self, context: Any, captions: Captions) -> Tensor:
+        images, per_image, _ = captions.tokens.shape
+        rows = captions.longest_first
+        state = select_rows(self.start(context, per_image), rows)
+        outputs = []
+        for word in self.read(context, captions.inputs, captions.by_image).split(list(captions.live)):
+            if len(word) < len(rows):
+                rows, state = _first_rows((rows, state), len(word))
+            output, state, _ = self.advance(context, word, state, Grouping(images, per_image, rows))
+            outputs.append(output)
+        return torch.cat(outputs)
+
+
+def _first_rows(value: Any, count: int) -> Any:
+    return map_tensors(lambda tensor: tensor[:count], value)

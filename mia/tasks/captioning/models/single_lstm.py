@@ -1,0 +1,143 @@
+"""Four of the MIA paper's baselines (Liu et al. 2019, supplement, eqs 1-10): one LSTM, wired four ways.
+
+I_a and T_a are the means of the visual and the concept stream, e_t is the previous word's embedding.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from mia.decoding import Step
+from mia.nn.attention import AdditiveAttention
+from mia.nn.layers import Memory, RegionProjection
+from mia.nn.packing import Captions, Grouping
+from mia.nn.refiners import BOTH_STREAMS, Refiner
+from mia.nn.transformer import xavier
+from mia.registry import captioners
+from mia.structures import Features, Images
+from mia.tasks.captioning.captioner import Captioner
+
+
+@dataclass(frozen=True)
+class Context:
+    added: Tensor  # [B, D], added to every word
+    primed: Memory  # [B, D], the state before BOS
+    attended: Features | None
+    keys: Tensor | None
+
+
+def paper_parts(
+    feature_dim: int, vocab_size: int, width: int, feature_dropout: float, dropout: float
+) -> tuple[RegionProjection, nn.Embedding, nn.Module]:
+    """The region projection, the embedding and the output layer, as all five baselines start them."""
+    projection = RegionProjection(feature_dim, width, before=feature_dropout)
+    embedding, output = nn.Embedding(vocab_size, width), nn.Linear(width, vocab_size)
+    nn.init.uniform_(embedding.weight, -0.1, 0.1)
+    for layer in (projection.linear, output):
+        nn.init.kaiming_uniform_(layer.weight)
+        nn.init.zeros_(layer.bias)
+    return projection, embedding, nn.Sequential(nn.Dropout(dropout), output)
+
+
+class SingleLSTM(Captioner):
+    """The streams whose mean primes the LSTM (one step before BOS) and is added to each word, and the one attended."""
+
+    primes: ClassVar[str | None] = None
+    adds: ClassVar[str]
+    looks_at: ClassVar[str | None] = None
+
+    def __init__(
+        self,
+        *,
+        feature_dim: int,
+        vocab_size: int,
+        refiner: Refiner,
+        width: int,
+        attention_width: int = 49,
+        dropout: float = 0.5,
+        feature_dropout: float = 0.5,
+        attention_dropout: float = 0.5,
+    ) -> None:
+        super().__init__()
+        self.refiner = refiner
+        self.projection, self.embedding, self.to_words = paper_parts(
+            feature_dim, vocab_size, width, feature_dropout, dropout
+        )
+        self.lstm = nn.LSTM(width, width, batch_first=True)
+        if self.looks_at:
+            self.attention = AdditiveAttention(width, attention_width, dropout=attention_dropout)
+            xavier(self.attention)
+
+    def encode(self, images: Images) -> Context:
+        streams = self.refine(self.projection(images.regions), images)._asdict()
+        added = streams[self.adds].mean()
+        primed = Memory.zeros(*added.shape, like=added)
+        if self.primes:
+            _, primed = self._run(streams[self.primes].mean()[:, None], primed)
+        if not self.looks_at:
+            return Context(added, primed, None, None)
+        attended = Features(streams[self.looks_at].zero_padding(), streams[self.looks_at].mask)
+        return Context(added, primed, attended, self.attention.keys(attended.values))
+
+    def start(self, context: Context, per_image: int) -> Memory:
+        return Memory(*map(Grouping(len(context.added), per_image).spread, context.primed))
+
+    def step(self, context: Context, tokens: Tensor, state: Memory) -> Step:
+        by_image = Grouping.evenly(len(tokens), len(context.added))
+        _, state = self._run((self.embedding(tokens) + by_image.spread(context.added))[:, None], state)
+        output, weights = self._look(context, state.output, by_image)
+        return Step(output, state, weights)
+
+    def forward(self, context: Context, captions: Captions) -> Tensor:
+        # The attention is never fed back, so the LSTM runs in one call and the attention in another.
+        images, per_image, _ = captions.tokens.shape
+        inputs = self.embedding(captions.previous) + Grouping(images, per_image).spread(context.added)[:, None]
+        hidden, _ = self._run(inputs, self.start(context, per_image))
+        return self._look(context, captions.by_caption.pack(hidden), captions.by_image)[0]
+
+    def _run(self, inputs: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
+        dtype = self.lstm.weight_ih_l0.dtype
+        # Autocast would turn the LSTM to a 16-bit type that some processors' kernels refuse.
+        with torch.autocast(inputs.device.type, enabled=False):
+            before = tuple(part[None].to(dtype).contiguous() for part in memory)
+            hidden, (output, cell) = self.lstm(inputs.to(dtype), before)
+        return hidden, Memory(output[0], cell[0])
+
+    def _look(self, context: Context, hidden: Tensor, by_image: Grouping) -> tuple[Tensor, Tensor | None]:
+        if context.attended is None:
+            return hidden, None
+        seen, weights = self.attention(by_image.pad(hidden), context.keys, context.attended.values, context.attended.mask)
+        return hidden + by_image.pack(seen), by_image.pack(weights)
+
+
+@captioners.register("visual-attention")
+class VisualAttention(SingleLSTM):
+    """h_t = LSTM(e_t + I_a); logits = W(h_t + Att(I, h_t))."""
+
+    adds = looks_at = "visual"
+
+
+@captioners.register("concept-attention")
+class ConceptAttention(SingleLSTM):
+    """Primed with I_a; h_t = LSTM(e_t + T_a); logits = W(h_t + Att(T, h_t))."""
+
+    streams, attends = BOTH_STREAMS, "concepts"
+    primes, adds, looks_at = "visual", "concepts", "concepts"
+
+
+@captioners.register("visual-condition")
+class VisualCondition(SingleLSTM):
+    """Primed with T_a; h_t = LSTM(e_t + I_a); logits = W h_t."""
+
+    streams = BOTH_STREAMS
+    primes, adds = "concepts", "visual"
+
+
+@captioners.register("concept-condition")
+class ConceptCondition(SingleLSTM):
+    """Primed with I_a; h_t = LSTM(e_t + T_a); logits = W h_t."""
+
+    streams = BOTH_STREAMS
+    primes, adds = "visual", "concepts"

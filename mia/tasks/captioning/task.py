@@ -1,0 +1,118 @@
+"""Captioning as a task: what is built, trained, predicted and scored."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from mia.data.dataset import PreparedData
+from mia.data.records import Id
+from mia.decoding import Decoder, beam_search
+from mia.errors import InputError
+from mia.metrics import Scores, score_captions
+from mia.metrics.caption_metrics import BROKEN_ENDINGS
+from mia.registry import captioners
+from mia.structures import Images
+from mia.tasks.base import RecipeTask, Source, build_refiner, call_with
+from mia.tasks.captioning.captioner import Captioner, Setup
+from mia.tasks.captioning.examples import CaptionBatch, CaptionedPhotos, Photos, captioned_rows, encoded_captions
+from mia.tasks.captioning.objectives import CrossEntropy, Reward, SelfCritical
+from mia.tasks.captioning.recipe import CaptioningRecipe
+from mia.text.ptb import tokenize
+from mia.text.vocabulary import Vocabulary
+from mia.training import Hardware, Loss
+
+
+def build_captioner(recipe: CaptioningRecipe, feature_dim: int, vocab_size: int) -> Captioner:
+    constructor = captioners[recipe.model]
+    parts = {"feature_dim": feature_dim, "vocab_size": vocab_size, "width": recipe.width}
+    return call_with(constructor, {**parts, "refiner": build_refiner(recipe, constructor.streams), **recipe.options})
+
+
+def search(model: Decoder, context: Any, recipe: CaptioningRecipe, vocabulary: Vocabulary) -> Tensor:
+    """[B, T]: each image's best caption under the recipe's decoding keys."""
+    endings = [word for word in sorted(BROKEN_ENDINGS) if word in vocabulary] if recipe.no_broken_endings else []
+    best = beam_search(
+        model,
+        context,
+        recipe.beam,
+        recipe.max_length,
+        length_penalty=recipe.length_penalty,
+        alpha=recipe.length_alpha,
+        no_repeats=recipe.no_repeats,
+        bad_endings=vocabulary.encode(endings),
+    )
+    return best.tokens
+
+
+class CaptioningTask(RecipeTask):
+    recipe_type, models, criterion = CaptioningRecipe, captioners, "CIDEr"
+    model: Captioner
+
+    def __init__(self, recipe: CaptioningRecipe, feature_dim: int, vocabularies: Mapping[str, list[str]]) -> None:
+        super().__init__(recipe, feature_dim, vocabularies)
+        self.recipe = recipe
+        #: The keys that `predict` decodes with: validation's, until a loaded run sets its own.
+        self.decoding = dataclasses.replace(recipe, beam=recipe.validation_beam)
+        self.vocabulary = self.concept_vocabulary = Vocabulary(vocabularies["words"])
+        self.model = build_captioner(recipe, feature_dim, len(self.vocabulary))
+        self.objective: Callable[[Captioner, CaptionBatch, int], Loss] = CrossEntropy(
+            recipe.smoothing, recipe.scheduled_sampling, recipe.scheduled_sampling_every
+        )
+
+    @classmethod
+    def check(cls, recipe: CaptioningRecipe, data: PreparedData) -> None:
+        if not captioned_rows(data, "train"):
+            raise InputError(f"{data.folder}: no training photo has a caption; prepare it with `mia prepare --captions FILE`")
+        if recipe.objective == "scst" and not recipe.init:
+            raise InputError("objective=scst starts from a trained captioner: add init=RUN")
+        if not recipe.init:
+            captioners[recipe.model].check(recipe, data)
+
+    @classmethod
+    def vocabularies(cls, recipe: CaptioningRecipe, source: Source) -> dict[str, list[str]]:
+        data = source.data
+        sentences = (tokenize(caption) for row in data.rows("train") for caption in data.captions[row])
+        words = Vocabulary.from_sentences(sentences, recipe.min_count).words
+        if not words:
+            raise InputError(f"{data.folder}: no word occurs {recipe.min_count} times in training; add min_count=1")
+        return {"words": words}
+
+    def initialise(self, source: Source, folder: Path, hardware: Hardware) -> None:
+        self.model.initialise(Setup(source, self.recipe, self.vocabulary, folder, hardware))
+
+    def lr_factor(self, parameter_name: str) -> float:
+        return self.model.lr_factor(parameter_name)
+
+    def training_examples(self, source: Source) -> CaptionedPhotos:
+        recipe, photos = self.recipe, self.scored_examples(source, "train")
+        if recipe.objective == "scst":
+            reward = Reward([encoded_captions(source.data, row, self.vocabulary) for row in photos.rows])
+            self.objective = SelfCritical(reward, recipe.samples, recipe.baseline, recipe.max_length)
+        return CaptionedPhotos(photos, self.vocabulary, recipe.captions_per_image, recipe.max_words)
+
+    def scored_examples(self, source: Source, split: str) -> Photos:
+        return Photos(source.data, captioned_rows(source.data, split), functools.partial(self.images, source))
+
+    def images(self, source: Source, rows: Sequence[int]) -> Images:
+        return dataclasses.replace(source.images(rows, self.vocabulary), extras=self.model.extras(source.data, rows))
+
+    def loss(self, batch: CaptionBatch, epoch: int) -> Loss:
+        return self.objective(self.model, batch, epoch)
+
+    def predict(self, batch: Images) -> list[str]:
+        return self.spell(search(self.model, self.model.encode(batch), self.decoding, self.vocabulary))
+
+    def spell(self, tokens: Tensor) -> list[str]:
+        return [" ".join(self.vocabulary.decode(caption)) for caption in tokens.tolist()]
+
+    def by_id(self, predictions: Sequence[str], examples: Photos) -> tuple[dict[Id, Sequence[str]], dict[Id, str]]:
+        ids = [examples.data.photos[row].id for row in examples.rows]
+        references = (examples.data.captions[row] for row in examples.rows)
+        return dict(zip(ids, references, strict=True)), dict(zip(ids, predictions, strict=True))
+
+    def scores(self, references: Mapping[Id, Sequence[str]], predictions: Mapping[Id, str]) -> Scores:
+        return score_captions(references, predictions)

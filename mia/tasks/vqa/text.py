@@ -1,0 +1,52 @@
+"""Questions as tokens, and answers as classes."""
+
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from mia.data.records import Question
+from mia.metrics.vqa import normalize_answer, soft_score
+from mia.text.vocabulary import UNK, Vocabulary
+
+_MARKS = str.maketrans({",": None, "?": None, "’": "'"})
+
+
+def question_words(text: str) -> list[str]:
+    """`What's that, a dog?` gives what, 's, that, a, dog."""
+    return unicodedata.normalize("NFKC", text).lower().translate(_MARKS).replace("'s", " 's").split()
+
+
+def question_tokens(text: str, vocabulary: Vocabulary, max_words: int) -> list[int]:
+    """The ids of the first `max_words` words; one UNK if there are none, since the GRU needs a step."""
+    return vocabulary.encode(question_words(text)[:max_words]) or [UNK]
+
+
+def _meaning(answer: str) -> str:
+    """What spellings of one answer share. The letter `A` normalises to nothing, and must stay an answer."""
+    return normalize_answer(answer) or answer.strip().lower()
+
+
+def frequent_answers(questions: Iterable[Question], min_count: int) -> list[str]:
+    """The main answers of at least `min_count` questions, most frequent first, each in its commonest spelling.
+
+    Where all ten people agree, the official scorer normalises nothing, so `t shirt` would lose to `t-shirt`.
+    """
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for question in questions:
+        if answer := (question.main_answer or max(question.answers, key=question.answers.count)).strip():
+            spellings[_meaning(answer)][answer] += 1
+    ranked = sorted((-counts.total(), min(counts, key=lambda one: (-counts[one], one))) for counts in spellings.values())
+    return [answer for count, answer in ranked if -count >= min_count]
+
+
+class AnswerList:
+    """The answers that a model chooses from."""
+
+    def __init__(self, answers: Sequence[str]) -> None:
+        self.answers = list(answers)
+        self._indices = {_meaning(answer): index for index, answer in enumerate(answers)}
+
+    def targets(self, given: Sequence[str]) -> dict[int, float]:
+        """The accuracy that each listed answer would earn against those that people gave. It may be empty."""
+        votes = Counter(self._indices[meaning] for meaning in map(_meaning, given) if meaning in self._indices)
+        return {index: soft_score(count, len(given)) if len(given) > 1 else 1.0 for index, count in votes.items()}

@@ -1,0 +1,37 @@
+"""Up-Down for VQA (Anderson et al., CVPR 2018), in the simpler form of Hu, Xiao and Huang's implementation."""
+
+import torch
+from torch import Tensor, nn
+
+from mia.structures import Features
+from mia.tasks.vqa.layers import classifier, dense, normed_linear
+from mia.tasks.vqa.structures import Answers, Questions
+
+
+class UpDown(nn.Module):
+    """α = softmax_i WN(FC(v_i) ⊙ FC(q)); logits = Cls(FC(q) ⊙ FC(Σ α_i v_i)), q being the last word's state.
+
+    The paper scores regions from [v_i; q], with gated tanh units.
+    """
+
+    def __init__(self, *, dim: int, hidden: int, answers: int, dropout: float, output_dropout: float) -> None:
+        super().__init__()
+        self.region_keys = dense(dim, hidden)
+        self.question_query = dense(hidden, hidden)
+        # A bias would add the same to every region's score, which the softmax ignores.
+        self.score = nn.Sequential(nn.Dropout(dropout), normed_linear(hidden, 1, bias=False))
+        self.region_value = dense(dim, hidden)
+        self.question_value = dense(hidden, hidden)
+        self.classify = classifier(hidden, answers, output_dropout)
+
+    def forward(self, regions: Features, boxes: Tensor, words: Features, questions: Questions) -> Answers:
+        """regions [B, N, D], and the questions' GRU states, words [Q, T, H]. The boxes play no part."""
+        last = words.mask.sum(1) - 1
+        question = words.values.take_along_dim(last[:, None, None], 1).squeeze(1)  # [Q, H]
+        values = regions.zero_padding()
+
+        joint = questions.spread(self.region_keys(values)) * self.question_query(question)[:, None]  # [Q, N, H]
+        scores = self.score(joint).squeeze(-1).masked_fill(~questions.spread(regions.mask), -torch.inf)
+        attention = scores.softmax(1)
+        attended = (attention[:, None] @ questions.spread(values)).squeeze(1)  # [Q, D]
+        return Answers(self.classify(self.question_value(question) * self.region_value(attended)), attention)
