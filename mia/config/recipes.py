@@ -7,7 +7,7 @@ size's keys, and [paper.scst] and [small.scst] those for `objective=scst`.
 import dataclasses
 import math
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,6 +19,7 @@ from mia.registry import answerers, captioners
 
 FOLDER = Path(__file__).parents[1] / "recipes"
 SIZES = ("paper", "small")
+_SIZES_OF_LAYERS = ("width", "_dim", "hidden", "heads", "glimpses", "feedforward", "_size")
 AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
 
 
@@ -107,6 +108,15 @@ def resolve(
     return kind.from_keys({"model": file.model, **keys})
 
 
+def with_overrides(recipe: Any, overrides: Mapping[str, Any], allowed: Collection[str]) -> Any:
+    """A copy of `recipe` in which some of the `allowed` keys differ."""
+    for key in overrides:
+        if key not in allowed:
+            raise unknown("key", key, allowed)
+    changes = {key: _converted(key, value, getattr(recipe, key)) for key, value in overrides.items()}
+    return dataclasses.replace(recipe, **changes)
+
+
 def _table(path: Path, table: Mapping[str, Any], name: Any) -> Mapping[str, Any]:
     inner = table.get(str(name), {})
     if not isinstance(inner, dict):
@@ -117,6 +127,8 @@ def _table(path: Path, table: Mapping[str, Any], name: Any) -> Mapping[str, Any]
 def _converted(place: str, value: Any, default: Any) -> Any:
     """`value`, which may be text from the command line, in the type of `default`."""
     if isinstance(default, str):
+        if value is None:
+            raise InputError(f'{place} must be text, such as "none", not None')
         return str(value)
     if isinstance(default, tuple):
         parts = value.strip("[]()").split(",") if isinstance(value, str) else value
@@ -136,6 +148,8 @@ def _converted(place: str, value: Any, default: Any) -> Any:
         raise InputError(f"{place} must be {'a whole' if isinstance(default, int) else 'a'} number, not {value!r}")
     if "dropout" in place.rpartition(" ")[2] and not 0 <= number < 1:
         raise InputError(f"{place} must be at least 0 and below 1, not {value}")
+    if number < 1 and place.endswith(_SIZES_OF_LAYERS):
+        raise InputError(f"{place} must be at least 1, not {value}")
     if number < 0 <= default:
         raise InputError(f"{place} must not be negative, and is {value}")
     return number

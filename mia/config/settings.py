@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from mia.errors import InputError, unknown
 
@@ -66,6 +66,11 @@ MACHINE_KEYS = ("device", "precision", "accumulation", "workers", "compile", "ch
 class Recipe(Training):
     """All that defines a run. `options` holds the keyword arguments of the model's constructor."""
 
+    network: ClassVar[tuple[str, ...]] = (
+        *("size", "width", "refiner", "guide", "output", "iterations", "outer_skip", "refiner_heads"),
+        *("refiner_feedforward", "refiner_dropout", "concepts", "concept_folds", "min_count", "word_vectors"),
+    )
+
     model: str
     options: Mapping[str, Any] = field(default_factory=dict)
     size: str = setting("paper", choices=("paper", "small"))
@@ -81,6 +86,7 @@ class Recipe(Training):
     refiner_feedforward: int = setting(2048, least=1)
     refiner_dropout: float = setting(0.1, least=0, below=1)
 
+    concepts: str = ""
     concept_folds: int = setting(0, least=0)
     min_count: int = setting(5, least=1)
     max_words: int = setting(16, least=1)
@@ -104,7 +110,8 @@ class Recipe(Training):
 
     def network_keys(self) -> dict[str, Any]:
         """The keys that shape the network, which a run started from this one inherits."""
-        shared = ("size", "width", "refiner", "guide", "output", "iterations", "outer_skip", "concept_folds")
-        return {key: value for key, value in self.keys().items() if key in shared or key.startswith("refiner_")} | {
-            **self.options
-        }
+        return {key: value for key, value in self.keys().items() if key in self.network or key in self.options}
+
+    def earlier_stage(self) -> dict[str, Any]:
+        """The overrides for a run that must come first if there is no `init`. Empty if none must."""
+        return {}

@@ -19,7 +19,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mia.data.records import SPLITS, Photo, Question, TrueBox
+from mia.data.records import SPLITS, Id, Photo, Question, TrueBox
 from mia.data.store import FeatureStore, check_size
 from mia.errors import InputError, unknown
 from mia.files import StrPath, locked, read_versioned, write_json, written_aside
@@ -85,6 +85,12 @@ class PreparedData:
         if _BOXES not in self._sizes:
             return None
         return self._read(_BOXES, lambda *boxes: tuple(TrueBox(sys.intern(label), tuple(box)) for label, box in boxes))
+
+    def true_labels(self) -> dict[Id, set[str]] | None:
+        """The labels of each photo's true objects, by id."""
+        if self.true_boxes is None:
+            return None
+        return {photo.id: {box.label for box in own} for photo, own in zip(self.photos, self.true_boxes, strict=True)}
 
     def rows(self, split: str) -> list[int]:
         if split not in SPLITS:

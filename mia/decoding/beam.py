@@ -43,7 +43,9 @@ def beam_search(
     last, state = first_tokens(context, 1), model.start(context, 1)
     device = last.device
     images = torch.arange(len(last), device=device)  # those still being searched
-    best = Best(torch.full((len(last), max_length), PAD, device=device), torch.full_like(last, -math.inf, dtype=torch.float))
+    best = Best(
+        torch.full((len(last), max_length), PAD, device=device), torch.full_like(last, -math.inf, dtype=torch.float)
+    )
     scores = torch.zeros(len(last), 1, device=device)  # [B, K]; one hypothesis at first, or all would be copies
     history = last.new_zeros(len(last), 0)  # [B·K, steps]
     endings = torch.tensor(bad_endings, dtype=torch.long, device=device)
@@ -73,7 +75,9 @@ def beam_search(
             break
         if len(open_images) < len(images):
             history = history.view(*words.shape, length)[open_images].flatten(0, 1)
-            context, images, scores, parents, words = select_rows((context, images, scores, parents, words), open_images)
+            context, images, scores, parents, words = select_rows(
+                (context, images, scores, parents, words), open_images
+            )
         state, last = select_rows(state, parents.flatten()), words.flatten()
     return best
 

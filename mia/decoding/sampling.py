@@ -29,7 +29,12 @@ def greedy(model: Decoder, context: Any, max_length: int = 20) -> Tensor:
 
 
 def sample(
-    model: Decoder, context: Any, per_image: int = 1, max_length: int = 20, temperature: float = 1.0, unknown: bool = False
+    model: Decoder,
+    context: Any,
+    per_image: int = 1,
+    max_length: int = 20,
+    temperature: float = 1.0,
+    unknown: bool = False,
 ) -> Samples:
     """Draw `per_image` captions from the model's softmax. UNK is drawn only if `unknown`."""
 

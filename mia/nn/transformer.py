@@ -103,7 +103,9 @@ class DecoderLayer(nn.Module):
         normed = self.words_norm(rows)
         source = self.words.source(normed, by_caption)
         if past is not None:
-            source = KeysValues(*(torch.cat([old.to(new.dtype), new], 2) for old, new in zip(past, source, strict=True)))
+            source = KeysValues(
+                *(torch.cat([old.to(new.dtype), new], 2) for old, new in zip(past, source, strict=True))
+            )
         return rows + self.dropout(self.words(normed, source, None, by_caption, causal=past is None)), source
 
     def read_image(self, rows: Tensor, by_image: Grouping, image: KeysValues, mask: Tensor) -> Tensor:

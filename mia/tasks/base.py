@@ -10,9 +10,11 @@ from mia.config import Recipe
 from mia.data.collate import collate_images
 from mia.data.dataset import PreparedData
 from mia.data.records import Id
+from mia.errors import InputError
 from mia.nn.refiners import Refiner
 from mia.registry import Registry, refiners
 from mia.structures import Images
+from mia.tasks.embeddings import TRAINED
 from mia.text.vocabulary import Vocabulary
 from mia.training import Examples, Hardware, Task
 
@@ -37,6 +39,9 @@ class Source:
 class RecipeTask(Task):
     """A task that `mia train` can run and `mia.load` can rebuild: the constructor needs no data set."""
 
+    name: ClassVar[str]
+    #: The names of the task's vocabularies, for building a model before there are any.
+    stand_ins: ClassVar[tuple[str, ...]]
     recipe_type: ClassVar[type[Recipe]]
     models: ClassVar[Registry]
     #: The vocabulary that numbers the concepts in `Images`.
@@ -49,6 +54,13 @@ class RecipeTask(Task):
     @classmethod
     def check(cls, recipe: Any, data: PreparedData) -> None:
         """Before any work starts, refuse a data set that lacks something, naming the command that provides it."""
+        if not recipe.init and recipe.word_vectors not in ("", TRAINED) and not Path(recipe.word_vectors).is_file():
+            raise InputError(f"word_vectors={recipe.word_vectors}: no such file; word_vectors={TRAINED} needs none")
+
+    @classmethod
+    def rehearse(cls, recipe: Any, feature_dim: int) -> None:
+        """Build the model once, to find a fault of the recipe (heads that do not divide the width) before any work."""
+        cls(recipe, feature_dim, {name: ["word"] for name in cls.stand_ins})
 
     @classmethod
     def reads_concepts(cls, recipe: Any) -> bool:
@@ -67,6 +79,10 @@ class RecipeTask(Task):
 
     def scored_examples(self, source: Source, split: str) -> Examples:
         """The part of a split that has references. Its batches hold nothing made from them."""
+        raise NotImplementedError
+
+    def all_examples(self, source: Source, split: str) -> Examples:
+        """A whole split, with references or without."""
         raise NotImplementedError
 
     def by_id(self, predictions: Sequence[Any], examples: Any) -> tuple[Any, dict[Id, str]]:

@@ -11,7 +11,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from mia.errors import InputError
+from mia.errors import InputError, unknown
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -32,22 +32,25 @@ class Hardware:
             device = next(name for name, found in available.items() if found)
         elif not available.get(device.partition(":")[0]):
             raise InputError(f"device={device}: torch finds no such device here; use device=auto")
+        if precision not in ("auto", *DTYPES):
+            raise unknown("precision", precision, ("auto", *DTYPES))
         chosen = torch.device(device)
         return cls(chosen, _native_precision(chosen) if precision == "auto" else precision)
 
     def with_other_processes(self) -> Self:
         """Join the processes that accelerate or torchrun started, if any."""
+        if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+            return self
         from accelerate import Accelerator, DistributedDataParallelKwargs
 
-        launched = int(os.environ.get("WORLD_SIZE", "1")) > 1
         accelerator = Accelerator(
             # Without `cpu`, processes launched on a CPU would each train on everything, unaware of the others.
-            cpu=launched and self.device.type == "cpu",
+            cpu=self.device.type == "cpu",
             # accelerate fixes its precision once a process, and a process may train several models.
             mixed_precision="no",
             kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)],
         )
-        device = accelerator.device if launched and self.device.type != "cpu" else self.device
+        device = accelerator.device if self.device.type != "cpu" else self.device
         return replace(self, device=device, accelerator=accelerator)
 
     @property

@@ -16,7 +16,7 @@ from mia.training.trainer import RESULT_NAME, WEIGHTS_NAME
 from mia.version import __version__
 
 FORMAT = 1
-CONFIG_NAME, VOCABULARIES_NAME, CONCEPTS_NAME = "config.json", "vocabularies.json", "concepts"
+CONFIG_NAME, VOCABULARIES_NAME, CONCEPTS_NAME, STAGES_NAME = "config.json", "vocabularies.json", "concepts", "stages"
 _CONFIG_TYPES = {"task": str, "recipe": dict, "data": dict, "extractor": dict, "feature_dim": int}
 
 

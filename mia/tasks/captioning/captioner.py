@@ -16,6 +16,8 @@ from mia.nn.refiners import Refiner, Streams, embed_concepts
 from mia.structures import Features, Images, map_tensors
 from mia.tasks.base import Source
 from mia.tasks.captioning.recipe import CaptioningRecipe
+from mia.tasks.embeddings import start_from_word_vectors
+from mia.text.ptb import tokenize
 from mia.text.vocabulary import Vocabulary
 from mia.training import Hardware
 
@@ -29,6 +31,11 @@ class Setup:
     vocabulary: Vocabulary
     folder: Path
     hardware: Hardware
+
+    def sentences(self) -> list[list[str]]:
+        """The training captions' words."""
+        data = self.source.data
+        return [tokenize(caption) for row in data.rows("train") for caption in data.captions[row]]
 
 
 class Captioner(nn.Module):
@@ -77,9 +84,7 @@ class Captioner(nn.Module):
     def initialise(self, setup: Setup) -> None:
         """Set the weights that come from the training split. A run started with `init=` skips this."""
         if setup.recipe.word_vectors and isinstance(self.embedding, nn.Embedding):
-            from mia.tasks.captioning.embeddings import start_from_word_vectors
-
-            start_from_word_vectors(self.embedding, setup)
+            start_from_word_vectors(self.embedding, setup.vocabulary.words, setup.sentences(), setup.recipe)
 
     def lr_factor(self, parameter_name: str) -> float:
         """The multiple of the learning rate at which a parameter trains."""

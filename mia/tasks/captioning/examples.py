@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -48,7 +49,7 @@ class Photos:
 
     data: PreparedData
     rows: Sequence[int]
-    images: Callable[[Sequence[int]], Images]
+    images: Callable[[Sequence[int]], Any]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -75,6 +76,8 @@ class CaptionedPhotos:
 
     def _captions(self, row: int, epoch: int) -> list[list[int]]:
         every = encoded_captions(self.photos.data, row, self.vocabulary)
-        chosen = (every[(epoch * self.per_image + turn) % len(every)] for turn in range(min(self.per_image, len(every))))
+        chosen = (
+            every[(epoch * self.per_image + turn) % len(every)] for turn in range(min(self.per_image, len(every)))
+        )
         # A caption that is cut loses its EOS, which would teach the model to stop in mid-sentence.
         return [caption if len(caption) <= self.max_words + 1 else caption[: self.max_words] for caption in chosen]

@@ -8,6 +8,8 @@ from mia.errors import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class CaptioningRecipe(Recipe):
+    network = (*Recipe.network, "features", "iod_width", "iod_epochs", "iod_prior")
+
     objective: str = setting("xe", choices=("xe", "scst"))
     captions_per_image: int = setting(5, least=1)
     smoothing: float = setting(0.0, least=0, below=1)
@@ -34,8 +36,8 @@ class CaptioningRecipe(Recipe):
         if self.objective == "scst" and self.baseline == "mean" and self.samples < 2:
             raise InputError("baseline=mean compares each sample with the others, so it needs samples=2 or more")
 
-    def network_keys(self) -> dict[str, object]:
-        return super().network_keys() | {key: getattr(self, key) for key in ("features", "iod_width", "iod_prior")}
+    def earlier_stage(self) -> dict[str, object]:
+        return {"objective": "xe"} if self.objective == "scst" else {}
 
 
 #: The keys that `mia caption` and `mia evaluate` let a user change.

@@ -49,7 +49,8 @@ def search(model: Decoder, context: Any, recipe: CaptioningRecipe, vocabulary: V
 
 
 class CaptioningTask(RecipeTask):
-    recipe_type, models, criterion = CaptioningRecipe, captioners, "CIDEr"
+    name, recipe_type, models, criterion = "captioning", CaptioningRecipe, captioners, "CIDEr"
+    stand_ins = ("words",)
     model: Captioner
 
     def __init__(self, recipe: CaptioningRecipe, feature_dim: int, vocabularies: Mapping[str, list[str]]) -> None:
@@ -65,10 +66,11 @@ class CaptioningTask(RecipeTask):
 
     @classmethod
     def check(cls, recipe: CaptioningRecipe, data: PreparedData) -> None:
+        super().check(recipe, data)
         if not captioned_rows(data, "train"):
-            raise InputError(f"{data.folder}: no training photo has a caption; prepare it with `mia prepare --captions FILE`")
-        if recipe.objective == "scst" and not recipe.init:
-            raise InputError("objective=scst starts from a trained captioner: add init=RUN")
+            raise InputError(
+                f"{data.folder}: no training photo has a caption; prepare it with `mia prepare --captions FILE`"
+            )
         if not recipe.init:
             captioners[recipe.model].check(recipe, data)
 
@@ -96,6 +98,9 @@ class CaptioningTask(RecipeTask):
 
     def scored_examples(self, source: Source, split: str) -> Photos:
         return Photos(source.data, captioned_rows(source.data, split), functools.partial(self.images, source))
+
+    def all_examples(self, source: Source, split: str) -> Photos:
+        return Photos(source.data, source.data.rows(split), functools.partial(self.images, source))
 
     def images(self, source: Source, rows: Sequence[int]) -> Images:
         return dataclasses.replace(source.images(rows, self.vocabulary), extras=self.model.extras(source.data, rows))

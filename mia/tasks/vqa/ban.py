@@ -4,9 +4,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
+from mia.nn.refiners import Refiner
+from mia.registry import answerers
 from mia.structures import Features
+from mia.tasks.vqa.answerer import Answerer, RegionEncoder
 from mia.tasks.vqa.counter import Counter
-from mia.tasks.vqa.layers import classifier, dense, normed_linear
+from mia.tasks.vqa.layers import QuestionEncoder, classifier, dense, normed_linear
 from mia.tasks.vqa.structures import Answers, Questions
 
 RANK = 3  # the attention's bilinear form is this many times H wide
@@ -45,20 +48,36 @@ class Glimpse(nn.Module):
         return self.joint((seen * self.words(words)).sum(1)) + self.count(count)
 
 
-class BAN(nn.Module):
+@answerers.register("vqa-ban")
+class BAN(Answerer):
     """Each glimpse attends over all pairs of a region and a word at once; logits = Cls(Σ_j q_j) after the last."""
 
     def __init__(
-        self, *, dim: int, hidden: int, answers: int, glimpses: int, dropout: float, output_dropout: float
+        self,
+        *,
+        feature_dim: int,
+        question_words: int,
+        concept_words: int,
+        answers: int,
+        refiner: Refiner,
+        width: int,
+        hidden: int = 1280,
+        glimpses: int = 8,
+        word_dim: int = 300,
+        project: bool = False,
+        dropout: float = 0.2,
+        output_dropout: float = 0.5,
     ) -> None:
         super().__init__()
+        self.regions = RegionEncoder(feature_dim, concept_words, refiner, width, project)
+        self.question = QuestionEncoder(question_words, word_dim, hidden, frozen_copy=True)
+        dim = self.regions.dim
         self.attend = BilinearAttention(dim, hidden, glimpses, dropout, output_dropout)
         self.counter = Counter()
         self.glimpses = nn.ModuleList(Glimpse(dim, hidden, self.counter.objects + 1, dropout) for _ in range(glimpses))
         self.classify = classifier(hidden, answers, output_dropout)
 
-    def forward(self, regions: Features, boxes: Tensor, words: Features, questions: Questions) -> Answers:
-        """regions [B, N, D] with their boxes [B, N, 4], and the questions' GRU states, words [Q, T, H]."""
+    def answer(self, regions: Features, boxes: Tensor, words: Features, questions: Questions) -> Answers:
         regions = Features(regions.zero_padding(), regions.mask)
         logits = self.attend(regions, words, questions)
         attention = logits.flatten(2).softmax(-1).view_as(logits)

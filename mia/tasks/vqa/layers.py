@@ -1,5 +1,7 @@
 """Layers that the VQA models share. Q questions, T tokens, H hidden width."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
@@ -20,7 +22,10 @@ def dense(inputs: int, outputs: int, dropout: float = 0.0) -> nn.Module:
 
 def classifier(hidden: int, answers: int, dropout: float) -> nn.Module:
     """[Q, H] to one logit an answer, through a layer 2H wide."""
-    return nn.Sequential(dense(hidden, 2 * hidden), nn.Dropout(dropout), normed_linear(2 * hidden, answers))
+    output = normed_linear(2 * hidden, answers)
+    # Each answer starts at a probability of about 1 / answers. From 1/2, the first updates would only learn that.
+    nn.init.constant_(output.get_parameter("bias"), -math.log(answers))
+    return nn.Sequential(dense(hidden, 2 * hidden), nn.Dropout(dropout), output)
 
 
 class QuestionEncoder(nn.Module):

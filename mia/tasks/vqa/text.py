@@ -35,7 +35,9 @@ def frequent_answers(questions: Iterable[Question], min_count: int) -> list[str]
     for question in questions:
         if answer := (question.main_answer or max(question.answers, key=question.answers.count)).strip():
             spellings[_meaning(answer)][answer] += 1
-    ranked = sorted((-counts.total(), min(counts, key=lambda one: (-counts[one], one))) for counts in spellings.values())
+    ranked = sorted(
+        (-counts.total(), min(counts, key=lambda one: (-counts[one], one))) for counts in spellings.values()
+    )
     return [answer for count, answer in ranked if -count >= min_count]
 
 

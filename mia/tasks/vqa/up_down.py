@@ -3,19 +3,40 @@
 import torch
 from torch import Tensor, nn
 
+from mia.nn.refiners import Refiner
+from mia.registry import answerers
 from mia.structures import Features
-from mia.tasks.vqa.layers import classifier, dense, normed_linear
+from mia.tasks.vqa.answerer import Answerer, RegionEncoder
+from mia.tasks.vqa.layers import QuestionEncoder, classifier, dense, normed_linear
 from mia.tasks.vqa.structures import Answers, Questions
 
 
-class UpDown(nn.Module):
+@answerers.register("vqa-up-down")
+class UpDown(Answerer):
     """α = softmax_i WN(FC(v_i) ⊙ FC(q)); logits = Cls(FC(q) ⊙ FC(Σ α_i v_i)), q being the last word's state.
 
     The paper scores regions from [v_i; q], with gated tanh units.
     """
 
-    def __init__(self, *, dim: int, hidden: int, answers: int, dropout: float, output_dropout: float) -> None:
+    def __init__(
+        self,
+        *,
+        feature_dim: int,
+        question_words: int,
+        concept_words: int,
+        answers: int,
+        refiner: Refiner,
+        width: int,
+        hidden: int = 1024,
+        word_dim: int = 300,
+        project: bool = False,
+        dropout: float = 0.2,
+        output_dropout: float = 0.5,
+    ) -> None:
         super().__init__()
+        self.regions = RegionEncoder(feature_dim, concept_words, refiner, width, project)
+        self.question = QuestionEncoder(question_words, word_dim, hidden)
+        dim = self.regions.dim
         self.region_keys = dense(dim, hidden)
         self.question_query = dense(hidden, hidden)
         # A bias would add the same to every region's score, which the softmax ignores.
@@ -24,8 +45,7 @@ class UpDown(nn.Module):
         self.question_value = dense(hidden, hidden)
         self.classify = classifier(hidden, answers, output_dropout)
 
-    def forward(self, regions: Features, boxes: Tensor, words: Features, questions: Questions) -> Answers:
-        """regions [B, N, D], and the questions' GRU states, words [Q, T, H]. The boxes play no part."""
+    def answer(self, regions: Features, boxes: Tensor, words: Features, questions: Questions) -> Answers:
         last = words.mask.sum(1) - 1
         question = words.values.take_along_dim(last[:, None, None], 1).squeeze(1)  # [Q, H]
         values = regions.zero_padding()

@@ -108,7 +108,9 @@ class SingleLSTM(Captioner):
     def _look(self, context: Context, hidden: Tensor, by_image: Grouping) -> tuple[Tensor, Tensor | None]:
         if context.attended is None:
             return hidden, None
-        seen, weights = self.attention(by_image.pad(hidden), context.keys, context.attended.values, context.attended.mask)
+        seen, weights = self.attention(
+            by_image.pad(hidden), context.keys, context.attended.values, context.attended.mask
+        )
         return hidden + by_image.pack(seen), by_image.pack(weights)
 
 

@@ -1,0 +1,28 @@
+"""Training a run and using one. docs/api.md lists what is public."""
+
+from mia.api.captioning import CaptioningEnsemble, CaptioningModel
+from mia.api.model import Model
+from mia.api.training import train
+from mia.api.vqa import VQAModel
+from mia.errors import InputError, unknown
+from mia.files import StrPath
+from mia.training import Hardware
+from mia.training.run import Run
+
+__all__ = ["CaptioningModel", "Model", "VQAModel", "load", "train"]
+
+_KINDS: dict[str, type[Model]] = {"captioning": CaptioningModel, "vqa": VQAModel}
+
+
+def load(run: StrPath, *others: StrPath, device: str = "auto", precision: str = "auto") -> Model:
+    """The trained model in a run's folder, on this machine's best device whatever it was trained on.
+
+    With `others`, an ensemble of captioners that share a vocabulary.
+    """
+    hardware = Hardware.choose(device, precision)
+    models = []
+    for opened in map(Run.open, (run, *others)):
+        if opened.task not in _KINDS:
+            raise InputError(f"{opened.folder}: {unknown('task', opened.task, _KINDS)}")
+        models.append(_KINDS[opened.task](opened, hardware))
+    return CaptioningEnsemble(models) if others else models[0]

@@ -1,0 +1,34 @@
+"""Arguments that several commands share."""
+
+import argparse
+import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from mia.api import Model
+
+SPLITS = ("train", "val", "test")
+
+
+def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help=f"keys of the recipe, such as {example}")
+
+
+def add_run_options(parser: argparse.ArgumentParser, *, ensemble: bool = False) -> None:
+    parser.add_argument("folder", metavar="RUN", help="the folder that `mia train` made")
+    if ensemble:
+        parser.add_argument("--with", dest="others", action="append", metavar="RUN", help="average with this run too")
+    parser.add_argument("--device", default="auto", help="such as cpu or cuda:1 (default: the fastest)")
+    parser.add_argument("--precision", default="auto", choices=("auto", "fp32", "bf16", "fp16"), help="default: auto")
+
+
+def load_run(arguments: argparse.Namespace) -> "Model":
+    from mia.api import load
+
+    others = getattr(arguments, "others", None) or ()
+    return load(arguments.folder, *others, device=arguments.device, precision=arguments.precision)
+
+
+def is_main_process() -> bool:
+    """Under torchrun or accelerate, only one process prints results."""
+    return os.environ.get("RANK", "0") == "0"

@@ -1,0 +1,36 @@
+"""Word vectors for an embedding of any width."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from mia.config import Recipe
+from mia.data.word_vectors import word_vectors
+from mia.text.vocabulary import SPECIAL_WORDS
+
+#: The value of `word_vectors` that trains them on the training split's text, in place of a file's name.
+TRAINED = "train"
+
+
+def fitted_vectors(words: Sequence[str], sentences: Sequence[Sequence[str]], recipe: Recipe, width: int) -> Tensor:
+    """[words, width], from the recipe's file or else trained on `sentences`."""
+    source = None if recipe.word_vectors in ("", TRAINED) else recipe.word_vectors
+    found = word_vectors(words, source=source, sentences=sentences, dim=width, seed=recipe.seed)
+    vectors = torch.tensor(found, dtype=torch.float)
+    if vectors.shape[1] == width:
+        return vectors
+    # A wider space holds the vectors exactly, lengths and angles; a narrower one holds their main directions.
+    if vectors.shape[1] < width or len(vectors) < width:
+        return vectors @ nn.init.orthogonal_(torch.empty(vectors.shape[1], width))
+    return vectors @ torch.linalg.svd(vectors, full_matrices=False).Vh[:width].T
+
+
+@torch.no_grad()
+def start_from_word_vectors(
+    embedding: nn.Embedding, words: Sequence[str], sentences: Sequence[Sequence[str]], recipe: Recipe
+) -> None:
+    """Replace the rows of a vocabulary's `words`, at the scale that the model chose for them."""
+    rows = embedding.weight[len(SPECIAL_WORDS) : len(SPECIAL_WORDS) + len(words)]
+    vectors = fitted_vectors(words, sentences, recipe, embedding.embedding_dim)
+    rows.copy_(vectors * float(rows.std() / vectors.std().clamp(min=1e-12)))
