@@ -32,6 +32,14 @@ def map_tensors(function: Callable[[Tensor], Tensor], value: Nested) -> Nested:
     return visit(value)
 
 
+def zero_padding(rows: Tensor, mask: Tensor) -> Tensor:
+    """rows [B, N, D] at zero wherever mask [B, N] is False, whatever they held."""
+    # Only a CPU can look at the mask without waiting, and a traced graph must not depend on it.
+    if mask.is_cpu and not torch.compiler.is_compiling() and not torch.jit.is_tracing() and mask.all():
+        return rows
+    return torch.where(mask[..., None], rows, 0)
+
+
 class Batch:
     """A frozen dataclass of tensors that moves as one."""
 
@@ -51,7 +59,7 @@ class Features(Batch):
 
     def zero_padding(self) -> Tensor:
         """The values with every padded row at zero, whatever it held."""
-        return torch.where(self.mask[..., None], self.values, 0)
+        return zero_padding(self.values, self.mask)
 
     def mean(self) -> Tensor:
         """[B, D]: the mean of the real rows."""

@@ -114,7 +114,7 @@ class Model:
 
     @contextmanager
     def predicting(self) -> Iterator[None]:
-        with torch.no_grad(), self.hardware.autocast():
+        with torch.no_grad(), self.hardware.forward_pass():
             yield
 
     @cached_property

@@ -38,6 +38,10 @@ def select_rows(value: Any, rows: Tensor) -> Any:
     return map_tensors(lambda tensor: tensor.index_select(0, rows), value)
 
 
+def first_rows(value: Any, count: int) -> Any:
+    return map_tensors(lambda tensor: tensor[:count] if len(tensor) > count else tensor, value)
+
+
 def first_tokens(context: Any, per_image: int) -> Tensor:
     """[B·K] of BOS, on the context's device."""
     tensors: list[Tensor] = []

@@ -52,7 +52,10 @@ class AdditiveAttention(nn.Module):
 
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """Σᵢ αᵢXᵢ [B, Q, D] and α [B, Q, N], for queries [B, Q, D] that share their image's keys."""
-        joint = torch.tanh_(keys[:, None] + self.query(self.dropout(queries))[:, :, None])  # [B, Q, N, inner]
-        scores = self.score(self.dropout(joint)).squeeze(-1)
+        # tanh(z) = 2σ(2z) - 1, and σ is the cheaper. Without dropout the -1 shifts all scores alike, so it can go.
+        joint = torch.sigmoid_((2 * keys)[:, None] + 2 * self.query(self.dropout(queries))[:, :, None])
+        if self.training and self.dropout.p:
+            joint = self.dropout(joint - 0.5)
+        scores = (joint @ (2 * self.score.weight[0])).float()  # [B, Q, N, inner] -> [B, Q, N]
         weights = scores.masked_fill(~mask[:, None], -math.inf).softmax(-1)
         return weights.to(values.dtype) @ values, weights

@@ -41,7 +41,7 @@ class LSTMCell(nn.Module):
 
     def forward(self, inputs: Sequence[Tensor], memory: Memory, projected: Tensor | None = None) -> Memory:
         """`inputs` are joined; `projected` [rows, 4·width] is added to the gates: input, forget, output, new."""
-        gates = self.gates(torch.cat([*inputs, memory.output], 1))
+        gates = self.gates(torch.cat([*inputs, memory.output], 1) if inputs else memory.output)
         if projected is not None:
             gates = gates + projected
         width = memory.cell.shape[1]

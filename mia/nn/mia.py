@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from mia.errors import InputError, unknown
 from mia.nn.attention import attend, attention_weights, check_heads, split_heads
+from mia.structures import zero_padding
 
 GUIDES = ("concepts", "visual")
 OUTER_SKIPS = ("both", "visual", "none")
@@ -49,7 +50,9 @@ class GuidedBlock(nn.Module):
         self.value = nn.Linear(dim, dim)
         self.merge = nn.Linear(dim, dim)
         self.attention_norm = nn.LayerNorm(dim)
-        self.feedforward = nn.Sequential(nn.Linear(dim, feedforward), nn.ReLU(), nn.Linear(feedforward, dim))
+        self.feedforward = nn.Sequential(
+            nn.Linear(dim, feedforward), nn.ReLU(inplace=True), nn.Linear(feedforward, dim)
+        )
         self.feedforward_norm = nn.LayerNorm(dim)
         self.outer_norm = nn.LayerNorm(dim) if outer_skip else None
         self.dropout = nn.Dropout(dropout)
@@ -82,7 +85,7 @@ def pair_concepts(concepts: Tensor, concept_mask: Tensor, visual_mask: Tensor) -
     region_rank = visual_mask.long().cumsum(1) - 1
     concept_rank = torch.where(concept_mask, concept_mask.long().cumsum(1) - 1, -1)
     partner = ((region_rank % count)[:, :, None] == concept_rank[:, None, :]).int().argmax(2)
-    rows = _zero_padding(concepts, concept_mask).gather(1, partner[..., None].expand(-1, -1, concepts.shape[-1]))
+    rows = zero_padding(concepts, concept_mask).gather(1, partner[..., None].expand(-1, -1, concepts.shape[-1]))
     return rows, visual_mask & (region_rank < count)
 
 
@@ -164,7 +167,7 @@ class MIA(nn.Module):
     ) -> MIAOutput:
         """`forward` without the checks, one of which makes the host wait for a GPU."""
         concepts, distinct = pair_concepts(concepts, concept_mask, mask)
-        sets = {"visual": self.project_visual(_zero_padding(visual, mask)), "concepts": self.project_concepts(concepts)}
+        sets = {"visual": self.project_visual(zero_padding(visual, mask)), "concepts": self.project_concepts(concepts)}
         turns = [("concepts", "visual", self.visual_block, mask), ("visual", "concepts", self.concept_block, distinct)]
         attention = []
         for _ in range(self.iterations):
@@ -176,15 +179,11 @@ class MIA(nn.Module):
             if return_attention:
                 attention.append(Iteration(maps["visual"], maps["concepts"]))
         fused = self.norm(sets["visual"] + sets["concepts"])
-        fused, visual, concepts = (_zero_padding(rows, mask) for rows in (fused, sets["visual"], sets["concepts"]))
+        fused, visual, concepts = (zero_padding(rows, mask) for rows in (fused, sets["visual"], sets["concepts"]))
         return MIAOutput(fused, visual, concepts, mask, tuple(attention))
 
     def extra_repr(self) -> str:
         return f"iterations={self.iterations}, guide={self.guide!r}"
-
-
-def _zero_padding(rows: Tensor, mask: Tensor) -> Tensor:
-    return torch.where(mask[..., None], rows, 0)
 
 
 def _checked_mask(name: str, rows: Tensor, mask: Tensor | None, width: int, option: str) -> Tensor:

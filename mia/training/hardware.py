@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from mia.errors import InputError, unknown
+from mia.training.cpu_kernels import CpuKernels
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -65,10 +66,15 @@ class Hardware:
     def is_main(self) -> bool:
         return self.rank == 0
 
-    def autocast(self) -> contextlib.AbstractContextManager[Any]:
-        if self.precision == "fp32":
-            return contextlib.nullcontext()
-        return torch.autocast(self.device.type, DTYPES[self.precision])
+    @contextlib.contextmanager
+    def forward_pass(self, *, compiled: bool = False) -> Iterator[None]:
+        """The chosen precision and, on a CPU, the faster kernels. The weights must not change inside."""
+        with contextlib.ExitStack() as stack:
+            if self.precision != "fp32":
+                stack.enter_context(torch.autocast(self.device.type, DTYPES[self.precision]))
+            if self.device.type == "cpu" and not compiled and os.environ.get("MIA_PLAIN_KERNELS") != "1":
+                stack.enter_context(CpuKernels())
+            yield
 
     def synchronised(self, module: nn.Module) -> nn.Module:
         """`module`, wrapped so that its gradients are averaged over the processes."""

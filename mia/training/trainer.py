@@ -80,7 +80,7 @@ def predict(task: Task, examples: Examples, hardware: Hardware, batch_size: int 
     pieces = [range(start, min(start + batch_size, len(examples))) for start in starts]
     batches = load(examples, pieces, 0, hardware)
     task.eval()
-    with torch.no_grad(), hardware.autocast():
+    with torch.no_grad(), hardware.forward_pass():
         shown = tqdm(batches, "predicting", len(pieces), leave=False, disable=None if hardware.is_main else True)
         mine = [(start, task.predict(batch)) for start, batch in zip(starts, shown, strict=True)]
     return [item for _, items in sorted(hardware.gather(mine), key=lambda pair: pair[0]) for item in items]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mia.config import Training
+from mia.training.cpu_kernels import keep_freed_memory
 from mia.training.hardware import Hardware
 from mia.training.task import Task
 
@@ -17,6 +18,8 @@ class Updater:
 
     def __init__(self, task: Task, settings: Training, hardware: Hardware) -> None:
         self.settings, self.hardware = settings, hardware
+        if hardware.device.type == "cpu":
+            keep_freed_memory()
         self.optimizer = _optimizer(task, settings, hardware)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
         self.task = hardware.synchronised(task)
@@ -29,7 +32,7 @@ class Updater:
         sums = torch.zeros(2, device=self.hardware.device)  # the loss, and its number of terms
         for index, (piece, counts) in enumerate(pieces):
             with self.hardware.gradients_kept_local(self.task, index < len(pieces) - 1):
-                with self.hardware.autocast():
+                with self.hardware.forward_pass(compiled=self.settings.compile):
                     total, terms = self.loss(piece, epoch)
                 sums[0] += total.detach() * counts
                 sums[1] += terms * counts

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from mia.data.dataset import PreparedData
 from mia.decoding import Step, step_through
-from mia.decoding.decoder import select_rows
+from mia.decoding.decoder import first_rows, select_rows
 from mia.nn.packing import Captions, Grouping
 from mia.nn.refiners import Refiner, Streams, embed_concepts
-from mia.structures import Features, Images, map_tensors
+from mia.structures import Features, Images
 from mia.tasks.base import Source
 from mia.tasks.captioning.recipe import CaptioningRecipe
 from mia.tasks.embeddings import start_from_word_vectors
@@ -119,12 +119,7 @@ class RecurrentCaptioner(Captioner):
         state = select_rows(self.start(context, per_image), rows)
         outputs = []
         for word in self.read(context, captions.inputs, captions.by_image).split(list(captions.live)):
-            if len(word) < len(rows):
-                rows, state = _first_rows((rows, state), len(word))
+            rows, state = first_rows((rows, state), len(word))
             output, state, _ = self.advance(context, word, state, Grouping(images, per_image, rows))
             outputs.append(output)
         return torch.cat(outputs)
-
-
-def _first_rows(value: Any, count: int) -> Any:
-    return map_tensors(lambda tensor: tensor[:count], value)

@@ -22,7 +22,7 @@ def smoothed_cross_entropy(logits: Tensor, targets: Tensor, smoothing: float) ->
     """Summed over tokens, against 1 - ε on the target and ε / (V - 1) on each other word."""
     words = logits.shape[1]
     # torch spreads its ε over all V words, the target included.
-    return F.cross_entropy(logits.float(), targets, reduction="sum", label_smoothing=smoothing * words / (words - 1))
+    return F.cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing * words / (words - 1))
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from mia.decoding import Step
+from mia.decoding.decoder import first_rows, select_rows
 from mia.nn.attention import AdditiveAttention
-from mia.nn.layers import Memory, RegionProjection
+from mia.nn.layers import LSTMCell, Memory, RegionProjection
 from mia.nn.packing import Captions, Grouping
 from mia.nn.refiners import BOTH_STREAMS, Refiner
 from mia.nn.transformer import xavier
@@ -65,7 +66,7 @@ class SingleLSTM(Captioner):
         self.projection, self.embedding, self.to_words = paper_parts(
             feature_dim, vocab_size, width, feature_dropout, dropout
         )
-        self.lstm = nn.LSTM(width, width, batch_first=True)
+        self.input_gates, self.lstm = nn.Linear(width, 4 * width, bias=False), LSTMCell(0, width)
         if self.looks_at:
             self.attention = AdditiveAttention(width, attention_width, dropout=attention_dropout)
             xavier(self.attention)
@@ -75,7 +76,7 @@ class SingleLSTM(Captioner):
         added = streams[self.adds].mean()
         primed = Memory.zeros(*added.shape, like=added)
         if self.primes:
-            _, primed = self._run(streams[self.primes].mean()[:, None], primed)
+            primed = self.lstm([], primed, self.input_gates(streams[self.primes].mean()))
         if not self.looks_at:
             return Context(added, primed, None, None)
         attended = Features(streams[self.looks_at].zero_padding(), streams[self.looks_at].mask)
@@ -86,24 +87,20 @@ class SingleLSTM(Captioner):
 
     def step(self, context: Context, tokens: Tensor, state: Memory) -> Step:
         by_image = Grouping.evenly(len(tokens), len(context.added))
-        _, state = self._run((self.embedding(tokens) + by_image.spread(context.added))[:, None], state)
+        state = self.lstm([], state, self._read(context, tokens, by_image))
         output, weights = self._look(context, state.output, by_image)
         return Step(output, state, weights)
 
     def forward(self, context: Context, captions: Captions) -> Tensor:
-        # The attention is never fed back, so the LSTM runs in one call and the attention in another.
-        images, per_image, _ = captions.tokens.shape
-        inputs = self.embedding(captions.previous) + Grouping(images, per_image).spread(context.added)[:, None]
-        hidden, _ = self._run(inputs, self.start(context, per_image))
-        return self._look(context, captions.by_caption.pack(hidden), captions.by_image)[0]
+        # The attention is never fed back, so it runs once, for all tokens.
+        state, hidden = select_rows(self.start(context, captions.tokens.shape[1]), captions.longest_first), []
+        for gates in self._read(context, captions.inputs, captions.by_image).split(list(captions.live)):
+            state = self.lstm([], first_rows(state, len(gates)), gates)
+            hidden.append(state.output)
+        return self._look(context, torch.cat(hidden), captions.by_image)[0]
 
-    def _run(self, inputs: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
-        dtype = self.lstm.weight_ih_l0.dtype
-        # Autocast would turn the LSTM to a 16-bit type that some processors' kernels refuse.
-        with torch.autocast(inputs.device.type, enabled=False):
-            before = tuple(part[None].to(dtype).contiguous() for part in memory)
-            hidden, (output, cell) = self.lstm(inputs.to(dtype), before)
-        return hidden, Memory(output[0], cell[0])
+    def _read(self, context: Context, tokens: Tensor, by_image: Grouping) -> Tensor:
+        return self.input_gates(self.embedding(tokens) + by_image.spread(context.added))
 
     def _look(self, context: Context, hidden: Tensor, by_image: Grouping) -> tuple[Tensor, Tensor | None]:
         if context.attended is None:
