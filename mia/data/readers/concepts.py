@@ -8,17 +8,18 @@ from typing import Any
 
 from mia.data.readers.columns import Columns, find_columns, plain
 from mia.data.readers.delimited import opening_lines
-from mia.data.readers.documents import Document, open_document
+from mia.data.readers.documents import Document, open_document, parse_json_line
 from mia.data.readers.entries import adopt_plain_ids, photo_of
 from mia.data.readers.ids import id_key, is_photo_name
 from mia.data.readers.rows import Row, unpack_list
 from mia.data.readers.tables import PHOTO, Layout, is_keyed, keyed_rows, read_rows, restore_numbers
 from mia.data.records import Id
 from mia.errors import InputError
-from mia.files import StrPath, parse_json
+from mia.files import StrPath
 
 _TABLE = Layout("photos with their concepts", (PHOTO, ("concept",)), ("score",), second="concept")
-_TAG_LINE = re.compile(r'([^\t]+)\t+ *("?\[.*)')
+_TAG_LINE = re.compile(r'([^\t]+)\t+ *((?:" *)?\[.*)')
+_TAGS_ALONE = re.compile(r'"?\[[{"]')
 _WORD_KEYS = ("class", "word", "tag", "label", "name", "concept")
 _SCORE_KEYS = ("conf", "score", "confidence", "probability", "prob")
 _WORD_HEADERS = {"word", "words", "concept", "concepts", "tags", "labels"}
@@ -64,14 +65,16 @@ def read_word_list(path: StrPath) -> list[str]:
 def _is_word_list(document: Document) -> bool:
     if document.json is not None:
         return isinstance(document.json, list) and all(isinstance(item, str) for item in document.json)
+    firsts = [re.split(r"[\t,;]", line)[0] for _, line in document.lines()]
     for _, (_, cells) in opening_lines(document):
         if len(cells) > 1 and (is_photo_name(cells[0]) or cells[1].startswith("[")):
             return False
-        if len(cells) > 1 and find_columns(cells, ("image_id", "file_name"), {}, str(document.path)):
+        # "photo" is also a word: among others on a file's only line, or beside its count.
+        may_be_header = len(cells) > 1 and len(firsts) > 1 and not any(map(str.isdigit, cells))
+        if may_be_header and find_columns(cells, ("image_id", "file_name"), {}, str(document.path)):
             return False
         if not _TABLE.lacking(_TABLE.find(cells, {}, str(document.path))):
             return False
-    firsts = [re.split(r"[\t,;]", line)[0] for _, line in document.lines()]
     return 2 * sum(first.isdigit() for first in firsts) <= len(firsts)
 
 
@@ -92,14 +95,14 @@ def _tag_lines(document: Document) -> list[Row]:
         row = Row(document.path, "line", number, {})
         if match := _TAG_LINE.fullmatch(line):
             name, cell = match.groups()
-            cell = cell[1:-1].replace('""', '"') if cell.startswith('"') else cell
+            cell = cell[1:-1].replace('""', '"').strip() if cell.startswith('"') else cell
             tags = unpack_list(cell)
             row.values = {
                 "image_id": name.strip(' "'),
-                "concept": parse_json(cell, row.place) if tags is cell else tags,
+                "concept": parse_json_line(cell, row.place) if tags is cell else tags,
             }
             rows.append(row)
-        elif rows or (line[0].isdigit() and "\t" in line):
+        elif rows or _TAGS_ALONE.match(line) or (line[0].isdigit() and "\t" in line):
             raise row.error(f"expected an id, a tab and a JSON list of tags, not {reprlib.repr(line)}")
     restore_numbers(rows)
     return rows
@@ -114,7 +117,7 @@ def _tags(row: Row) -> list[_Tag]:
     elif isinstance(value, list):
         scores = unpack_list(score) if isinstance(score, str) else score
         if isinstance(scores, str) and scores.startswith("["):
-            scores = parse_json(scores, row.place)
+            scores = parse_json_line(scores, row.place)
         if isinstance(scores, list) and len(scores) != len(value):
             raise row.error(f"there are {len(value)} concepts and {len(scores)} scores")
         items = list(zip(value, scores, strict=True)) if isinstance(scores, list) else value

@@ -3,6 +3,7 @@
 import ast
 import json
 import math
+import re
 import reprlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,10 @@ from mia.data.records import Id
 from mia.errors import InputError
 
 _TEXT_KEYS = ("raw", "caption", "answer", "text")
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+# NumPy prints no commas, and Python would read ['a dog' 'a cat'] as the one text 'a doga cat'.
+_NUMPY_TEXTS = re.compile(rf"\[(?:(?:{_QUOTED.pattern})\s*)++\]")
+_NUMBERS = re.compile(r"\[[-0-9.]+(?:, ?[-0-9.]+)++\]")
 
 
 @dataclass(slots=True)
@@ -79,11 +84,12 @@ def _text_inside(record: dict[str, Any]) -> Any:
 
 
 def unpack_list(cell: str) -> Any:
-    """A list that was written into one cell, as JSON or as pandas prints it; any other cell as it is."""
-    if cell.endswith("]") and cell[:2] in ('["', "['", "[{", "[]"):
+    """A list that was written into one cell, as JSON or as Python or NumPy prints it; any other cell as it is."""
+    if cell.endswith("]") and (cell[:2] in ('["', "['", "[{", "[]") or _NUMBERS.fullmatch(cell)):
+        spelt = f"[{','.join(_QUOTED.findall(cell))}]" if _NUMPY_TEXTS.fullmatch(cell) else cell
         for parse in (json.loads, ast.literal_eval):
             try:
-                return parse(cell)
+                return parse(spelt)
             except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 continue
     return cell

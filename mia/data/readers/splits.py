@@ -86,7 +86,8 @@ def _lists_by_split(document: Document) -> Iterator[Row]:
 def _list_rows(document: Document, columns: Columns | None) -> list[Row]:
     if isinstance(document.json, list) and not any(isinstance(item, dict) for item in document.json):
         return [Row(document.path, "entry", number, {"image_id": name}) for number, name in enumerate(document.json, 1)]
-    lines = [(number, line) for number, line in document.lines() if not line.startswith("# ")]
+    # A spreadsheet pads a single column with delimiters.
+    lines = [(number, name) for number, line in document.lines() if (name := line.rstrip(",; ")) and line[:2] != "# "]
     heads = (re.split(r"[\t,;|]", line) for _, line in lines[:3])
     if document.json is not None or any(find_columns(head, PHOTO, columns or {}, str(document.path)) for head in heads):
         return read_rows(document, _LIST, columns)

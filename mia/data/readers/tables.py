@@ -11,7 +11,7 @@ from mia.data.readers.delimited import Cells, opening_lines, split_cells
 from mia.data.readers.documents import Document
 from mia.data.readers.ids import PHOTO_SUFFIX
 from mia.data.readers.rows import Row, unpack_list
-from mia.errors import InputError, a_few
+from mia.errors import InputError, a_few, log
 
 PHOTO = ("file_name", "image_id", "id")
 
@@ -38,9 +38,12 @@ class Layout:
     extras: tuple[str, ...] = ()
     second: str | None = None
 
+    @property
+    def roles(self) -> list[str]:
+        return [role for group in (*self.needs, self.extras) for role in group]
+
     def find(self, header: Sequence[str], columns: Columns, place: str) -> Positions:
-        roles = [role for group in (*self.needs, self.extras) for role in group]
-        return find_columns(header, roles, columns, place)
+        return find_columns(header, self.roles, columns, place)
 
     def lacking(self, found: Positions) -> list[tuple[str, ...]]:
         return [group for group in self.needs if not any(role in found for role in group)]
@@ -49,7 +52,8 @@ class Layout:
         group = self.lacking(found)[0]
         wanted = " or ".join(repr(columns.get(role) or role) for role in group)
         names = a_few((name[:40] for name in header), most=12) or "nothing"
-        return f"expected {self.what}, but there is no {wanted} among {names}; name it with --column {group[0]}=NAME"
+        advice = f"name it with --column {group[0]}=NAME" + ("" if found else ", or add a header if there is none")
+        return f"expected {self.what}, but there is no {wanted} among {names}; {advice}"
 
 
 def read_rows(document: Document, layout: Layout, columns: Columns | None) -> list[Row]:
@@ -58,11 +62,22 @@ def read_rows(document: Document, layout: Layout, columns: Columns | None) -> li
         rows = _delimited_rows(document, layout, columns or {})
     else:
         records = document.json if isinstance(document.json, list) else document.member(*_WRAPPERS)
-        # JSON Lines of one line is a lone object.
-        rows = record_rows(document, records if isinstance(records, list) else [document.json], layout, columns)
+        rows = record_rows(document, records if isinstance(records, list) else _records(document.json), layout, columns)
     if not rows:
         raise InputError(f"{document.path}: expected {layout.what}, but the file holds no records")
+    # The option serves every file of a command, so a file that lacks the column is not always a mistake.
+    for role, name in (columns or {}).items():
+        if name and role in layout.roles and not any(role in row.values for row in rows):
+            log.warning("%s: has no column %r, so --column %s=%s does nothing here", document.path, name, role, name)
     return rows
+
+
+def _records(table: dict[str, Any]) -> list[Any]:
+    """From a table kept column by column, as pandas saves one. Anything else is JSON Lines of one line."""
+    columns = [dict(enumerate(column)) if isinstance(column, list) else column for column in table.values()]
+    if columns and all(isinstance(column, dict) and column.keys() == columns[0].keys() for column in columns):
+        return [{name: column[key] for name, column in zip(table, columns, strict=True)} for key in columns[0]]
+    return [table]
 
 
 def record_rows(

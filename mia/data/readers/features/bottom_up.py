@@ -2,6 +2,7 @@
 
 import binascii
 import codecs
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from mia.errors import InputError, log
 
 MAX_ROW_BYTES = 1 << 26
 _MAX_TITLE_LINES = 30
+_WHOLE = re.compile(rb"[0-9]{1,9}(?:\.0+)?")
 
 
 class _Line(NamedTuple):
@@ -88,7 +90,7 @@ def _scan(path: Path, progress: tqdm) -> Iterator[_Line]:
             if number == 1 and (b"\0" in raw[:4] or raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))):
                 raise InputError(f"{path}: this is UTF-16 or not text; a bottom-up TSV must be saved as UTF-8")
             cells = _cells(raw)
-            in_title = in_title and number <= _MAX_TITLE_LINES and not any(cell.isdigit() for cell in cells[1:3])
+            in_title = in_title and number <= _MAX_TITLE_LINES and not any(map(_WHOLE.fullmatch, cells[1:3]))
             if cells and not in_title:
                 yield _checked(_Line(path, number, offset, len(raw), cells[0][:255].decode(errors="replace")), cells)
             offset += len(raw)
@@ -115,9 +117,11 @@ def _fields(cells: list[bytes]) -> _Fields:
         raise ValueError(f"the row has {len(cells)} fields, not 6")
     # LXMERT's files have ten fields, with the height first.
     width, height = cells[1:3] if len(cells) == 6 else cells[2:0:-1]
-    if not all(cell.isdigit() and len(cell) < 10 and int(cell) for cell in (width, height, cells[-3])):
+    if not cells[0]:
+        raise ValueError("the row has no id")
+    if not all(_WHOLE.fullmatch(cell) and float(cell) for cell in (width, height, cells[-3])):
         raise ValueError("the width, height and count must be whole numbers above 0")
-    return _Fields(int(width), int(height), int(cells[-3]), cells[-2], cells[-1])
+    return _Fields(float(width), float(height), int(float(cells[-3])), cells[-2], cells[-1])
 
 
 def _decoded_length(field: bytes) -> int:

@@ -1,0 +1,45 @@
+import pytest
+
+from mia.data.readers import Entry, PhotoIndex
+from mia.errors import InputError
+
+PHOTOS = [
+    Entry(42, "val2014/COCO_val2014_000000000042.jpg"),
+    Entry("007", "spies/Café.JPG"),
+    Entry("7", "one/twin.png"),
+    Entry("other", "two/twin.png"),
+    Entry("nine", "000000000009.jpg"),
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "row"),
+    [
+        (42, 0),
+        ("42", 0),
+        ("COCO_val2014_000000000042", 0),
+        ("C:\\coco\\val2014\\COCO_val2014_000000000042.jpg", 0),
+        ("007", 1),
+        ("cafe\u0301.jpg", 1),
+        (7, 2),
+        ("./two/twin.png", 3),
+        (9, 4),
+        ("07", None),
+        ("042", None),
+        ("OTHER", None),
+        ("Café.png", None),
+        ("three/twin.png", None),
+    ],
+)
+def test_a_photo_is_found_by_id_or_by_name(name, row):
+    assert PhotoIndex(PHOTOS).find(name) == row
+
+
+def test_a_name_that_fits_two_photos_is_refused():
+    with pytest.raises(InputError, match=r"any of 'one/twin\.png', 'two/twin\.png'"):
+        PhotoIndex(PHOTOS).find("twin.png")
+
+
+def test_an_id_wins_over_a_file_name_with_a_warning(caplog):
+    assert PhotoIndex([Entry(1, "2.jpg"), Entry(2, "3.jpg")]).find(2) == 1
+    assert "also fits the file '2.jpg'" in caplog.text
