@@ -1,15 +1,17 @@
 """mia's caption scores beside pycocoevalcap's. Needs Java and the `official` extra.
 
 python benchmarks/scoring.py speed           REFERENCES PREDICTIONS
+python benchmarks/scoring.py agreement       REFERENCES PREDICTIONS
 python benchmarks/scoring.py meteor          REFERENCES PREDICTIONS
 python benchmarks/scoring.py false-positives REFERENCES PREDICTIONS OTHER_PREDICTIONS
+python benchmarks/scoring.py tokens          CAPTIONS...
 """
 
 import argparse
 import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from unittest import mock
 
 import numpy as np
@@ -25,12 +27,15 @@ from mia.metrics.scores import Measure
 from mia.text import ptb
 
 
-def with_toolkit(references: dict, predictions: dict) -> list[float]:
-    tokenizer = PTBTokenizer()
-    gts = tokenizer.tokenize({id_: [{"caption": text} for text in texts] for id_, texts in references.items()})
-    res = tokenizer.tokenize({id_: [{"caption": text}] for id_, text in predictions.items()})
-    bleu = Bleu(4).compute_score(gts, res, verbose=0)[0]
-    return [*bleu, Rouge().compute_score(gts, res)[0], Cider().compute_score(gts, res)[0]]
+def toolkit_tokens(captions: dict) -> dict:
+    return PTBTokenizer().tokenize({id_: [{"caption": text} for text in texts] for id_, texts in captions.items()})
+
+
+def with_toolkit(references: dict, predictions: dict) -> list[tuple[float, Sequence[float]]]:
+    """BLEU-1 to BLEU-4, ROUGE-L and CIDEr-D, each for the corpus and for every image."""
+    gts, res = toolkit_tokens(references), toolkit_tokens({id_: [text] for id_, text in predictions.items()})
+    bleu = zip(*Bleu(4).compute_score(gts, res, verbose=0), strict=True)
+    return [*bleu, Rouge().compute_score(gts, res), Cider().compute_score(gts, res)]
 
 
 def with_mia(references: dict, predictions: dict) -> list[float]:
@@ -54,13 +59,34 @@ def speed(references: dict, predictions: dict, rounds: int = 3) -> None:
     for column, name in enumerate(["clock", "CPU"]):
         slow, fast = (statistics.median(row[column] for row in rows) for rows in (theirs, ours))
         print(f"{name:>5}: pycocoevalcap {slow:.2f} s, mia {fast:.2f} s, {slow / fast:.1f} times as fast")
-    print(f"largest difference in a score: {np.abs(np.subtract(theirs[0][2], ours[0][2])).max():.1e}")
+    gaps = np.subtract([score for score, _ in theirs[0][2]], ours[0][2])
+    print(f"largest difference in a score: {np.abs(gaps).max():.1e}")
 
     reward = CiderD([list(map(ptb.tokenize, texts)) for texts in references.values()])
     captions = list(map(ptb.tokenize, predictions.values()))[:250]
     rows = [row // 5 for row in range(len(captions))]
     seconds = statistics.median(timed(lambda: reward.score_rows(captions, rows))[0] for _ in range(50))
     print(f"self-critical reward for {len(captions)} captions, five an image: {seconds * 1000:.1f} ms")
+
+
+def agreement(references: dict, predictions: dict) -> None:
+    ours = score_captions(references, predictions)
+    for (key, score), (theirs, by_image) in zip(
+        ours.values.items(), with_toolkit(references, predictions), strict=True
+    ):
+        gap = np.abs(np.subtract(list(ours.each(key).values()), by_image)).max()
+        print(f"{key} {score:.6f}: off by {abs(score - theirs):.1e} for the corpus, and at most {gap:.1e} for an image")
+
+
+def tokens(paths: Sequence[str]) -> None:
+    texts = [text for path in paths for entry in read_captions(path) for text in entry.captions]
+    # A carriage return would shift the toolkit's later captions.
+    theirs = toolkit_tokens({0: [" ".join(text.splitlines()) for text in texts]})[0]
+    pairs = zip(texts, theirs, (" ".join(ptb.tokenize(text)) for text in texts), strict=True)
+    differing = [(text, toolkit, ours) for text, toolkit, ours in pairs if toolkit != ours]
+    for text, toolkit, ours in differing:
+        print(f"{text!r}\n  pycocoevalcap: {toolkit}\n  mia:           {ours}")
+    print(f"{len(differing)} of {len(texts):,} captions differ: {1 - len(differing) / len(texts):.4%} are identical")
 
 
 def meteor(references: dict, predictions: dict) -> None:
@@ -98,16 +124,19 @@ def false_positives(references: dict, one: dict, other: dict, images: int = 1000
 
 
 def main() -> None:
-    benchmarks = {"speed": speed, "meteor": meteor, "false-positives": false_positives}
+    benchmarks = {"speed": speed, "agreement": agreement, "meteor": meteor, "false-positives": false_positives}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("benchmark", choices=benchmarks)
-    parser.add_argument("references")
-    parser.add_argument("predictions", nargs="+")
+    parser.add_argument("benchmark", choices=[*benchmarks, "tokens"])
+    parser.add_argument("files", nargs="+", metavar="FILE")
     arguments = parser.parse_args()
-    if len(arguments.predictions) != (2 if arguments.benchmark == "false-positives" else 1):
-        parser.error("false-positives takes two files of predictions, and the others one")
-    entries = read_captions(arguments.references)
-    systems = [read_predictions(path).matched(entries) for path in arguments.predictions]
+    if arguments.benchmark == "tokens":
+        tokens(arguments.files)
+        return
+    references, *predictions = arguments.files
+    if len(predictions) != (2 if arguments.benchmark == "false-positives" else 1):
+        parser.error("false-positives takes references and two files of predictions, and the others references and one")
+    entries = read_captions(references)
+    systems = [read_predictions(path).matched(entries) for path in predictions]
     benchmarks[arguments.benchmark]({entry.id: entry.captions for entry in entries}, *systems)
 
 

@@ -88,14 +88,16 @@ def test_every_real_caption_matches_the_toolkit(stanford, shared_data):
     for path in [shared_data / "coco/captions.json", *(shared_data / "scoring/captions").glob("*.json")]:
         if path.name != "expected.json":
             records = json.loads(path.read_text(encoding="utf-8"))
-            texts += [record["caption"] for record in (records["annotations"] if "annotations" in records else records)]
+            records = records if isinstance(records, list) else records["annotations"]
+            texts += [record["caption"] for record in records]
     assert len(texts) > 100_000
     assert stanford(texts) == []
 
 
 def test_random_punctuation_matches_the_toolkit(stanford):
     chance = random.Random(0)
-    words = ["a", "A", "dog", "The", "DOG", "is", "can", "t", "s", "n't", "'s", "St", "no", "No", "etc", "U", "x", "o", "d", "y", "1", "12", "555", "1000", "3.5", "café", "com", "www", "cannot", "t.v"]
+    spelt = "a A dog The DOG is can t s n't 's St no No etc U x o d y 1 12 555"
+    words = [*spelt.split(), "1000", "3.5", "café", "com", "www", "cannot", "t.v"]
     marks = " " * 25 + "..,,''--\"/()!?:;&$%#*+=_[]@<>`’“”…—"
 
     def piece():
