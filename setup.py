@@ -28,6 +28,7 @@ setup(
         "pillow>=10.3",
         "pycocotools>=2.0.8,<3",
         "safetensors>=0.4.3,<1",
+        "scipy>=1.11,<2",
         "torch>=2.6,<3",
         "torchvision>=0.21,<1",
         "tqdm>=4.66,<5",

@@ -39,9 +39,11 @@ def attention_weights(queries: Tensor, keys: Tensor, mask: Tensor | None) -> Ten
 class AdditiveAttention(nn.Module):
     """α = softmaxᵢ(w · tanh(W_x Xᵢ + W_h h)), Bahdanau et al. 2015. Dropout falls on X, on h and after the tanh."""
 
-    def __init__(self, dim: int, inner: int, *, bias: bool = False, dropout: float = 0.0) -> None:
+    def __init__(
+        self, dim: int, inner: int, *, bias: bool = False, dropout: float = 0.0, own_keys: bool = True
+    ) -> None:
         super().__init__()
-        self.key = nn.Linear(dim, inner, bias=bias)
+        self.key = nn.Linear(dim, inner, bias=bias) if own_keys else nn.Identity()
         self.query = nn.Linear(dim, inner, bias=False)
         self.score = nn.Linear(inner, 1, bias=False)
         self.dropout = nn.Dropout(dropout)

@@ -1,6 +1,7 @@
 """What captioning and VQA share: the way from a recipe and a data set to a task that the trainer can run."""
 
 import inspect
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,8 +41,6 @@ class RecipeTask(Task):
     """A task that `mia train` can run and `mia.load` can rebuild: the constructor needs no data set."""
 
     name: ClassVar[str]
-    #: The names of the task's vocabularies, for building a model before there are any.
-    stand_ins: ClassVar[tuple[str, ...]]
     recipe_type: ClassVar[type[Recipe]]
     models: ClassVar[Registry]
     #: The vocabulary that numbers the concepts in `Images`.
@@ -60,7 +59,7 @@ class RecipeTask(Task):
     @classmethod
     def rehearse(cls, recipe: Any, feature_dim: int) -> None:
         """Build the model once, to find a fault of the recipe (heads that do not divide the width) before any work."""
-        cls(recipe, feature_dim, {name: ["word"] for name in cls.stand_ins})
+        cls(recipe, feature_dim, defaultdict(lambda: ["word"]))
 
     @classmethod
     def reads_concepts(cls, recipe: Any) -> bool:

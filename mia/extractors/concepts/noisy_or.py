@@ -37,8 +37,12 @@ class NoisyOr(nn.Module):
 
     def forward(self, regions: Features) -> Tensor:
         """[B, N, F] to the evidence [B, W], in float32."""
+        return self.by_region(regions).sum(1)
+
+    def by_region(self, regions: Features) -> Tensor:
+        """[B, N, W]: each region's share of the evidence; 0 for padding."""
         values = F.normalize(regions.zero_padding().float() - self.centre, dim=-1)
-        return (F.softplus(self.linear(values).float()) * regions.mask[..., None]).sum(1)
+        return F.softplus(self.linear(values).float()) * regions.mask[..., None]
 
 
 def probability(evidence: Tensor) -> Tensor:

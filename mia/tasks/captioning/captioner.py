@@ -8,6 +8,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from mia.config import Training
+from mia.config.settings import MACHINE_KEYS
 from mia.data.dataset import PreparedData
 from mia.decoding import Step, step_through
 from mia.decoding.decoder import first_rows, select_rows
@@ -19,7 +21,7 @@ from mia.tasks.captioning.recipe import CaptioningRecipe
 from mia.tasks.embeddings import start_from_word_vectors
 from mia.text.ptb import tokenize
 from mia.text.vocabulary import Vocabulary
-from mia.training import Hardware
+from mia.training import Examples, Hardware, Task, fit
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,15 @@ class Setup:
         data = self.source.data
         return [tokenize(caption) for row in data.rows("train") for caption in data.captions[row]]
 
+    def plain_training(self, epochs: int, lr: float, batch_size: int) -> Training:
+        """Adam on a one-cycle schedule, on this run's machine and with its seed."""
+        machine = {key: getattr(self.recipe, key) for key in (*MACHINE_KEYS, "seed")}
+        return Training(**machine, epochs=epochs, lr=lr, batch_size=batch_size, schedule="one-cycle")
+
+    def fit(self, name: str, task: Task, settings: Training, examples: Examples) -> None:
+        """Train a stage, or go on with it, or load its finished weights."""
+        fit(task, settings, examples, folder=self.folder / name, hardware=self.hardware, name=name)
+
 
 class Captioner(nn.Module):
     """A subclass sets `refiner`, `embedding` and `to_words`, and writes `encode`, `start` and `step`.
@@ -48,7 +59,7 @@ class Captioner(nn.Module):
     #: The refiner's streams that the model reads.
     streams: ClassVar[tuple[str, ...]] = ("visual",)
     #: What `Step.attention` is over: "regions", "concepts", or "regions and more" if other rows follow the regions.
-    attends: ClassVar[str] = "regions"
+    attends: str = "regions"
 
     refiner: Refiner
     embedding: nn.Module
@@ -80,6 +91,11 @@ class Captioner(nn.Module):
     @classmethod
     def check(cls, recipe: CaptioningRecipe, data: PreparedData) -> None:
         """Before any work starts, refuse a data set or an installation that lacks something."""
+
+    @classmethod
+    def vocabularies(cls, recipe: CaptioningRecipe, data: PreparedData, words: list[str]) -> dict[str, list[str]]:
+        """Word lists beyond the captions' `words`. The run keeps them, and the constructor may ask for `vocabularies`."""
+        return {}
 
     def initialise(self, setup: Setup) -> None:
         """Set the weights that come from the training split. A run started with `init=` skips this."""

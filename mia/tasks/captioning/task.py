@@ -18,6 +18,8 @@ from mia.registry import captioners
 from mia.structures import Images
 from mia.tasks.base import RecipeTask, Source, build_refiner, call_with
 from mia.tasks.captioning.captioner import Captioner, Setup
+from mia.tasks.captioning.ciic.detector import DetectorHead, WithDetectorHead
+from mia.tasks.captioning.ciic.labels import class_names, require_boxes
 from mia.tasks.captioning.examples import CaptionBatch, CaptionedPhotos, Photos, captioned_rows, encoded_captions
 from mia.tasks.captioning.objectives import CrossEntropy, Reward, SelfCritical
 from mia.tasks.captioning.recipe import CaptioningRecipe
@@ -26,10 +28,23 @@ from mia.text.vocabulary import Vocabulary
 from mia.training import Hardware, Loss
 
 
-def build_captioner(recipe: CaptioningRecipe, feature_dim: int, vocab_size: int) -> Captioner:
+def build_captioner(recipe: CaptioningRecipe, stored_dim: int, vocabularies: Mapping[str, list[str]]) -> Captioner:
     constructor = captioners[recipe.model]
-    parts = {"feature_dim": feature_dim, "vocab_size": vocab_size, "width": recipe.width}
-    return call_with(constructor, {**parts, "refiner": build_refiner(recipe, constructor.streams), **recipe.options})
+    detector_dim = 0 if recipe.features == "bottom-up" else recipe.iod_width
+    parts = {
+        "feature_dim": detector_dim + (0 if recipe.features == "only-iod" else stored_dim),
+        "stored_dim": stored_dim,
+        "detector_dim": detector_dim,
+        "vocab_size": len(Vocabulary(vocabularies["words"])),
+        "vocabularies": vocabularies,
+        "width": recipe.width,
+        "refiner": build_refiner(recipe, constructor.streams),
+    }
+    captioner = call_with(constructor, {**parts, **recipe.options})
+    if not detector_dim:
+        return captioner
+    head = DetectorHead(stored_dim, detector_dim, len(vocabularies["classes"]), recipe.iod_prior)
+    return WithDetectorHead(captioner, head, recipe.features)
 
 
 def search(model: Decoder, context: Any, recipe: CaptioningRecipe, vocabulary: Vocabulary) -> Tensor:
@@ -50,7 +65,6 @@ def search(model: Decoder, context: Any, recipe: CaptioningRecipe, vocabulary: V
 
 class CaptioningTask(RecipeTask):
     name, recipe_type, models, criterion = "captioning", CaptioningRecipe, captioners, "CIDEr"
-    stand_ins = ("words",)
     model: Captioner
 
     def __init__(self, recipe: CaptioningRecipe, feature_dim: int, vocabularies: Mapping[str, list[str]]) -> None:
@@ -59,7 +73,7 @@ class CaptioningTask(RecipeTask):
         #: The keys that `predict` decodes with: validation's, until a loaded run sets its own.
         self.decoding = dataclasses.replace(recipe, beam=recipe.validation_beam)
         self.vocabulary = self.concept_vocabulary = Vocabulary(vocabularies["words"])
-        self.model = build_captioner(recipe, feature_dim, len(self.vocabulary))
+        self.model = build_captioner(recipe, feature_dim, vocabularies)
         self.objective: Callable[[Captioner, CaptionBatch, int], Loss] = CrossEntropy(
             recipe.smoothing, recipe.scheduled_sampling, recipe.scheduled_sampling_every
         )
@@ -72,6 +86,8 @@ class CaptioningTask(RecipeTask):
                 f"{data.folder}: no training photo has a caption; prepare it with `mia prepare --captions FILE`"
             )
         if not recipe.init:
+            if recipe.features != "bottom-up":
+                require_boxes(data, f"features={recipe.features}")
             captioners[recipe.model].check(recipe, data)
 
     @classmethod
@@ -81,7 +97,8 @@ class CaptioningTask(RecipeTask):
         words = Vocabulary.from_sentences(sentences, recipe.min_count).words
         if not words:
             raise InputError(f"{data.folder}: no word occurs {recipe.min_count} times in training; add min_count=1")
-        return {"words": words}
+        classes = {} if recipe.features == "bottom-up" else {"classes": class_names(data)}
+        return {"words": words, **classes, **captioners[recipe.model].vocabularies(recipe, data, words)}
 
     def initialise(self, source: Source, folder: Path, hardware: Hardware) -> None:
         self.model.initialise(Setup(source, self.recipe, self.vocabulary, folder, hardware))

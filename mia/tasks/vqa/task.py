@@ -37,7 +37,6 @@ def questions_of(data: PreparedData, split: str, *, answered: bool = True) -> li
 
 class VQATask(RecipeTask):
     name, recipe_type, models, criterion = "vqa", VQARecipe, answerers, "overall"
-    stand_ins = ("questions", "concepts", "answers")
     model: Answerer
 
     def __init__(self, recipe: VQARecipe, feature_dim: int, vocabularies: Mapping[str, list[str]]) -> None:

@@ -1,0 +1,3 @@
+"""CIIC (Liu et al., CVPR 2022): an interventional detector head, a two-stream encoder and an interventional decoder."""
+
+from mia.tasks.captioning.ciic import model  # noqa: F401

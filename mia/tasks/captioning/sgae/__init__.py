@@ -1,0 +1,3 @@
+"""SGAE (Yang et al., CVPR 2019): scene graphs, re-encoded through a dictionary that is learnt from sentences."""
+
+from mia.tasks.captioning.sgae import model  # noqa: F401

@@ -1,0 +1,55 @@
+"""Sentence graphs: one for each training photo, shared by its captions. Other photos' captions are never parsed."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+
+from mia.data.dataset import PreparedData
+from mia.extractors.concepts.predictor import short_digest
+from mia.files import read_json, write_json
+from mia.structures import Batch
+from mia.tasks.captioning.examples import captioned_rows, padded
+from mia.tasks.captioning.sgae.graphs import Graph, Graphs, collate_graphs
+from mia.text.graphs import SceneGraph, merge, parse_captions, require_parser
+from mia.text.vocabulary import UNK, Vocabulary
+
+_NAME = "graphs.json"
+
+
+@functools.lru_cache(maxsize=1)
+def sentence_graphs(data: PreparedData) -> dict[int, SceneGraph]:
+    """By row. They are parsed on first use and kept with the data set."""
+
+    def parse(folder: Path) -> None:
+        rows = captioned_rows(data, "train")
+        parsed = iter(parse_captions([caption for row in rows for caption in data.captions[row]]))
+        graphs = {row: merge([next(parsed) for _ in data.captions[row]]) for row in rows}
+        write_json(folder / _NAME, [[row, g.objects, g.attributes, g.relations] for row, g in graphs.items()])
+
+    kept = read_json(data.derived(f"sentence-graphs-{short_digest(require_parser())}", parse) / _NAME)
+    return {row: SceneGraph(tuple(nouns), (*map(tuple, a),), (*map(tuple, r),)) for row, nouns, a, r in kept}
+
+
+@dataclass(frozen=True)
+class Sentences(Batch):
+    """`names` [B, N] holds the objects' labels. A graph with no object has one UNK."""
+
+    names: Tensor
+    graphs: Graphs
+
+
+def collate_sentences(graphs: dict[int, SceneGraph], labels: Vocabulary, rows: Sequence[int]) -> Sentences:
+    names = padded([[labels.encode(graphs[row].objects) or [UNK]] for row in rows])[:, 0]
+    return Sentences(names, collate_graphs([_numbered(graphs[row]) for row in rows], labels))
+
+
+def _numbered(graph: SceneGraph) -> Graph:
+    number = {noun: row for row, noun in enumerate(graph.objects)}
+    attributes = defaultdict(list)
+    for noun, attribute in graph.attributes:
+        attributes[number[noun]].append(attribute)
+    return Graph(attributes, [(number[first], name, number[second]) for first, name, second in graph.relations])
