@@ -1,7 +1,8 @@
 """The `mia` command. Each module here adds its own sub-commands and imports what is heavy only when one runs."""
 
 import argparse
-import importlib.util
+import importlib
+import io
 import logging
 import os
 import sys
@@ -18,8 +19,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"mia {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:
-        if importlib.util.find_spec(f"mia.cli.{name}"):
-            importlib.import_module(f"mia.cli.{name}").add_command(commands)
+        importlib.import_module(f"mia.cli.{name}").add_command(commands)
     return parser
 
 
@@ -35,6 +35,8 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) ->
 
 def run_command(command: Callable[[], object]) -> int:
     """Run `command` with progress on standard error, and return its exit status: 2 and one message for bad input."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a Windows pipe cannot encode every caption
     handler = logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)

@@ -19,7 +19,7 @@ class Step(NamedTuple):
 
 
 class Decoder(Protocol):
-    """The context and the state are tensors in any nest of tuples, dicts and dataclasses; other objects pass as they are.
+    """The context and the state are tensors nested in tuples, dicts and dataclasses. Other objects pass unchanged.
 
     Each tensor of the context has B rows and is never tiled. Each tensor of the state has B·K rows.
     """

@@ -94,7 +94,7 @@ class Captioner(nn.Module):
 
     @classmethod
     def vocabularies(cls, recipe: CaptioningRecipe, data: PreparedData, words: list[str]) -> dict[str, list[str]]:
-        """Word lists beyond the captions' `words`. The run keeps them, and the constructor may ask for `vocabularies`."""
+        """Word lists beyond the captions' `words`. The run keeps them; the constructor may ask for `vocabularies`."""
         return {}
 
     def initialise(self, setup: Setup) -> None:

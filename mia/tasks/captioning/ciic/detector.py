@@ -76,7 +76,7 @@ def train_head(head: DetectorHead, setup: Setup, intervenes: bool) -> None:
 
 
 class WithDetectorHead(Captioner):
-    """Any captioner on x alone (`only-iod`) or on [region; x] (`+iod`, `+ent`). The head trains first, then is frozen."""
+    """Any captioner on x alone (`only-iod`) or on [region; x] (`+iod`, `+ent`). The head is trained first."""
 
     def __init__(self, captioner: Captioner, head: DetectorHead, variant: str) -> None:
         super().__init__()

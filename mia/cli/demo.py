@@ -1,0 +1,52 @@
+"""`mia demo`: the whole path, from pictures to a table, on drawn scenes and with no download."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from mia.errors import InputError, log
+
+KEYS = {
+    "size": "small",
+    "width": 96,
+    "refiner_feedforward": 192,
+    "batch_size": 16,
+    "lr": 8e-3,
+    "dropout": 0.1,
+    "min_count": 1,
+    "validate_every": 2,
+}
+
+
+def add_command(commands: Any) -> None:
+    description = "Draw scenes of coloured shapes, train captioners without MIA and with both schemes, and report."
+    parser = commands.add_parser("demo", help="see it all work, in a few minutes", description=description)
+    parser.add_argument("--out", default="demo", metavar="DIR", help="default: demo")
+    parser.add_argument("--scenes", type=int, default=2000, metavar="N", help="how many to draw (default: 2000)")
+    parser.add_argument("--epochs", type=int, default=8, metavar="N", help="default: 8")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from mia.data_prep.scenes import prepare_scenes
+    from mia.experiments import Experiment, System, Table
+    from mia.experiments.rendering import as_markdown
+    from mia.experiments.report import write_report
+
+    systems = [
+        System("No MIA", "visual-attention", {"refiner": "none"}),
+        System("MIA, concepts guide", "visual-attention", {"guide": "concepts"}, baseline="No MIA"),
+        System("MIA, regions guide", "visual-attention", {"guide": "visual"}, baseline="No MIA"),
+    ]
+    columns, metrics = ("Bleu_4", "ROUGE_L", "CIDEr"), ("bleu", "rouge", "cider")
+    table = Table("demo", "Visual Attention on drawn scenes", systems, columns=columns, metrics=metrics)
+    out = Path(arguments.out)
+    data = prepare_scenes(out, arguments.scenes)
+    experiment = Experiment(table, data.folder, out, overrides=KEYS | {"epochs": arguments.epochs})
+    results = experiment.run()
+    print(as_markdown(results))
+    if results.missing:
+        raise InputError(f"{out / 'failures'}: says why {results.missing} of the runs failed")
+    run_folder, scene = out / "runs" / results.rows[1].runs[0], data.photos[-1].file_name
+    log.info("Captions and attention: %s", write_report(out, data))
+    log.info("Try: mia caption %s %s", run_folder, out / "scenes/images" / scene)

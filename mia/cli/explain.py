@@ -1,0 +1,44 @@
+"""`mia explain`: a run's attention on one photo, as a picture or a page."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from mia.cli.options import add_run_options, load_run
+from mia.errors import InputError
+from mia.files import write_json, write_text, written_aside
+
+
+def add_command(commands: Any) -> None:
+    description = "Show which regions each concept gathers in MIA, the reverse, and where the model looked."
+    parser = commands.add_parser("explain", help="draw a run's attention on a photo", description=description)
+    add_run_options(parser)
+    parser.add_argument("photo", metavar="PHOTO")
+    parser.add_argument("overrides", nargs="*", metavar="QUESTION", help="for a VQA run")
+    parser.add_argument("--out", required=True, metavar="FILE", help="a .png picture or a self-contained .html page")
+    parser.add_argument("--weights", metavar="FILE", help="also write the attention weights, as JSON")
+    parser.add_argument("--concepts", type=int, default=8, metavar="N", help="draw the N best concepts (default: 8)")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    out = Path(arguments.out)
+    if out.suffix.lower() not in (".png", ".html", ".htm"):
+        raise InputError(f"{out}: --out names a .png or a .html file")
+    paths = [Path(path).resolve() for path in (out, arguments.photo, arguments.weights) if path]
+    if len(set(paths)) < len(paths):
+        raise InputError("the photo, --out and --weights must be different files")
+    if arguments.concepts < 1:
+        raise InputError(f"--concepts must be at least 1, not {arguments.concepts}")
+    from mia.explain import explain, pages, pictures
+    from mia.metrics.scores import one_line
+
+    explanation = explain(load_run(arguments), arguments.photo, " ".join(arguments.overrides) or None)
+    if out.suffix.lower() == ".png":
+        with written_aside(out) as aside:
+            pictures.save_png(explanation, aside, arguments.concepts)
+    else:
+        write_text(out, pages.render("explanation.html", explanation=explanation, concepts=arguments.concepts))
+    if arguments.weights:
+        write_json(arguments.weights, explanation.to_json())
+    print(one_line(explanation.text))

@@ -1,0 +1,63 @@
+"""What an experiment is: systems to train, and claims to test on them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from mia.errors import unknown
+
+CAPTION_COLUMNS = ("Bleu_1", "Bleu_4", "METEOR_approx", "ROUGE_L", "CIDEr")
+CAPTION_METRICS = ("bleu", "meteor-approx", "rouge", "cider", "endings")
+
+
+@dataclass(frozen=True)
+class System:
+    """A row. Its `keys` win over the command's overrides. `baseline` is the label of the row to set it against.
+
+    published  the paper's figure for the table's criterion, as the paper prints it
+    members    more than 1 makes an ensemble of runs that differ in their seed
+    """
+
+    label: str
+    recipe: str
+    keys: Mapping[str, Any] = field(default_factory=dict)
+    baseline: str | None = None
+    published: float | None = None
+    members: int = 1
+
+
+@dataclass(frozen=True)
+class Claim:
+    """That the first system of each pair of labels scores higher than the second."""
+
+    text: str
+    pairs: Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Table:
+    """`criterion` is the score that differences are taken of: a mean over photos or questions.
+
+    `columns` are keys of scores, or "minutes" of training. `needs` are keys that the command must override.
+    """
+
+    name: str
+    title: str
+    systems: Sequence[System]
+    claims: Sequence[Claim] = ()
+    columns: Sequence[str] = CAPTION_COLUMNS
+    metrics: Sequence[str] = CAPTION_METRICS
+    criterion: str = "CIDEr"
+    note: str = ""
+    needs: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        labels = [system.label for system in self.systems]
+        for label in (label for pair in self.pairs() for label in pair):
+            if label not in labels:
+                raise unknown("system", label, labels)
+
+    def pairs(self) -> list[tuple[str, str]]:
+        """Every difference that a row or a claim needs."""
+        of_rows = [(system.label, system.baseline) for system in self.systems if system.baseline]
+        return list(dict.fromkeys([*of_rows, *(pair for claim in self.claims for pair in claim.pairs)]))

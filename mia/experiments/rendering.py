@@ -1,0 +1,91 @@
+"""A table as Markdown, LaTeX and CSV. Labels are users' text, and stay text in each."""
+
+import csv
+import io
+import re
+
+from mia.experiments.results import Results, Row
+from mia.metrics.scores import one_line
+
+_HEADINGS = {"Bleu_1": "BLEU-1", "Bleu_4": "BLEU-4", "ROUGE_L": "ROUGE-L", "minutes": "Minutes"}
+_LATEX = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}", "]": "{]}",
+    "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$", "→": r"$\to$", "*": "{*}",
+}
+
+
+def cells(results: Results) -> list[list[str]]:
+    """The heading and the rows, as text."""
+    columns, criterion = results.summary["columns"], results.summary["criterion"]
+    rows = [
+        ["System", *(_HEADINGS.get(key, key) for key in columns), f"{criterion} gain [95%]", f"Published {criterion}"]
+    ]
+    for row in results.rows:
+        gain = results.differences.get((row.label, row.baseline), "")
+        published = "" if row.published is None else f"{row.published:.1f}"
+        rows.append([_label(row, results), *(_figure(row, key) for key in columns), str(gain), published])
+    return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
+
+
+def _label(row: Row, results: Results) -> str:
+    seeds = results.summary["seeds"]
+    return row.label if len(row.runs) in (0, seeds) else f"{row.label} ({len(row.runs)} of {seeds} seeds)"
+
+
+def _figure(row: Row, column: str) -> str:
+    mean, spread = row.figure(column)
+    if mean is None:
+        return "undefined" if row.runs else "failed"
+    digits = 2 if "ratio" in column.lower() else 1
+    return f"{mean:.{digits}f}" + ("" if spread is None else f" ± {spread:.{digits}f}")
+
+
+def method(results: Results) -> str:
+    """One line on what the figures are."""
+    summary = results.summary
+    seeds = "One seed" if summary["seeds"] == 1 else f"Mean ± standard deviation of {summary['seeds']} seeds"
+    record = next((record for row in results.rows for record in row.records), None)
+    unit = "questions" if record and "questions" in record else "images"
+    tested = f", on {record[unit]:,} test {unit}; features: {record['features']}" if record else ""
+    keys = " ".join(f"{key}={value}" for key, value in summary["keys"].items())
+    return f"{seeds}{tested}." + (f" Keys: {keys}." if keys else "")
+
+
+def as_markdown(results: Results) -> str:
+    def escaped(text: str) -> str:
+        # An underscore inside a word and brackets with no target are no markup.
+        return re.sub(r"[\\`*<>|&$~]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[])", r"\\\g<0>", one_line(text))
+
+    table = [[escaped(cell) for cell in row] for row in cells(results)]
+    widths = [max(3, *map(len, column)) for column in zip(*table, strict=True)]
+    table.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+    lines = [f"| {' | '.join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])} |" for row in table]
+    findings = "\n".join(f"- **{escaped(claim)}** {escaped(verdict)}" for claim, verdict in results.findings())
+    about = escaped(f"{method(results)} {results.summary['note']}".strip())
+    return (
+        "\n\n".join(filter(None, [f"## {escaped(results.summary['title'])}", "\n".join(lines), about, findings])) + "\n"
+    )
+
+
+def as_latex(results: Results) -> str:
+    """A tabular for the booktabs package."""
+    heading, *rows = ([one_line(cell).translate(str.maketrans(_LATEX)) for cell in row] for row in cells(results))
+    lines = [r"\toprule", " & ".join(heading) + r" \\", r"\midrule", *(" & ".join(row) + r" \\" for row in rows)]
+    return "\n".join([rf"\begin{{tabular}}{{l{'r' * (len(heading) - 1)}}}", *lines, r"\bottomrule", "\\end{tabular}\n"])
+
+
+def as_csv(results: Results) -> str:
+    def inert(text: str | None) -> str | None:
+        """A spreadsheet would run a cell that starts like a formula."""
+        return f"'{text}" if text and text.lstrip()[:1] in ("=", "+", "-", "@") else text
+
+    file, columns = io.StringIO(), results.summary["columns"]
+    writer = csv.writer(file)
+    figures = [inert(name) for key in columns for name in (key, f"{key}_sd")]
+    writer.writerow(["system", "seeds", *figures, "baseline", "gain", "gain_low", "gain_high", "published"])
+    for row in results.rows:
+        values = [value and round(value, 3) for key in columns for value in row.figure(key)]
+        gain = results.differences.get((row.label, row.baseline), (None,) * 3)
+        writer.writerow([inert(row.label), len(row.runs), *values, inert(row.baseline), *gain, row.published])
+    return file.getvalue()
