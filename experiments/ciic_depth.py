@@ -1,4 +1,4 @@
-"""The depth of a Transformer with word vectors and the interventional decoder (Liu et al. 2022, supplement, table 5)."""
+"""Depth, with word vectors and the interventional decoder (Liu et al. 2022, supplement, table 5)."""
 
 import sys
 

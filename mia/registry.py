@@ -43,7 +43,7 @@ class Registry:
 
 @functools.cache
 def _load_plugins() -> None:
-    """Import the installed packages that declare a `mia.plugins` entry point; they register their parts as they load."""
+    """Import the installed packages that declare a `mia.plugins` entry point, and so register their parts."""
     from importlib.metadata import entry_points
 
     for plugin in entry_points(group=PLUGIN_GROUP):

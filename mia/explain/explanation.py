@@ -27,7 +27,7 @@ class Maps(NamedTuple):
 
 @dataclass(frozen=True)
 class Explanation:
-    """`words` are a caption's, or the one answer. `looked` [T, N] is over the regions or, as `attends` says, the concepts.
+    """`words` are a caption's, or the one answer. `looked` [T, N] is over what `attends` names.
 
     It is None for a model with no attention. SGAE also attends to relations and attributes, so its rows sum to less.
     """

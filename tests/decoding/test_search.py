@@ -1,0 +1,95 @@
+"""Searches over a toy model, whose next word depends on the image and on the last two words."""
+
+import itertools
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from mia.decoding import Ensemble, Step, attention_along, beam_search, greedy, sample
+from mia.text.vocabulary import BOS, EOS, PAD, UNK
+
+WORDS = (4, 5, 6)
+
+
+class Toy:
+    """The context is [B, V, V, V] logits, and the state is the word before last."""
+
+    def start(self, context, per_image):
+        return torch.zeros(len(context) * per_image, dtype=torch.long)
+
+    def step(self, context, tokens, state):
+        images = torch.arange(len(context)).repeat_interleave(len(tokens) // len(context))
+        return Step(context[images, state, tokens], tokens, tokens[:, None].float())
+
+    def logits(self, output):
+        return output.clone()
+
+
+def tables(images, seed=0):
+    return 2 * torch.randn(images, 7, 7, 7, generator=torch.Generator().manual_seed(seed))
+
+
+def score(table, caption):
+    history = [PAD, BOS, *caption]
+    return sum(float(table[history[at], history[at + 1]].log_softmax(0)[word]) for at, word in enumerate(caption))
+
+
+def spelt(tokens):
+    return [token for token in tokens.tolist() if token != PAD]
+
+
+@pytest.mark.parametrize("penalty", ["none", "wu", "average"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wide_beam_finds_the_best_of_all_captions(seed, penalty):
+    captions = [[*words, EOS] for length in range(4) for words in itertools.product(WORDS, repeat=length)]
+    captions += map(list, itertools.product(WORDS, repeat=4))
+    divisor = {"none": lambda n: 1, "wu": lambda n: ((5 + n) / 6) ** 0.7, "average": lambda n: n}[penalty]
+    context = tables(4, seed)
+    best = beam_search(Toy(), context, beam=120, max_length=4, length_penalty=penalty)
+    for table, tokens, found in zip(context, *best, strict=True):
+        expected = max((score(table, caption) / divisor(len(caption)), caption) for caption in captions)
+        assert (float(found), spelt(tokens)) == (pytest.approx(expected[0], abs=1e-4), expected[1])
+
+
+def test_a_beam_of_one_is_greedy():
+    context = tables(20)
+    assert [*map(spelt, beam_search(Toy(), context, 1, 6).tokens)] == [*map(spelt, greedy(Toy(), context, 6))]
+
+
+def test_the_rest_of_the_batch_changes_nothing():
+    context = tables(12)
+    alone = [beam_search(Toy(), table[None], 3, 8).tokens[0] for table in context]
+    assert_close(beam_search(Toy(), context, 3, 8).tokens, torch.stack(alone))
+
+
+def test_a_model_that_never_ends_gives_its_best_unfinished_caption_with_attention():
+    context = torch.zeros(1, 7, 7, 7)
+    context[..., EOS], context[..., UNK], context[..., 5] = -torch.inf, 9, 3
+    tokens = beam_search(Toy(), context, 3, 5).tokens
+    assert tokens.tolist() == [[5] * 5]
+    assert attention_along(Toy(), context, tokens).flatten().tolist() == [BOS, 5, 5, 5, 5]
+
+
+def test_repeats_and_endings_can_be_forbidden():
+    context = torch.full((1, 7, 7, 7), -9.0)
+    context[:, :, BOS, 4] = context[:, PAD, 4, 4] = context[:, BOS, 4, 4] = context[:, :, 5, EOS] = 9
+    context[:, 4, 4, EOS], context[:, :, 4, 5] = 9, 5
+    assert spelt(beam_search(Toy(), context, 2).tokens[0]) == [4, 4, EOS]
+    assert spelt(beam_search(Toy(), context, 2, no_repeats=True).tokens[0]) == [4, 5, EOS]
+    assert spelt(beam_search(Toy(), context, 2, bad_endings=[4]).tokens[0])[-2:] == [5, EOS]
+
+
+def test_samples_follow_the_softmax_and_stop_at_the_end():
+    torch.manual_seed(0)
+    chances = torch.tensor([0, 0, 0.2, 0, 0.5, 0.3, 0])
+    tokens, log_probs = sample(Toy(), chances.log().expand(1, 7, 7, 7), per_image=20_000, max_length=3)
+    assert_close(tokens[0, :, 0].bincount(minlength=7) / 20_000, chances, atol=0.01, rtol=0)
+    assert_close(log_probs, torch.where(tokens == PAD, 0, chances.log()[tokens]))
+    assert ((tokens[..., 1] == PAD) == (tokens[..., 0] == EOS)).all()
+
+
+def test_an_ensemble_averages_probabilities():
+    first, second = tables(5, 1), tables(5, 2)
+    mean = ((first.softmax(3) + second.softmax(3)) / 2).log()
+    assert_close(beam_search(Ensemble([Toy(), Toy()]), [first, second], 3, 6), beam_search(Toy(), mean, 3, 6))

@@ -1,0 +1,160 @@
+"""What every registered model must do."""
+
+import contextlib
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from mia.api.recipes import resolve_recipe
+from mia.decoding import attention_along, beam_search, greedy, step_through
+from mia.registry import refiners
+from mia.training import Hardware
+from mia.training.checkpoints import load_tensors, load_weights, save_tensors
+from mia.training.cpu_kernels import CpuKernels
+from tests.tasks.building import ANSWERERS, CAPTIONERS, batch, build, images, predictions
+
+MODELS = [*CAPTIONERS, *ANSWERERS]
+REFINERS = [{"refiner": name} for name in refiners.names()] + [{"guide": "visual"}]
+VARIANTS = [(name, keys) for name in MODELS for keys in REFINERS] + [
+    *(
+        (name, {"features": kind})
+        for name in ("up-down", "aoanet", "transformer", "ciic")
+        for kind in ("only-iod", "+ent")
+    ),
+    ("ciic", {"fusion": "concat", "word_input": "learned", "dictionaries": "learned", "gate": True}),
+    ("ciic", {"features": "bottom-up", "itd": False}),
+    ("vqa-ban", {"refiner": "none", "project": False}),
+]
+every_variant = pytest.mark.parametrize(("name", "keys"), VARIANTS, ids=str)
+every_model = pytest.mark.parametrize("name", MODELS)
+every_captioner = pytest.mark.parametrize("name", CAPTIONERS)
+
+
+@every_variant
+def test_padding_and_batch_order_change_nothing(name, keys):
+    task = build(name, **keys)
+    expected = task.loss(batch(task), 0)
+    assert_close(task.loss(batch(task, images(padding=20, filler=6e4)), 0), expected)
+    assert_close(task.loss(batch(task, order=(2, 0, 1)), 0), expected)
+    assert_close(sum(task.loss(batch(task, order=[image]), 0).total for image in range(3)), expected.total)
+
+
+@every_variant
+def test_every_trainable_weight_gets_a_gradient(name, keys):
+    task = build(name, **keys)
+    task.loss(batch(task), 0).total.backward()
+    assert [key for key, weight in task.named_parameters() if weight.requires_grad and weight.grad is None] == []
+
+
+@every_model
+@pytest.mark.parametrize("output", ["visual", "concepts"])
+def test_takes_each_of_mias_outputs(name, output):
+    task, fused = build(name, output=output), build(name)
+    loss = task.loss(batch(task), 0).total
+    assert loss.isfinite()
+    assert loss != fused.loss(batch(fused), 0).total
+
+
+@every_model
+def test_the_faster_kernels_give_the_plain_loss_and_gradients(name):
+    found = []
+    for kernels in (CpuKernels(), contextlib.nullcontext()):
+        task = build(name)
+        with kernels:
+            total = task.loss(batch(task), 0).total
+        total.backward()
+        found.append([total, {key: weight.grad for key, weight in task.named_parameters() if weight.requires_grad}])
+    assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
+@every_model
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_with_padding_and_no_concepts(name, precision):
+    task = build(name)
+    expected = task.loss(batch(task), 0).total
+    with Hardware.choose("cpu", precision).forward_pass():
+        total = task.loss(batch(task, images(padding=3, filler=6e4)), 0).total
+    total.backward()
+    assert_close(total, expected, rtol=0.05, atol=0)
+    assert all(weight.grad.isfinite().all() for weight in task.parameters() if weight.requires_grad)
+
+
+@every_model
+def test_a_training_step_stays_on_its_device_and_never_waits_for_it(name):
+    # A meta tensor has no values, so reading one fails, as does mixing it with a tensor on the CPU.
+    task = build(name).to("meta").train()
+    total = task.loss(batch(task).to("meta"), 0).total
+    total.backward()
+    assert total.is_meta
+
+
+@every_model
+def test_saving_and_loading_keeps_the_outputs(name, tmp_path):
+    task, other = build(name), build(name)
+    for tensor in task.model.state_dict().values():
+        if tensor.is_floating_point():
+            tensor.add_(0.1 * torch.randn_like(tensor))
+    save_tensors(tmp_path / "weights", task.model.state_dict(), {})
+    load_weights(other.model, load_tensors(tmp_path / "weights")[0], tmp_path)
+    assert other.loss(batch(other), 0).total == task.loss(batch(task), 0).total
+
+
+@every_model
+def test_overfits_three_images(name):
+    task = build(name, **{"smoothing": 0} if name in CAPTIONERS else {})
+    whole, optimizer = batch(task), torch.optim.Adam(task.parameters(), 0.02)
+    for _ in range(150):
+        total, terms = task.loss(whole, 0)
+        if total / terms < 0.25:  # the floor for the captions is 4 ln 2 / 16 = 0.17
+            break
+        optimizer.zero_grad()
+        total.backward()
+        optimizer.step()
+    found = predictions(task, whole)
+    if name in CAPTIONERS:
+        assert (found[0] in ("a b c", "d"), found[1], found[2] in ("b", "c a")) == (True, "e f g h", True)
+    else:
+        assert found == ["a", "d", "e", "b", "c"]
+
+
+@every_captioner
+@pytest.mark.parametrize("refiner", ["none", "mia"])
+def test_stepping_equals_teacher_forcing(name, refiner):
+    task = build(name, refiner=refiner)
+    model, captions = task.model, batch(task).captions
+    context = model.encode(images())
+    logits = model.logits(model(context, captions))
+    assert logits.shape == (16, 12)
+    assert_close(model.logits(step_through(model, context, captions)), logits, atol=1e-5, rtol=1e-4)
+
+
+@every_captioner
+def test_searching(name):
+    model = build(name).model
+    context = model.encode(images())
+    tokens = greedy(model, context, 5)
+    assert_close(beam_search(model, context, 1, 5).tokens[:, : tokens.shape[1]], tokens)
+    assert_close(beam_search(model, model.encode(images(9, 6e4)), 3, 5), beam_search(model, context, 3, 5))
+    if (attention := attention_along(model, context, tokens)) is not None:
+        assert not attention[1, :, 2:5].any()
+        assert_close(attention.sum(2), torch.ones(tokens.shape))
+
+
+@every_model
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+def test_a_gpu_gives_the_cpus_loss(name):
+    task = build(name)
+    expected = task.loss(batch(task), 0).total
+    whole = batch(task.to("cuda")).to("cuda")
+    assert_close(task.loss(whole, 0).total.cpu(), expected, rtol=1e-2, atol=0)
+    assert len(predictions(task, whole)) in (3, 5)
+
+
+@pytest.mark.parametrize(("name", "millions"), [("up-down", 52), ("transformer", 55)])
+def test_paper_sizes_are_those_of_the_standard_implementation(name, millions):
+    kind, recipe = resolve_recipe(name, {"refiner": "none"})
+    with torch.device("meta"):
+        task = kind(recipe, 2048, {"words": [*map(str, range(9487))]})
+    assert round(sum(weight.numel() for weight in task.parameters()) / 1e6) == millions

@@ -1,0 +1,65 @@
+"""Each faster route against torch's own. tests/tasks compares whole models too."""
+
+import contextlib
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+from mia.training.cpu_kernels import CpuKernels
+
+
+def assert_both_agree(compute, leaves, **tolerance):
+    found = []
+    for kernels in (CpuKernels(), contextlib.nullcontext()):
+        with kernels:
+            result = compute()
+        found.append([result, *torch.autograd.grad(result.float().sin().sum(), leaves)])
+    assert_close(*found, **{"atol": 2e-4, "rtol": 1e-4} | tolerance)
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (70,), (7, 43)])
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_layer_used_at_every_step(shape, bias):
+    torch.manual_seed(0)
+    layer, rows = nn.Linear(128, 128, bias=bias), torch.randn(*shape, 128, requires_grad=True)
+
+    def compute():
+        with torch.no_grad():
+            unseen = layer(rows)
+        layer(rows)  # a use that never reaches the loss
+        return layer(layer(layer(rows).relu_()) + unseen) + rows @ layer.weight
+
+    assert_both_agree(compute, [rows, *layer.parameters()])
+
+
+def test_a_frozen_layer_passes_gradients_on():
+    layer, rows = nn.Linear(4, 4).requires_grad_(False), torch.randn(3, 4, requires_grad=True)
+    assert_both_agree(lambda: layer(rows), [rows])
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.2])
+def test_cross_entropy(smoothing):
+    torch.manual_seed(0)
+    logits, targets = (30 * torch.randn(70, 4000)).requires_grad_(), torch.randint(4000, (70,))
+    assert_both_agree(
+        lambda: F.cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing) / 7000, [logits], atol=1e-8
+    )
+
+
+@pytest.mark.parametrize("options", [{"is_causal": True}, {"attn_mask": torch.tensor([[True, False, True]])}, {}])
+def test_attention(options):
+    torch.manual_seed(0)
+    leaves = [torch.randn(2, 2, 3, 8).bfloat16().requires_grad_() for _ in range(3)]
+    assert_both_agree(lambda: F.scaled_dot_product_attention(*leaves, **options), leaves, atol=0.03)
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    torch.manual_seed(0)
+    with CpuKernels():
+        dropped = F.dropout(torch.ones(301, 997), 0.3)
+        assert F.dropout(dropped, 0.3, training=False).equal(dropped)
+    assert float((dropped == 0).float().mean()) == pytest.approx(0.3, abs=0.004)
+    assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.7], rel=1e-4)

@@ -1,0 +1,114 @@
+import json
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from mia import InputError
+from mia.config import Training
+from mia.training import Hardware, fit, predict
+from mia.training.batches import plan_epoch
+from mia.training.checkpoints import load_tensors
+from mia.training.schedules import learning_rate
+from tests.fixtures.runs import python
+from tests.training.toy import PROPORTIONAL, Points, Regression
+
+
+def weights_after(task, folder=None, val=None, **keys):
+    fit(task, Training(**PROPORTIONAL | keys), Points(11), val, folder=folder)
+    return task.model.state_dict()
+
+
+def test_equals_a_plain_loop():
+    plain, points = Regression(), Points(11)
+    optimizer = torch.optim.Adam(plain.parameters(), 10.0, eps=100.0)
+    for epoch in range(2):
+        for [items] in plan_epoch(11, Training(**PROPORTIONAL), epoch):
+            total, terms = plain.loss(points.batch(items, epoch), epoch)
+            optimizer.zero_grad()
+            (total / terms).backward()
+            torch.nn.utils.clip_grad_norm_(plain.parameters(), 1.5)
+            optimizer.step()
+    assert_close(weights_after(Regression(), clip_norm=1.5), plain.model.state_dict())
+
+
+def test_accumulation_changes_nothing():
+    assert_close(weights_after(Regression(), accumulation=3), weights_after(Regression()))
+
+
+@pytest.mark.parametrize(
+    "keys", [{"schedule": "one-cycle"}, {"optimizer": "adamax", "schedule": "plateau"}, {"precision": "fp16"}]
+)
+@pytest.mark.parametrize("stop_at", [1, 3, 4, 5])
+def test_resuming_reaches_the_same_bits_and_the_same_log(tmp_path, stop_at, keys):
+    keys = {"checkpoint_seconds": 0, "lr": 0.01, "eps": 1e-8, "val": Points(4), **keys}
+    unbroken = weights_after(Regression(0.3), tmp_path / "unbroken", **keys)
+    with pytest.raises(KeyboardInterrupt):
+        weights_after(Regression(0.3, stop_at), tmp_path / "broken", **keys)
+    assert_close(weights_after(Regression(0.3), tmp_path / "broken", **keys), unbroken, rtol=0, atol=0)
+    assert (tmp_path / "broken/log.jsonl").read_text() == (tmp_path / "unbroken/log.jsonl").read_text()
+
+
+@pytest.mark.parametrize("in_folder", [True, False])
+def test_the_best_validation_score_picks_the_weights(tmp_path, in_folder):
+    best = weights_after(Regression(scores=[1, 3, 2]), tmp_path if in_folder else None, Points(4), epochs=3)
+    assert_close(best, weights_after(Regression(), epochs=2), rtol=0, atol=0)
+
+
+def test_one_bad_step_is_skipped():
+    assert all(weight.isfinite().all() for weight in weights_after(Regression(poisoned=[2])).values())
+
+
+def test_a_lasting_nan_stops_the_run_and_keeps_the_good_checkpoint(tmp_path):
+    with pytest.raises(InputError, match="stays NaN"):
+        weights_after(Regression(poisoned=range(7, 999)), tmp_path, Points(4), epochs=30, checkpoint_seconds=0)
+    assert_close(load_tensors(tmp_path / "model.safetensors")[0], weights_after(Regression()), rtol=0, atol=0)
+    assert load_tensors(tmp_path / "resume.safetensors")[1]["progress"]["step"] == 6
+
+
+def test_tensorboard_reads_the_logs_figures(tmp_path):
+    reading = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    weights_after(Regression(), tmp_path, Points(4))
+    lines = [json.loads(line) for line in (tmp_path / "log.jsonl").read_text().splitlines()]
+    curve = reading.EventAccumulator(str(tmp_path / "curves")).Reload().Scalars("val/closeness")
+    assert [point.step for point in curve] == [3, 6]
+    assert [point.value for point in curve] == pytest.approx(
+        [line["val/closeness"] for line in lines if "loss" not in line]
+    )
+
+
+@pytest.mark.parametrize(
+    ("keys", "step", "scores", "factor"),
+    [
+        ({"schedule": "step"}, 69, [], 0.8**2),
+        ({"schedule": "step", "decay_start": 4}, 69, [], 1),
+        ({"schedule": "inverse-sqrt", "warmup_steps": 100}, 24, [], 0.25),
+        ({"schedule": "inverse-sqrt", "warmup_steps": 100}, 399, [], 0.5),
+        ({"schedule": "one-cycle", "epochs": 10}, 30, [], 1),
+        ({"schedule": "one-cycle", "epochs": 10}, 65, [], 0.5),
+        ({"schedule": "plateau", "patience": 1}, 0, [1, 2, 2, 1, 3, 2], 0.8),
+        ({"schedule": "table", "lr_factors": (0.5, 2)}, 50, [], 2),
+    ],
+)
+def test_schedules(keys, step, scores, factor):
+    assert learning_rate(Training(lr=3, **keys), step, 10, scores) == pytest.approx(3 * factor)
+
+
+def test_two_processes_train_and_predict_as_one(tmp_path):
+    python(
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+        "tests/training/toy.py",
+        tmp_path,
+    )
+    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
+    alone = Regression()
+    assert_close(first["weights"], weights_after(alone))
+    assert_close(first["weights"], second["weights"], rtol=0, atol=0)
+    # Item 0 also stands in for an empty piece, where its loss counts for nothing.
+    assert sorted(item for item in first["seen"] + second["seen"] if item) == sorted([*range(1, 11)] * 2)
+    alone.model.load_state_dict(first["weights"])
+    assert first["errors"] == second["errors"] == predict(alone, Points(9), Hardware.choose("cpu", "fp32"), 2)
