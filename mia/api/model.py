@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -41,6 +42,7 @@ class Model:
         self.run, self.hardware, self.recipe = run, hardware, recipe_of(run)
         with torch.random.fork_rng(devices=[]):
             self.task: Any = TASKS[run.task](self.recipe, run.feature_dim, run.vocabularies)
+            self.task.use_extractor(run.extractor)
         run.load_into(self.task.model)
         self.task.to(hardware.device).eval()
         if not run.finished:
@@ -110,7 +112,7 @@ class Model:
         regions = self._extractor(photos)
         concepts = self._concepts(photos, regions) if self._concepts else [[] for _ in photos]
         images = collate_images(regions, [self.task.concept_vocabulary.encode(words) for words in concepts])
-        return images.to(self.hardware.device), concepts
+        return replace(images, extras=self.task.extras_of_photos(photos)).to(self.hardware.device), concepts
 
     @contextmanager
     def predicting(self) -> Iterator[None]:

@@ -65,7 +65,10 @@ def _train(
     torch.manual_seed(recipe.seed)
     task = kind(recipe, run.feature_dim, run.vocabularies)
     if parent:
+        if parent.recipe.get("finetune"):
+            task.use_extractor(run.extractor)
         parent.load_into(task.model)
+    task.use_extractor(run.extractor)
     hardware.wait()
     if hardware.is_main and not begun:
         if source.concepts:

@@ -20,6 +20,8 @@ from mia.text.vocabulary import Vocabulary
 from mia.training import Examples, Hardware, Task
 
 if TYPE_CHECKING:
+    from PIL import Image
+
     from mia.data_prep.concepts import Concepts
     from mia.metrics import Scores
 
@@ -69,6 +71,13 @@ class RecipeTask(Task):
     def vocabularies(cls, recipe: Any, source: Source) -> dict[str, list[str]]:
         """The run's word lists, by name, from the training split alone."""
         raise NotImplementedError
+
+    def use_extractor(self, spec: Mapping[str, Any]) -> None:
+        """Make the extractor part of the model, if the recipe trains it. A second call changes nothing."""
+
+    def extras_of_photos(self, photos: Sequence["Image.Image"]) -> Mapping[str, Any]:
+        """`Images.extras` for new photos."""
+        return {}
 
     def initialise(self, source: Source, folder: Path, hardware: Hardware) -> None:
         """Set the weights that come from data, such as word vectors. Earlier stages of training go in `folder`."""

@@ -106,5 +106,6 @@ def test_bad_settings(options):
 
 def test_importing_loads_torch_and_nothing_else_heavy():
     heavy = ["torchvision", "accelerate", "gensim", "nltk", "matplotlib", "transformers", "PIL", "scipy"]
-    code = f"import sys, mia, mia.cli; mia.cli.build_parser(); print('torch' in sys.modules); mia.MIA; print([m for m in {heavy} if m in sys.modules])"
+    code = "import sys, mia, mia.cli; mia.cli.build_parser(); print('torch' in sys.modules); mia.MIA; "
+    code += f"print([m for m in {heavy} if m in sys.modules])"
     assert python("-c", code).split() == ["False", "[]"]

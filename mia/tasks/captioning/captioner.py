@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from mia.config import Training
@@ -107,7 +108,11 @@ class Captioner(nn.Module):
         return 1.0
 
     def extras(self, data: PreparedData, rows: Sequence[int]) -> Mapping[str, Any]:
-        """`Images.extras` for these photos of a data set, on the CPU. A new photo has none."""
+        """`Images.extras` for these photos of a data set, on the CPU."""
+        return {}
+
+    def extras_of_photos(self, photos: Sequence[Image.Image]) -> Mapping[str, Any]:
+        """`Images.extras` for new photos."""
         return {}
 
 

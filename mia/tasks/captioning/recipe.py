@@ -8,7 +8,7 @@ from mia.errors import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class CaptioningRecipe(Recipe):
-    network = (*Recipe.network, "features", "iod_width", "iod_epochs", "iod_prior")
+    network = (*Recipe.network, "features", "iod_width", "iod_epochs", "iod_prior", "finetune")
 
     objective: str = setting("xe", choices=("xe", "scst"))
     captions_per_image: int = setting(5, least=1)
@@ -22,6 +22,10 @@ class CaptioningRecipe(Recipe):
     iod_width: int = setting(1024, least=1)
     iod_epochs: int = setting(4, least=1)
     iod_prior: bool = True
+
+    finetune: bool = False
+    finetune_after: int = setting(8, least=0)
+    finetune_lr: float = setting(1e-5, least=0)
 
     beam: int = setting(3, least=1, below=1000)
     validation_beam: int = setting(1, least=1, below=1000)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
 from torch import Tensor
 
 from mia.data.dataset import PreparedData
@@ -21,6 +22,7 @@ from mia.tasks.captioning.captioner import Captioner, Setup
 from mia.tasks.captioning.ciic.detector import DetectorHead, WithDetectorHead
 from mia.tasks.captioning.ciic.labels import class_names, require_boxes
 from mia.tasks.captioning.examples import CaptionBatch, CaptionedPhotos, Photos, captioned_rows, encoded_captions
+from mia.tasks.captioning.finetuning import WithBackbone, check_finetuning
 from mia.tasks.captioning.objectives import CrossEntropy, Reward, SelfCritical
 from mia.tasks.captioning.recipe import CaptioningRecipe
 from mia.text.ptb import tokenize
@@ -85,6 +87,8 @@ class CaptioningTask(RecipeTask):
             raise InputError(
                 f"{data.folder}: no training photo has a caption; prepare it with `mia prepare --captions FILE`"
             )
+        if recipe.finetune:
+            check_finetuning(data)
         if not recipe.init:
             if recipe.features != "bottom-up":
                 require_boxes(data, f"features={recipe.features}")
@@ -99,6 +103,13 @@ class CaptioningTask(RecipeTask):
             raise InputError(f"{data.folder}: no word occurs {recipe.min_count} times in training; add min_count=1")
         classes = {} if recipe.features == "bottom-up" else {"classes": class_names(data)}
         return {"words": words, **classes, **captioners[recipe.model].vocabularies(recipe, data, words)}
+
+    def use_extractor(self, spec: Mapping[str, Any]) -> None:
+        if self.recipe.finetune and not isinstance(self.model, WithBackbone):
+            self.model = WithBackbone(self.model, spec, self.recipe)
+
+    def extras_of_photos(self, photos: Sequence[Image.Image]) -> Mapping[str, Any]:
+        return self.model.extras_of_photos(photos)
 
     def initialise(self, source: Source, folder: Path, hardware: Hardware) -> None:
         self.model.initialise(Setup(source, self.recipe, self.vocabulary, folder, hardware))
@@ -123,6 +134,8 @@ class CaptioningTask(RecipeTask):
         return dataclasses.replace(source.images(rows, self.vocabulary), extras=self.model.extras(source.data, rows))
 
     def loss(self, batch: CaptionBatch, epoch: int) -> Loss:
+        if isinstance(self.model, WithBackbone):
+            self.model.trains = epoch >= self.recipe.finetune_after
         return self.objective(self.model, batch, epoch)
 
     def predict(self, batch: Images) -> list[str]:

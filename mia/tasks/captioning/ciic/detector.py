@@ -1,19 +1,15 @@
 """The interventional object detector's head (IOD; supplement, eqs 19-21), and captioners that read its features."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mia.data.dataset import PreparedData
-from mia.decoding import Step
-from mia.nn.packing import Captions
 from mia.structures import Features, Images
 from mia.tasks.captioning.captioner import Captioner, Setup
 from mia.tasks.captioning.ciic.labels import LabelledRegions, class_means
+from mia.tasks.captioning.wrapping import Wrapped
 from mia.training import Loss, Task
 
 LEARNING_RATE, PHOTOS_PER_BATCH = 1e-3, 32
@@ -75,38 +71,19 @@ def train_head(head: DetectorHead, setup: Setup, intervenes: bool) -> None:
     head.requires_grad_(False)
 
 
-class WithDetectorHead(Captioner):
+class WithDetectorHead(Wrapped):
     """Any captioner on x alone (`only-iod`) or on [region; x] (`+iod`, `+ent`). The head is trained first."""
 
     def __init__(self, captioner: Captioner, head: DetectorHead, variant: str) -> None:
-        super().__init__()
-        self.captioner, self.head, self.variant = captioner, head.requires_grad_(False), variant
-        self.attends = captioner.attends
+        super().__init__(captioner)
+        self.head, self.variant = head.requires_grad_(False), variant
 
     def initialise(self, setup: Setup) -> None:
         train_head(self.head, setup, intervenes=self.variant != "+ent")
-        self.captioner.initialise(setup)
+        super().initialise(setup)
 
-    def encode(self, images: Images) -> Any:
+    def transform(self, images: Images) -> Images:
         stored = images.regions.zero_padding().float()
         shaped = self.head(stored)
         values = shaped if self.variant == "only-iod" else torch.cat([stored, shaped], 2)
-        return self.captioner.encode(dataclasses.replace(images, regions=Features(values, images.regions.mask)))
-
-    def start(self, context: Any, per_image: int) -> Any:
-        return self.captioner.start(context, per_image)
-
-    def step(self, context: Any, tokens: Tensor, state: Any) -> Step:
-        return self.captioner.step(context, tokens, state)
-
-    def logits(self, output: Tensor) -> Tensor:
-        return self.captioner.logits(output)
-
-    def forward(self, context: Any, captions: Captions) -> Tensor:
-        return self.captioner(context, captions)
-
-    def lr_factor(self, parameter_name: str) -> float:
-        return self.captioner.lr_factor(parameter_name.removeprefix("captioner."))
-
-    def extras(self, data: PreparedData, rows: Sequence[int]) -> Mapping[str, Any]:
-        return self.captioner.extras(data, rows)
+        return dataclasses.replace(images, regions=Features(values, images.regions.mask))

@@ -1,0 +1,113 @@
+import csv
+import io
+import json
+import runpy
+from statistics import fmean, stdev
+
+import numpy as np
+import pytest
+
+import mia
+from mia.cli.experiment import main
+from mia.experiments import Claim, Experiment, System, Table
+from mia.experiments.rendering import as_csv, as_latex, as_markdown
+from mia.experiments.results import Interval, paired_interval
+from tests.fixtures.runs import ROOT, TINY, as_words
+
+KEYS = TINY | {"epochs": 1}
+FORMULA = "=1+1 <b>x</b> | 50% \\input{a} [x](y)"
+SCRIPTS = sorted(path for path in (ROOT / "experiments").glob("*.py") if path.stem != "write_results")
+
+
+def table_of(*systems, name="one", **options):
+    return Table(name, "A <i>title</i>", systems, columns=["CIDEr"], metrics=["cider"], **options)
+
+
+PLAIN = System("plain", "visual-condition", {"refiner": "none", "lr": 0.05, "batch_size": 4})
+OTHER = System(FORMULA, "visual-attention", {"lr": 0.05, "batch_size": 4}, baseline="plain", published=106.7)
+TABLE = table_of(PLAIN, OTHER, claims=[Claim("It helps.", [(FORMULA, "plain")])])
+
+
+@pytest.fixture(scope="module")
+def out(scenes, tmp_path_factory):
+    out = tmp_path_factory.mktemp("experiment")
+    assert main(TABLE, argv=["--data", str(scenes.folder), "--out", str(out), "--seeds", "2", *as_words(KEYS)]) == 0
+    return out
+
+
+@pytest.fixture(scope="module")
+def results(scenes, out):
+    return Experiment(TABLE, scenes.folder, out, 2, KEYS).write_tables()
+
+
+def test_the_figures_are_the_runs_own(results, out):
+    scores = [
+        [100 * mia.load(out / "runs" / name, precision="fp32").evaluate().values["CIDEr"] for name in row.runs]
+        for row in results.rows
+    ]
+    assert results.rows[1].figure("CIDEr") == pytest.approx((fmean(scores[1]), stdev(scores[1])), abs=1e-3)
+    assert results.differences[FORMULA, "plain"].difference == pytest.approx(
+        fmean(scores[1]) - fmean(scores[0]), abs=1e-3
+    )
+    assert scores[1][0] != scores[1][1]
+
+
+def test_a_label_stays_text_everywhere(results, out, browse):
+    assert list(csv.reader(io.StringIO(as_csv(results))))[2][0] == f"'{FORMULA}"
+    assert (
+        r"=1+1 \textless{}b\textgreater{}x\textless{}/b\textgreater{} \textbar{} 50\% \textbackslash{}input\{a\}"
+        in as_latex(results)
+    )
+    assert r"| =1+1 \<b\>x\</b\> \| 50% \\input{a} [x\](y) |" in as_markdown(results)
+    page = browse(out / "report.html")
+    assert page.locator("tr").nth(2).locator("td").all_inner_texts()[::3] == [FORMULA, "106.7"]
+    assert page.locator(".sample").count() == 3
+
+
+def test_tables_share_runs_and_a_dry_run_trains_nothing(scenes, out, results):
+    alike = System("same, spelt otherwise", "visual-attention", {**OTHER.keys, "guide": "concepts", "accumulation": 2})
+    experiment = Experiment(table_of(alike, System("new", "aoanet"), name="two"), scenes.folder, out, 2, KEYS)
+    assert [job.name for job in experiment.cells[alike.label]] == results.rows[1].runs
+    assert "2 of 4 runs to do" in experiment.plan()
+    assert len(list((out / "runs").iterdir())) == 4
+
+
+def test_a_failed_cell_is_marked_and_the_others_go_on_in_other_processes(scenes, tmp_path, capsys):
+    table = table_of(System("broken", "up-down", {"refiner_heads": 5}, baseline="plain"), PLAIN)
+    assert main(table, argv=["--data", str(scenes.folder), "--out", str(tmp_path), "--jobs", "2", *as_words(KEYS)]) == 1
+    rows = [line.split("|")[1:3] for line in capsys.readouterr().out.splitlines() if line.startswith("|")]
+    assert (rows[2][1].strip(), float(rows[3][1]) >= 0) == ("failed", True)
+    assert "5 heads" in next((tmp_path / "failures").iterdir()).read_text()
+
+
+def test_the_interval_has_the_textbook_width_and_seeds_widen_it():
+    generator = np.random.default_rng(0)
+    baseline, changes = 50 * generator.normal(size=(1, 400)), 1 + 4 * generator.normal(size=400)
+    found, margin = paired_interval(baseline + changes, baseline), 1.96 * changes.std() / 20
+    assert found == pytest.approx((changes.mean(), changes.mean() - margin, changes.mean() + margin), abs=0.04)
+    assert found.verdict == "holds"
+    assert paired_interval(baseline + changes + [[-3], [0], [3]], baseline).verdict == "cannot be told from noise"
+    assert Interval(-2, -3, -1).verdict == "fails"
+
+
+@pytest.fixture(scope="module")
+def shared_out(tmp_path_factory):
+    return tmp_path_factory.mktemp("scripts")
+
+
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
+def test_every_script_runs_on_the_scenes(script, scenes, shared_out, request):
+    table = runpy.run_path(str(script))["TABLE"]
+    if script.stem in ("outputs", "scene_graphs"):
+        request.getfixturevalue("spacy_model")
+    keys = KEYS | ({"max_length": 4, "iod_width": 8} if table.criterion == "CIDEr" else {"hidden": 8, "word_dim": 8})
+    keys |= {"concepts": scenes.folder} if table.needs else {}
+    assert (
+        main(table, argv=["--data", str(scenes.folder), "--out", str(shared_out), "--no-report", *as_words(keys)]) == 0
+    )
+    summary = json.loads((shared_out / "tables" / f"{script.stem}.json").read_text())
+    assert len(summary["differences"]) == len(table.pairs())
+    for row in summary["rows"]:
+        record = json.loads((shared_out / "records" / f"{row['runs'][0]}.json").read_text())
+        assert set(table.columns) - {"minutes"} <= set(record["test"])
+        assert str(scenes.folder.parent) not in json.dumps([record, summary])

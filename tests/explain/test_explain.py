@@ -1,0 +1,66 @@
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import mia
+from mia.explain import explain, pages
+from mia.explain.pictures import spotlight
+from mia.nn.refiners import embed_concepts
+
+MARKUP = '<script>alert(1)</script><img src=x onerror="alert(2)"> $\\frac{$ 狗'
+
+
+def test_the_maps_are_mias_own_and_the_words_are_the_caption(captioner, photo):
+    model = mia.load(captioner, precision="fp32")
+    found, network = explain(model, photo), model.network
+    images, [concepts] = model.read_photos([found.photo])
+    assert ([found.text], found.concepts) == (model.caption([photo]), concepts[:49])
+    assert found.looked.sum(1) == pytest.approx(np.ones(len(found.words)))
+    words = embed_concepts(images.concepts, network.embedding, images.regions.mask)
+    with torch.no_grad():
+        out = network.refiner.mia(
+            network.projection(images.regions).values, words.values, None, words.mask, return_attention=True
+        )
+    for maps, expected in zip(found.iterations, out.attention, strict=True):
+        assert maps.regions_of_concepts == pytest.approx(
+            expected.to_visual[0].mean(0)[: len(concepts)].numpy(), abs=1e-5
+        )
+        assert maps.concepts_of_regions.sum(1) == pytest.approx(np.ones(49))
+
+
+def test_overlapping_boxes_add_their_light():
+    boxes = np.array([[0, 0, 0.5, 1], [0.25, 0, 0.75, 1]])
+    picture = spotlight(Image.new("RGB", (400, 200), (200, 200, 200)), boxes, np.array([0.75, 0.25]))
+    # 200 · (0.15 + 0.85 · weight)
+    assert [picture.getpixel((x, 40))[0] for x in (20, 60, 100, 150)] == pytest.approx([157.5, 200, 72.5, 30], abs=0.6)
+
+
+@pytest.mark.parametrize("recipe", ["concept-attention", "visual-condition", "transformer", "ciic", "vqa-ban"])
+def test_every_kind_of_model_is_drawn(cli, trained, recipe, photo, tmp_path):
+    question = [MARKUP] * recipe.startswith("vqa")
+    out = tmp_path / ("a.png" if recipe in ("concept-attention", "vqa-ban") else "a.html")
+    said = cli(
+        "explain", trained(recipe), photo, *question, "--out", out, "--weights", tmp_path / "a.json", "--concepts", 2
+    )
+    weights = json.loads((tmp_path / "a.json").read_text())
+    assert (weights["words"], len(weights["iterations"])) == (said.split(), 2)
+    assert (weights["looked"] is None) == (recipe == "visual-condition")
+    assert [sum(row) for row in weights["looked"] or []] == pytest.approx([1] * len(weights["looked"] or []), abs=0.02)
+    assert np.asarray(Image.open(out)).std() > 10 if out.suffix == ".png" else "MIA, iteration 2" in out.read_text()
+
+
+def test_in_a_browser_the_page_is_whole_and_markup_stays_text(captioner, photo, tmp_path, browse):
+    found = explain(mia.load(captioner), photo)
+    found = dataclasses.replace(found, words=[MARKUP, *found.words[1:]], concepts=[MARKUP[:20]] * len(found.concepts))
+    (tmp_path / "page.html").write_text(
+        pages.render("explanation.html", explanation=found, concepts=3), encoding="utf-8"
+    )
+    page = browse(tmp_path / "page.html")
+    assert page.locator("h1").inner_text() == found.text
+    assert page.locator("script").count() == 0
+    assert page.locator(".tiles img").count() == len(found.words) + 2 * 3
+    assert page.locator(".labelled span").count() == 2 * 49

@@ -1,0 +1,66 @@
+"""The scripts in tasks/, and the code of the plug-in guide."""
+
+import re
+import runpy
+import sys
+
+import pytest
+
+from tests.fixtures.runs import ROOT, as_words, python, tiny
+
+
+@pytest.fixture
+def run_script(monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(ROOT / "tasks" / name))["main"]()
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_mia_in_torchs_transformer(run_script):
+    assert run_script("plug_into_transformer.py") == "a red kite\na blue boat\n"
+
+
+def test_mia_in_t5(run_script, downloads):
+    pytest.importorskip("transformers")
+    assert run_script("plug_into_t5.py") == "a red kite\na blue boat\n"
+
+
+def test_captioning(run_script, scene_files, tmp_path):
+    files = (scene_files / name for name in ("images", "captions.json"))
+    printed = run_script(
+        "captioning.py",
+        *files,
+        "--out",
+        tmp_path,
+        "--backbone",
+        "pixels",
+        *as_words(tiny("visual-attention", epochs=1)),
+    )
+    assert "CIDEr" in printed
+    assert printed.count(".jpg\t") == 3
+
+
+def test_vqa(run_script, scene_files, tmp_path):
+    files = (scene_files / name for name in ("images", "questions.json", "answers.json"))
+    printed = run_script(
+        "vqa.py", *files, "--out", tmp_path, "--backbone", "pixels", *as_words(tiny("vqa-up-down", epochs=1))
+    )
+    assert "VQA accuracy (current rules)" in printed
+
+
+def test_the_plug_in_guides_code_runs_and_its_parts_train_from_their_own_package(scenes, photo, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/plug-in.md").read_text(encoding="utf-8"), re.DOTALL)
+    (tmp_path / "my_parts.py").write_text("\n".join(block for block in blocks if "register(" in block))
+    (tmp_path / "my_parts-1.dist-info").mkdir()
+    (tmp_path / "my_parts-1.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: my-parts\nVersion: 1\n")
+    (tmp_path / "my_parts-1.dist-info/entry_points.txt").write_text("[mia.plugins]\nmine = my_parts\n")
+    for block in blocks:
+        if "register(" not in block and "allennlp" not in block:
+            exec(block, {})
+    run, keys = str(tmp_path / "run"), ["size=small", "width=16", "refiner=gated", "epochs=1", "cell_dropout=0.2"]
+    commands = [["train", "gru", "--data", str(scenes.folder), "--out", run, *keys], ["caption", run, str(photo)]]
+    code = f"import sys; sys.path.append({str(tmp_path)!r}); from mia.cli import main; sys.exit(max(map(main, {commands})))"
+    assert python("-c", code).splitlines()[-1].startswith(f"{photo.name}\t")

@@ -1,0 +1,57 @@
+"""The library away from its checkout. Its dependencies are borrowed from this environment."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.fixtures.runs import ROOT, python
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("source") / "mia"
+    for name in ("mia", "tasks", "experiments"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.py", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, folder)
+    return folder
+
+
+def wheel(source):
+    python("-m", "pip", "wheel", "--no-deps", "--wheel-dir", source.parent, source)
+    return next(source.parent.glob("mia_vl-*.whl"))
+
+
+def git_url(source):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    for arguments in (
+        ["init"],
+        ["add", "mia", "tasks", "setup.py", "pyproject.toml", "README.md"],
+        [*identity, "commit", "-m", "Test"],
+    ):
+        subprocess.run(["git", *arguments], cwd=source, check=True, capture_output=True)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("package", [wheel, git_url])
+def test_an_installed_copy_runs_the_demo_and_captions_a_photo(package, source, tmp_path, downloads):
+    site = tmp_path / "site"
+    python("-m", "pip", "install", "--no-deps", "--no-compile", "--target", site, package(source))
+    assert {path.name for path in site.iterdir() if "-info" not in path.name} == {"mia", "bin"}
+
+    def run(*command):
+        environment = os.environ | {"PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1"}
+        return subprocess.run(
+            command, cwd=tmp_path, env=environment, check=True, stdout=subprocess.PIPE, text=True
+        ).stdout
+
+    assert run(sys.executable, "-c", "import mia; print(mia.__file__)").startswith(str(site))
+    assert "MIA, regions guide" in run(site / "bin/mia", "demo", "--scenes", "30", "--epochs", "1")
+    assert "data:image/jpeg" in (tmp_path / "demo/report.html").read_text(encoding="utf-8")
+    folder = next(tmp_path.glob("demo/runs/*-mia-*"))
+    assert run(site / "bin/mia", "caption", folder, "demo/scenes/images/scene_000001.jpg").startswith(
+        "scene_000001.jpg\t"
+    )
