@@ -62,5 +62,5 @@ def test_the_plug_in_guides_code_runs_and_its_parts_train_from_their_own_package
             exec(block, {})
     run, keys = str(tmp_path / "run"), ["size=small", "width=16", "refiner=gated", "epochs=1", "cell_dropout=0.2"]
     commands = [["train", "gru", "--data", str(scenes.folder), "--out", run, *keys], ["caption", run, str(photo)]]
-    code = f"import sys; sys.path.append({str(tmp_path)!r}); from mia.cli import main; sys.exit(max(map(main, {commands})))"
+    code = f"import sys; sys.path.append({str(tmp_path)!r}); import mia.cli; exit(max(map(mia.cli.main, {commands})))"
     assert python("-c", code).splitlines()[-1].startswith(f"{photo.name}\t")

@@ -14,6 +14,7 @@ KEYS = {
     "lr": 8e-3,
     "dropout": 0.1,
     "min_count": 1,
+    "concept_folds": 0,
     "validate_every": 2,
 }
 

@@ -76,7 +76,7 @@ def test_another_recipe_other_data_or_other_files_are_refused(trained, scenes, s
     run, keys = Path(shutil.copytree(trained("up-down"), tmp_path / "run")), tiny("up-down", epochs=1)
     before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
     assert mia.train("up-down", scenes, run, **keys | {"accumulation": 2})["steps"] == 2
-    with pytest.raises(mia.InputError, match="another recipe .seed=0, not 1"):
+    with pytest.raises(mia.InputError, match=r"another recipe \(seed=0, not 1"):
         mia.train("up-down", scenes, run, **keys, seed=1)
     with pytest.raises(mia.InputError, match="other data"):
         mia.train("up-down", other_data(scenes, scene_files, tmp_path / "data"), run, **keys)

@@ -30,11 +30,12 @@ class RegionalAttention(RecurrentCaptioner):
         dropout: float = 0.5,
         feature_dropout: float = 0.5,
         attention_dropout: float = 0.5,
+        embedding_range: float = 0.1,
     ) -> None:
         super().__init__()
         self.refiner, self.width = refiner, width
         self.projection, self.embedding, self.to_words = paper_parts(
-            feature_dim, vocab_size, width, feature_dropout, dropout
+            feature_dim, vocab_size, width, feature_dropout, dropout, embedding_range
         )
         self.word_gates, self.image_gates = (nn.Linear(width, 4 * width, bias=False) for _ in range(2))
         self.first, self.second = LSTMCell(0, width), LSTMCell(2 * width, width)

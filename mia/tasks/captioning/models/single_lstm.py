@@ -30,12 +30,12 @@ class Context:
 
 
 def paper_parts(
-    feature_dim: int, vocab_size: int, width: int, feature_dropout: float, dropout: float
+    feature_dim: int, vocab_size: int, width: int, feature_dropout: float, dropout: float, embedding_range: float
 ) -> tuple[RegionProjection, nn.Embedding, nn.Module]:
     """The region projection, the embedding and the output layer, as all five baselines start them."""
     projection = RegionProjection(feature_dim, width, before=feature_dropout)
     embedding, output = nn.Embedding(vocab_size, width), nn.Linear(width, vocab_size)
-    nn.init.uniform_(embedding.weight, -0.1, 0.1)
+    nn.init.uniform_(embedding.weight, -embedding_range, embedding_range)
     for layer in (projection.linear, output):
         nn.init.kaiming_uniform_(layer.weight)
         nn.init.zeros_(layer.bias)
@@ -60,11 +60,12 @@ class SingleLSTM(Captioner):
         dropout: float = 0.5,
         feature_dropout: float = 0.5,
         attention_dropout: float = 0.5,
+        embedding_range: float = 0.1,
     ) -> None:
         super().__init__()
         self.refiner = refiner
         self.projection, self.embedding, self.to_words = paper_parts(
-            feature_dim, vocab_size, width, feature_dropout, dropout
+            feature_dim, vocab_size, width, feature_dropout, dropout, embedding_range
         )
         self.input_gates, self.lstm = nn.Linear(width, 4 * width, bias=False), LSTMCell(0, width)
         if self.looks_at:

@@ -1,0 +1,210 @@
+"""What training and decoding cost at the papers' sizes, beside a plain implementation, in one run.
+
+    python benchmarks/run.py [--captions captions.json] [--json]
+
+A cost is seconds times the GFLOP/s of a 2048 x 2048 float32 product in the same run, so it carries over between
+machines, roughly. The work: 36 x 2048 regions, 9,487 words, real captions cut to 16 words, fresh weights that never
+end a caption; 10 images x 5 captions or samples for an update, and 50 images for a beam of 3.
+"""
+
+import argparse
+import itertools
+import json
+import os
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import plain
+import torch
+
+from mia import MIA
+from mia.api.recipes import resolve_recipe
+from mia.data.readers import read_captions
+from mia.nn.packing import Captions
+from mia.structures import Features, Images
+from mia.tasks.captioning.examples import CaptionBatch, padded
+from mia.tasks.captioning.objectives import Reward, SelfCritical
+from mia.text.ptb import tokenize
+from mia.text.vocabulary import EOS, Vocabulary
+from mia.training import Hardware, fit, predict
+
+WORDS, STEPS, BATCH, BEAM_BATCH, BEAM = 9487, 16, 10, 50, 3
+#: The costs of ImageCaptioning.pytorch on this work, measured on another occasion.
+PEER = {"up-down": {"xe": 440, "scst": 460, "beam": 500}, "transformer": {"xe": 490, "scst": 670, "beam": 1010}}
+
+
+def seconds(work: Callable[[], object], repeats: int) -> float:
+    """The median, after one call to warm up."""
+    work()
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def matmul_rate(dtype: torch.dtype = torch.float32) -> float:
+    square = torch.randn(2048, 2048).to(dtype)
+    return 2 * 2048**3 / seconds(lambda: square @ square, 5) / 1e9
+
+
+class Work:
+    """Examples for mia's trainer. The clock is read whenever it asks for a batch, so a lap is one whole step."""
+
+    def __init__(self, path: Path, repeats: int) -> None:
+        sentences = [[tokenize(text)[:STEPS] for text in entry.captions[:5]] for entry in read_captions([path])[:1000]]
+        words = Vocabulary.from_sentences(itertools.chain(*sentences)).words[:WORDS]
+        self.words = words + [f"<{number}>" for number in range(WORDS - len(words))]
+        vocabulary = Vocabulary(self.words)
+        self.references = [[[*vocabulary.encode(sentence), EOS] for sentence in own] for own in sentences]
+        self.features, self.repeats = torch.rand(BEAM_BATCH, 36, 2048).half(), repeats
+        self.clock: list[float] = []
+
+    def __len__(self) -> int:
+        return BATCH * (self.repeats + 2)
+
+    def images(self, count: int) -> Images:
+        regions = Features(self.features[:count].clone(), torch.ones(count, 36, dtype=torch.bool))
+        return Images(regions, torch.zeros(count, 36, 4), torch.zeros(count, 1, dtype=torch.long))
+
+    def batch(self, items: Sequence[int], epoch: int) -> CaptionBatch:
+        self.clock.append(time.perf_counter())
+        tokens = padded([self.references[item] for item in items])
+        return CaptionBatch(self.images(len(items)), Captions.from_tokens(tokens), tuple(items))
+
+    def lap(self, task: Any, recipe: Any) -> float:
+        self.clock.clear()
+        fit(task, recipe, self, name=recipe.model)
+        return statistics.median(after - before for before, after in itertools.pairwise(self.clock[1:]))
+
+
+class BeamWork:
+    def __init__(self, work: Work) -> None:
+        self.work = work
+
+    def __len__(self) -> int:
+        return BEAM_BATCH
+
+    def batch(self, items: Sequence[int], epoch: int) -> Images:
+        return self.work.images(len(items))
+
+
+def time_mia(name: str, work: Work, precision: str) -> dict[str, float]:
+    keys = {"refiner": "none", "epochs": 1, "lr": 1e-6, "max_length": STEPS, "validation_beam": BEAM}
+    kind, recipe = resolve_recipe(name, keys | {"device": "cpu", "precision": precision})
+    task: Any = kind(recipe, 2048, {"words": work.words})
+    task.model.to_words[-1].bias.data[EOS] = -100
+    times = {"xe": work.lap(task, recipe)}
+    task.objective = SelfCritical(Reward(work.references), 5, "greedy", STEPS)
+    times["scst"] = work.lap(task, recipe)
+    hardware, examples = Hardware.choose("cpu", precision), BeamWork(work)
+    assert all(len(caption.split()) == STEPS for caption in predict(task, examples, hardware))
+    return times | {"beam": seconds(lambda: predict(task, examples, hardware), work.repeats)}
+
+
+def time_plain(name: str, work: Work) -> dict[str, float]:
+    with warnings.catch_warnings(action="ignore"):
+        model = {"up-down": plain.UpDown, "transformer": plain.Transformer}[name](WORDS + 4)
+    optimizer, features, repeats = (
+        torch.optim.Adam(model.parameters(), 1e-6),
+        work.features.float(),
+        max(1, work.repeats // 2),
+    )
+    batches = itertools.cycle([work.references[at : at + BATCH] for at in range(0, len(work), BATCH)])
+    jobs = {
+        "xe": lambda: plain.update(
+            optimizer, plain.cross_entropy(model, features[:BATCH], padded(next(batches)).flatten(0, 1))
+        ),
+        "scst": lambda: plain.update(optimizer, plain.self_critical(model, features[:BATCH], next(batches), STEPS)),
+        "beam": lambda: plain.beam_search(model, features, BEAM, STEPS),
+    }
+    return {job: seconds(call, repeats) for job, call in jobs.items()}
+
+
+def time_generate(repeats: int) -> float | None:
+    """transformers' beam search on an encoder and a decoder of the Transformer's size."""
+    try:
+        from transformers import BartConfig, BartForConditionalGeneration
+    except ImportError:
+        return None
+    sizes = {"layers": 6, "attention_heads": 8, "ffn_dim": 2048}
+    stacks = {f"{stack}_{key}": size for stack in ("encoder", "decoder") for key, size in sizes.items()}
+    model = BartForConditionalGeneration(BartConfig(vocab_size=WORDS + 4, d_model=512, **stacks)).eval()
+    options = {"num_beams": BEAM, "min_new_tokens": STEPS, "max_new_tokens": STEPS, "forced_eos_token_id": None}
+    return seconds(
+        lambda: model.generate(inputs_embeds=torch.randn(BEAM_BATCH, 36, 512), **options), max(1, repeats // 2)
+    )
+
+
+def mia_rates(repeats: int) -> dict[str, float]:
+    """GFLOP/s of the default MIA's forward and backward pass on 32 x 49 rows, alone and under the trainer's kernels."""
+    module, inputs = MIA(), [torch.randn(32, 49, 512, requires_grad=True) for _ in range(2)]
+    gigaflop = 4 * 32 * 49 * 6 * (4 * 512**2 + 2 * 512 * 2048 + 2 * 49 * 512) / 1e9
+
+    def in_trainer() -> None:
+        with Hardware.choose("cpu", "fp32").forward_pass():
+            fused = module(*inputs).fused
+        fused.square().sum().backward()
+
+    alone = seconds(lambda: module(*inputs).fused.square().sum().backward(), repeats)
+    return {"alone": gigaflop / alone, "trainer": gigaflop / seconds(in_trainer, repeats)}
+
+
+def measure(captions: Path, repeats: int, with_others: bool) -> dict[str, Any]:
+    torch.manual_seed(0)
+    work, rates = Work(captions, repeats), [matmul_rate()]
+    found: dict[str, Any] = {"cost": {}, "plain": {}, "bf16": {}}
+    generate = time_generate(repeats) if with_others else None
+    for name in PEER if with_others else ():
+        found["plain"][name] = time_plain(name, work)
+    for name in PEER:
+        found["cost"][name] = time_mia(name, work, "fp32")
+        if Hardware.choose("cpu").precision == "bf16":
+            found["bf16"][name] = time_mia(name, work, "bf16")
+        rates.append(matmul_rate())
+    rate = statistics.median(rates)
+    costs = {
+        kind: {name: {job: round(rate * took) for job, took in jobs.items()} for name, jobs in models.items()}
+        for kind, models in found.items()
+    }
+    return costs | {
+        "generate": generate and round(rate * generate),
+        "mia_share_of_matmul": {key: round(value / rate, 2) for key, value in mia_rates(repeats).items()},
+        "matmul_gflops": round(rate),
+        "hardware": Hardware.choose("cpu").describe(),
+    }
+
+
+def show(found: dict[str, Any]) -> None:
+    print(f"{found['hardware']}; float32 product at {found['matmul_gflops']} GFLOP/s\n")
+    print("| Work | ImageCaptioning.pytorch | Plain | mia, fp32 | mia, bf16 |\n|---|--:|--:|--:|--:|")
+    for name, jobs in PEER.items():
+        for job, peer in jobs.items():
+            plain_cost, *ours = (found[kind].get(name, {}).get(job) for kind in ("plain", "cost", "bf16"))
+            cells = [f"{cost} ({peer / cost:.1f}x)" if cost else "" for cost in ours]
+            print(f"| {name}, {job} | {peer} | {plain_cost or ''} | {' | '.join(cells)} |")
+    print(f"\ntransformers' generate: {found['generate']}")
+    print(f"MIA, forward and backward, as a share of the product's rate: {found['mia_share_of_matmul']}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    shared = Path(os.environ.get("MIA_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
+    parser.add_argument("--captions", type=Path, default=shared / "coco/captions.json", help="COCO's captions")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--only-mia", action="store_true", help="leave out the plain implementation and transformers")
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    torch.set_num_threads(arguments.threads)
+    found = measure(arguments.captions, arguments.repeats, not arguments.only_mia)
+    print(json.dumps(found, indent=1)) if arguments.json else show(found)
+
+
+if __name__ == "__main__":
+    main()
