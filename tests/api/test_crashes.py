@@ -44,7 +44,6 @@ def kill_while_training(process, out, delay):
         time.sleep(delay)
         for member in family:
             member.kill()
-        psutil.wait_procs(family[1:], timeout=5)
     assert process.returncode == -signal.SIGKILL
     assert not (out / "result.json").exists()
 

@@ -24,7 +24,7 @@ def table_of(*systems, name="one", **options):
 
 
 PLAIN = System("plain", "visual-condition", {"refiner": "none", "lr": 0.05, "batch_size": 4})
-OTHER = System(FORMULA, "visual-attention", {"lr": 0.05, "batch_size": 4}, baseline="plain", published=106.7)
+OTHER = System(FORMULA, "visual-attention", {"lr": 0.03, "batch_size": 8, "epochs": 6}, baseline="plain", published=106.7)
 TABLE = table_of(PLAIN, OTHER, claims=[Claim("It helps.", [(FORMULA, "plain")])])
 
 

@@ -119,7 +119,7 @@ def _question_records(scene: Scene) -> list[tuple[Record, Record]]:
                 for answer_id, answer in enumerate(answers, 1)
             ],
         }
-        records.append(({**ids, "question": asked.text}, ids | annotation))
+        records.append(({**ids, "file_name": scene.file_name, "question": asked.text}, ids | annotation))
     return records
 
 
