@@ -18,16 +18,14 @@ class Captioner(nn.Module):
         self.tokenizer = AutoTokenizer.from_pretrained(NAME)
         self.t5 = AutoModelForSeq2SeqLM.from_pretrained(NAME).requires_grad_(False)
         self.refine = MIA(dim=self.t5.config.d_model, visual_dim=feature_dim, feedforward=512, dropout=0.0)
-        # MIA's outputs are normalised, and T5's word vectors are far longer.
-        self.scale = float(self.t5.get_input_embeddings().weight.std())
 
     def inputs(self, regions: Tensor, concepts: list[list[str]]) -> dict[str, Tensor]:
         """A concept may be several of T5's tokens, so its vector is their mean."""
         embed = self.t5.get_input_embeddings()
         pieces = [self.tokenizer(words, add_special_tokens=False).input_ids for words in concepts]
         vectors = torch.stack([torch.stack([embed(torch.tensor(ids)).mean(0) for ids in own]) for own in pieces])
-        refined = self.refine(regions, vectors / self.scale)
-        return {"inputs_embeds": refined.fused * self.scale, "attention_mask": refined.mask}
+        refined = self.refine(regions, vectors)
+        return {"inputs_embeds": refined.fused, "attention_mask": refined.mask}
 
     def loss(self, regions: Tensor, concepts: list[list[str]], captions: list[str]) -> Tensor:
         text = self.tokenizer(captions, padding=True, return_tensors="pt")
@@ -45,9 +43,9 @@ def main() -> None:
     regions, concepts = torch.randn(2, 4, 64), [["kite", "red"], ["boat", "blue"]]
     model = Captioner(feature_dim=64)
     optimizer = torch.optim.Adam(model.refine.parameters(), 3e-4)
-    for _ in range(60):
+    for _ in range(150):
         loss = model.loss(regions, concepts, ["a red kite", "a blue boat"])
-        if loss < 0.1:
+        if loss < 0.15:
             break
         optimizer.zero_grad()
         loss.backward()

@@ -20,7 +20,8 @@ from mia.training import Task, predict
 class CaptioningModel(Model):
     def caption(self, photos: Iterable[PhotoLike], **decoding: Any) -> list[str]:
         """A caption for each path or PIL image. `decoding` changes keys of the recipe, such as `beam`."""
-        writer, captions = self._writer(decoding), []
+        writer = self._writer(decoding)
+        captions: list[str] = []
         for batch in opened_in_batches(photos, "Captioning"):
             inputs = self._inputs(batch)
             with self.predicting():

@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
     if sum(ways) != 1 or not (len(words) == 2 or from_file or arguments.data):
         raise InputError(_USAGE)
     if words:
-        best = _load(arguments).answers(*words, top=arguments.top)
+        best = _load(arguments).answers(words[0], words[1], top=arguments.top)
         if arguments.json:
             top = [{"answer": answer, "score": score} for answer, score in best]
             print(json.dumps([{"question_id": 0, "answer": best[0][0], "top": top}], indent=1))

@@ -55,7 +55,9 @@ def _read(path: Path) -> RecipeFile:
         table = tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}") from error
-    head = {key: str(table.pop(key)) for key in ("task", "model", "description", "extends") if key in table}
+    head: dict[str, Any] = {
+        key: str(table.pop(key)) for key in ("task", "model", "description", "extends") if key in table
+    }
     base = RecipeFile("", "", "", ())
     if parent := head.pop("extends", None):
         if parent.lower().endswith(".toml"):
@@ -63,8 +65,7 @@ def _read(path: Path) -> RecipeFile:
         base = _read(FOLDER / f"{parent}.toml") if path.parent == FOLDER else read_recipe(parent)
     elif path.parent != FOLDER:
         raise InputError(f'{path}: a recipe starts from another; add a line such as: extends = "up-down"')
-    fields: dict[str, Any] = {**head, "layers": (*base.layers, (path, table))}
-    return dataclasses.replace(base, **fields)
+    return dataclasses.replace(base, **head, layers=(*base.layers, (path, table)))
 
 
 def parse_overrides(words: Iterable[str]) -> dict[str, str]:

@@ -20,7 +20,7 @@ from mia.files import StrPath, read_versioned, write_json
 
 FORMAT = 1
 HEADER = "store.json"
-_DTYPES = {".f16": np.dtype("<f2"), ".f32": np.dtype("<f4"), ".i32": np.dtype("<i4")}
+_DTYPES: dict[str, np.dtype] = {".f16": np.dtype("<f2"), ".f32": np.dtype("<f4"), ".i32": np.dtype("<i4")}
 _VALUES, _BOXES, _LABELS, _SCORES = "values.f16", "boxes.f32", "labels.i32", "scores.f32"
 _COUNTS = "counts.i32"
 

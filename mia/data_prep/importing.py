@@ -20,7 +20,7 @@ from mia.errors import InputError, log
 class Existing(Origin):
     """`photos` are those that the source has features for."""
 
-    def __init__(self, photos: Sequence[Entry] | Sequence[Photo]) -> None:
+    def __init__(self, photos: Sequence[Entry | Photo]) -> None:
         self.photos = photos
         self._index = PhotoIndex(photos)
         self._warned = False

@@ -77,7 +77,7 @@ def _samples(results: Results, out: Path, data: PreparedData) -> list[dict[str, 
         row = question.photo if question else photo_rows[ids[at]]
         try:
             photo = open_photo(data.images_dir / data.photos[row].file_name)
-            explanation = shown and explain_stored(shown, data, row, photo, question and question.text)
+            explanation = shown and explain_stored(shown, data, row, photo, question.text if question else None)
         except InputError as error:
             log.warning("The report leaves out a sample: %s", error)
             continue

@@ -13,9 +13,9 @@ def bleu_statistics(overlap: Overlap) -> np.ndarray:
     lengths = overlap.candidate_lengths
     columns = [lengths, _closest_lengths(overlap)]
     for order, (candidates, references, ours, theirs) in enumerate(overlap.matches):
-        allowed = np.zeros_like(candidates.count)
-        np.maximum.at(allowed, ours, references.count[theirs])
-        matched = np.bincount(candidates.sentence, np.minimum(candidates.count, allowed), len(lengths))
+        allowed = np.zeros_like(candidates.times)
+        np.maximum.at(allowed, ours, references.times[theirs])
+        matched = np.bincount(candidates.sentence, np.minimum(candidates.times, allowed), len(lengths))
         columns += [matched, np.maximum(lengths - order, 0)]
     return np.stack(columns, axis=1).astype(np.float64)
 

@@ -70,6 +70,6 @@ def _score(overlap: Overlap, idfs: Sequence[np.ndarray], sigma: float) -> np.nda
 
 def _vectors(bag: Bag, idf: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The tf-idf weight of each entry, and each sentence's norm (1 for a zero vector)."""
-    weight = bag.count * idf[bag.gram]
+    weight = bag.times * idf[bag.gram]
     norm = np.sqrt(np.bincount(bag.sentence, weight**2))
     return weight, np.where(norm > 0, norm, 1)

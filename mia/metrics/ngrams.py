@@ -16,11 +16,11 @@ def _packed(high: np.ndarray, low: np.ndarray) -> np.ndarray:
 
 
 class Bag(NamedTuple):
-    """Sparse counts of one order, sorted by sentence: `sentence[i]` holds n-gram `gram[i]`, `count[i]` times."""
+    """Sparse counts of one order, sorted by sentence: `sentence[i]` holds n-gram `gram[i]`, `times[i]` times."""
 
     sentence: np.ndarray
     gram: np.ndarray
-    count: np.ndarray
+    times: np.ndarray
 
     def holders(self, group_of: np.ndarray, grams: int) -> np.ndarray:
         """[grams]: in how many groups of sentences each n-gram occurs."""
@@ -116,8 +116,8 @@ class Overlap:
     def _match(self, bag: Bag) -> Matches:
         first_reference = len(self.candidate_image)
         cut = np.searchsorted(bag.sentence, first_reference)
-        candidates = Bag(bag.sentence[:cut], bag.gram[:cut], bag.count[:cut])
-        references = Bag(bag.sentence[cut:] - first_reference, bag.gram[cut:], bag.count[cut:])
+        candidates = Bag(bag.sentence[:cut], bag.gram[:cut], bag.times[:cut])
+        references = Bag(bag.sentence[cut:] - first_reference, bag.gram[cut:], bag.times[cut:])
 
         offered = _packed(self.reference_image[references.sentence], references.gram)
         order = np.argsort(offered, kind="stable")

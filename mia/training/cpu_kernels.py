@@ -30,7 +30,7 @@ class CpuKernels(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self._layers: dict[tuple[Any, ...], tuple[Tensor, Tensor | None, _Uses, Any]] = {}
+        self._layers: dict[tuple[Any, ...], tuple[Any, ...]] = {}
         self._routes: dict[Any, Callable[..., Tensor | None]] = {
             F.linear: self._linear,
             F.dropout: _dropout,
@@ -68,7 +68,7 @@ def _rounded_up(rows: Tensor) -> Tensor:
 
 def _shaped(flat: Tensor, leading: torch.Size) -> Tensor:
     """The first rows of `flat` as a tensor of its own, not a view, so that the caller may change it in place."""
-    return flat.new_empty(0).set_(flat.untyped_storage(), 0, (*leading, flat.shape[1]))
+    return flat.new_empty(0).set_(flat.untyped_storage(), 0, (*leading, flat.shape[1]))  # type: ignore[call-overload]
 
 
 def _product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

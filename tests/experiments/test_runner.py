@@ -24,7 +24,9 @@ def table_of(*systems, name="one", **options):
 
 
 PLAIN = System("plain", "visual-condition", {"refiner": "none", "lr": 0.05, "batch_size": 4})
-OTHER = System(FORMULA, "visual-attention", {"lr": 0.03, "batch_size": 8, "epochs": 6}, baseline="plain", published=106.7)
+OTHER = System(
+    FORMULA, "visual-attention", {"lr": 0.03, "batch_size": 8, "epochs": 6}, baseline="plain", published=106.7
+)
 TABLE = table_of(PLAIN, OTHER, claims=[Claim("It helps.", [(FORMULA, "plain")])])
 
 
@@ -111,3 +113,8 @@ def test_every_script_runs_on_the_scenes(script, scenes, shared_out, request):
         record = json.loads((shared_out / "records" / f"{row['runs'][0]}.json").read_text())
         assert set(table.columns) - {"minutes"} <= set(record["test"])
         assert str(scenes.folder.parent) not in json.dumps([record, summary])
+
+
+def test_the_page_of_results_is_what_the_records_give():
+    page = runpy.run_path(str(ROOT / "experiments/write_results.py"))["page"]()
+    assert (ROOT / "docs/results.md").read_text(encoding="utf-8") == page

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 from mia.data.readers.documents import Document
 from mia.data.readers.ids import PHOTO_SUFFIX
@@ -36,10 +37,10 @@ def split_cells(document: Document, delimiter: str, first_line: int) -> list[Cel
 
 
 def _split(document: Document, delimiter: str, first_line: int, *, quoted: bool) -> list[Cells]:
-    lines = islice(io.StringIO(document.text), first_line - 1, None)
+    raw = islice(io.StringIO(document.text), first_line - 1, None)
     # Strict quoting would refuse the spaces after a closing quotation mark.
-    lines = (re.sub(r'" +$', '"', line) if line.endswith((" \n", " ")) else line for line in lines)
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    lines = (re.sub(r'" +$', '"', line) if line.endswith((" \n", " ")) else line for line in raw)
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
     # Two stray quotation marks join the rows between them into one well-formed cell.
     swallowed_row = re.compile(rf"\t|\n(?:[0-9]+|\S+{PHOTO_SUFFIX}){re.escape(delimiter)}", re.IGNORECASE)

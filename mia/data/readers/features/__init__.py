@@ -1,5 +1,6 @@
 """Features that were extracted elsewhere."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from mia.data.readers.features.bottom_up import BottomUpTsv
@@ -41,7 +42,7 @@ def _open_file(path: Path) -> FeatureSource:
 
 def _open_folder(folder: Path) -> FeatureSource:
     files = sorted(file for file in folder.rglob("*") if _is_wanted(file.relative_to(folder)) and file.is_file())
-    kinds = {
+    kinds: dict[Callable[[Path, list[Path]], FeatureSource], list[Path]] = {
         PerImageFiles: [file for file in files if file.suffix.lower() in _ARRAY_SUFFIXES],
         Hdf5Features: [file for file in files if file.suffix.lower() in _HDF5_SUFFIXES],
         # The official archive has names such as karpathy_train_resnet101_faster_rcnn_genome.tsv.0.

@@ -36,7 +36,7 @@ class _Line(NamedTuple):
 class _Fields(NamedTuple):
     image_width: float
     image_height: float
-    count: int
+    regions: int
     boxes: bytes
     features: bytes
 
@@ -134,11 +134,11 @@ def _checked(line: _Line, cells: list[bytes]) -> _Line:
         fields = _fields(cells)
     except ValueError as error:
         return line._replace(fault=str(error))
-    if (found := _decoded_length(fields.boxes)) != fields.count * 4 * 4:
-        return line._replace(fault=f"the boxes hold {found} bytes, not {fields.count} boxes x 4 x 4")
-    width, rest = divmod(found := _decoded_length(fields.features), fields.count * 4)
+    if (found := _decoded_length(fields.boxes)) != fields.regions * 4 * 4:
+        return line._replace(fault=f"the boxes hold {found} bytes, not {fields.regions} boxes x 4 x 4")
+    width, rest = divmod(found := _decoded_length(fields.features), fields.regions * 4)
     if rest or not width:
-        fault = f"the features hold {found} bytes, not {fields.count} boxes x width x 4; is the row cut short?"
+        fault = f"the features hold {found} bytes, not {fields.regions} boxes x width x 4; is the row cut short?"
         return line._replace(fault=fault)
     return line._replace(width=width)
 
@@ -150,8 +150,8 @@ def _decode(line: _Line) -> Arrays:
         with line.path.open("rb") as file:
             file.seek(line.offset)
             fields = _fields(_cells(file.read(line.length)))
-        values = _floats(fields.features).reshape(fields.count, line.width)
-        boxes = _floats(fields.boxes).reshape(fields.count, 4)
+        values = _floats(fields.features).reshape(fields.regions, line.width)
+        boxes = _floats(fields.boxes).reshape(fields.regions, 4)
     except (OSError, ValueError) as error:
         raise InputError(f"{line.place}: the row is damaged: {error}") from error
     return Arrays(line.place, values, boxes, fields.image_width, fields.image_height)

@@ -62,6 +62,7 @@ class Hdf5Features(FeatureSource):
             values, *others = (part and _read(record, *part) for part in record.parts or _parts_of_item(record))
         except (OSError, RuntimeError, KeyError, IndexError, TypeError) as error:
             raise InputError(f"{record.place}: cannot be read: {error}") from error
+        assert values is not None
         return Arrays(record.place, values, *others)
 
 

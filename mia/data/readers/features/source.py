@@ -64,7 +64,7 @@ class FeatureSource(ABC):
         if grid_side:
             return Regions(values, _cell_boxes(grid_side))
         self._warn_once("the features come without boxes, so each region is given the whole photo as its box")
-        return Regions(values, np.tile(np.float32([0, 0, 1, 1]), (len(values), 1)))
+        return Regions(values, np.tile(np.array([0, 0, 1, 1], np.float32), (len(values), 1)))
 
     def values(self, name: Id) -> np.ndarray:
         """The features alone, for which the photo's size does not matter."""
@@ -99,10 +99,10 @@ class FeatureSource(ABC):
         if extent.max() <= _OVERSHOOT:
             return boxes.clip(0, 1)
         frame = _stored_size(arrays) or size
-        if frame is None or (extent > np.float32(frame) * _OVERSHOOT).any():
+        if frame is None or (extent > np.array(frame, np.float32) * _OVERSHOOT).any():
             self._warn_once("some boxes are in pixels of a photo of unknown size; they are scaled by their own extent")
             frame = extent.clip(min=1)
-        return (boxes / np.tile(np.float32(frame), 2)).clip(0, 1)
+        return (boxes / np.tile(np.array(frame, np.float32), 2)).clip(0, 1)
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warnings:

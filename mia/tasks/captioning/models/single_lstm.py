@@ -75,7 +75,7 @@ class SingleLSTM(Captioner):
     def encode(self, images: Images) -> Context:
         streams = self.refine(self.projection(images.regions), images)._asdict()
         added = streams[self.adds].mean()
-        primed = Memory.zeros(*added.shape, like=added)
+        primed = Memory.zeros(len(added), added.shape[1], like=added)
         if self.primes:
             primed = self.lstm([], primed, self.input_gates(streams[self.primes].mean()))
         if not self.looks_at:
