@@ -10,7 +10,7 @@ from mia.data.readers.vectors import read_vectors
 from mia.errors import InputError, a_few, log
 from mia.files import StrPath
 
-# A small corpus needs many passes, and a large one few.
+# A small corpus needs many passes, and a large one few. A larger one is thinned, so that training starts soon.
 _WORDS_TO_TRAIN_ON = 3_000_000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 30
 
@@ -56,6 +56,8 @@ def _train(sentences: Sequence[Sequence[str]], dim: int, seed: int) -> dict[str,
 
     if not (length := sum(map(len, sentences))):
         return {}
+    sentences = sentences[:: math.ceil(length * _FEWEST_EPOCHS / _WORDS_TO_TRAIN_ON)]
+    length = max(1, sum(map(len, sentences)))
     epochs = min(max(_WORDS_TO_TRAIN_ON // length, _FEWEST_EPOCHS), _MOST_EPOCHS)
     log.info("Training word vectors on %d words of text", length)
     corpus = [list(sentence) for sentence in sentences]

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageOps
 
 from mia.explain.explanation import Explanation, Maps
 
-TILE, DIMMEST, OUTLINE = 168, 0.15, (255, 214, 0)
+TILE, DIMMEST, OUTLINE = 168, 0.25, (255, 214, 0)
 MOST_LABELS, COLUMNS = 49, 6
 
 

@@ -14,7 +14,7 @@ from mia.training.task import Task
 
 
 class Updater:
-    """Owns the optimiser. With a fused optimiser, nothing here makes the host wait for the device."""
+    """Owns the optimiser. Nothing here makes the host wait for the device."""
 
     def __init__(self, task: Task, settings: Training, hardware: Hardware) -> None:
         self.settings, self.hardware = settings, hardware
@@ -67,6 +67,11 @@ class Updater:
             self.scaler.update()
         elif self.optimizer.defaults.get("fused"):
             self.optimizer.found_inf = broken.float()  # type: ignore[attr-defined]  # the kernel then skips the step
+            self.optimizer.step()
+        elif not broken.is_cpu:
+            # Asking would wait for the device. With no gradient, the step only follows its momentum.
+            for gradient in self._gradients():
+                gradient.masked_fill_(broken, 0)
             self.optimizer.step()
         elif not broken:
             self.optimizer.step()

@@ -61,6 +61,28 @@ def test_every_recipe_trains_and_works_from_its_folder_alone(trained, recipe, ph
         model.evaluate()
 
 
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+@pytest.mark.parametrize(("recipe", "keys"), [("transformer", {"objective": "scst"}), ("ciic", {}), ("vqa-ban", {})])
+@pytest.mark.parametrize("precision", ["auto", "fp16"])
+def test_a_run_from_a_gpu_works_on_the_cpu(trained, recipe, keys, precision):
+    run = trained(recipe, device="cuda", precision=precision, workers=2, **keys)
+    on_gpu, on_cpu = (mia.load(run, device=device, precision="fp32").predict_all() for device in ("cuda", "cpu"))
+    assert sum(on_gpu[id_] == on_cpu[id_] for id_ in on_cpu) >= 0.8 * len(on_cpu)
+
+
+def test_loading_in_workers_changes_nothing(trained):
+    weights = [(trained("aoanet", **keys) / "model.safetensors").read_bytes() for keys in ({}, {"workers": 2})]
+    assert weights[0] == weights[1]
+
+
+def test_sampled_captions_vary_and_a_cold_one_is_greedy(captioner, photo):
+    model = mia.load(captioner, precision="fp32")
+    torch.manual_seed(0)
+    assert len(set(model.caption([photo] * 8, temperature=1))) > 4
+    assert model.caption([photo], temperature=1e-4) == model.caption([photo], beam=1)
+
+
 def test_references_have_no_say_in_the_captions(captioner, scenes, scene_files, tmp_path):
     (tmp_path / "other.csv").write_text(
         "file_name,caption\n" + "".join(f"{p.file_name},a cat\n" for p in scenes.photos)

@@ -35,8 +35,8 @@ def test_the_maps_are_mias_own_and_the_words_are_the_caption(captioner, photo):
 def test_overlapping_boxes_add_their_light():
     boxes = np.array([[0, 0, 0.5, 1], [0.25, 0, 0.75, 1]])
     picture = spotlight(Image.new("RGB", (400, 200), (200, 200, 200)), boxes, np.array([0.75, 0.25]))
-    # 200 · (0.15 + 0.85 · weight)
-    assert [picture.getpixel((x, 40))[0] for x in (20, 60, 100, 150)] == pytest.approx([157.5, 200, 72.5, 30], abs=0.6)
+    # 200 · (0.25 + 0.75 · weight)
+    assert [picture.getpixel((x, 40))[0] for x in (20, 60, 100, 150)] == pytest.approx([162.5, 200, 87.5, 50], abs=0.6)
 
 
 @pytest.mark.parametrize("recipe", ["concept-attention", "visual-condition", "transformer", "ciic", "vqa-ban"])

@@ -1,6 +1,7 @@
 """What every registered model must do."""
 
 import contextlib
+import functools
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from mia.registry import refiners
 from mia.training import Hardware
 from mia.training.checkpoints import load_tensors, load_weights, save_tensors
 from mia.training.cpu_kernels import CpuKernels
+from mia.training.updates import Updater
 from tests.tasks.building import ANSWERERS, CAPTIONERS, batch, build, images, predictions
 
 MODELS = [*CAPTIONERS, *ANSWERERS]
@@ -87,6 +89,22 @@ def test_a_training_step_stays_on_its_device_and_never_waits_for_it(name):
     total = task.loss(batch(task).to("meta"), 0).total
     total.backward()
     assert total.is_meta
+
+
+def test_an_update_never_waits_for_its_device():
+    task = build("vqa-ban", optimizer="adamax").to("meta").train()
+    update = Updater(task, task.recipe, Hardware(torch.device("meta"), "fp32"))
+    assert update([(batch(task).to("meta"), True)] * 2, 0, 1e-3).is_meta
+
+
+def test_a_compiled_update_equals_the_plain_one(monkeypatch):
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="eager"))
+    losses = []
+    for compiled in (True, False):
+        task = build("transformer", compile=compiled, layers=1, refiner="none")
+        update = Updater(task, task.recipe, Hardware.choose("cpu", "fp32"))
+        losses.append([update([(batch(task), True)], 0, 1e-2) for _ in range(2)])
+    assert_close(*losses, atol=1e-4, rtol=1e-4)
 
 
 @every_model

@@ -32,6 +32,7 @@ class CaptioningRecipe(Recipe):
     max_length: int = setting(20, least=1, below=1000)
     length_penalty: str = setting("none", choices=("none", "wu", "average"))
     length_alpha: float = setting(0.7, least=0)
+    temperature: float = setting(0.0, least=0)
     no_repeats: bool = False
     no_broken_endings: bool = False
 
@@ -45,4 +46,12 @@ class CaptioningRecipe(Recipe):
 
 
 #: The keys that `mia caption` and `mia evaluate` let a user change.
-DECODING_KEYS = ("beam", "max_length", "length_penalty", "length_alpha", "no_repeats", "no_broken_endings")
+DECODING_KEYS = (
+    "beam",
+    "max_length",
+    "length_penalty",
+    "length_alpha",
+    "temperature",
+    "no_repeats",
+    "no_broken_endings",
+)

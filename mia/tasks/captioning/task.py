@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mia.data.dataset import PreparedData
 from mia.data.records import Id
-from mia.decoding import Decoder, beam_search
+from mia.decoding import Decoder, beam_search, sample
 from mia.errors import InputError
 from mia.metrics import Scores, score_captions
 from mia.metrics.caption_metrics import BROKEN_ENDINGS
@@ -50,7 +50,9 @@ def build_captioner(recipe: CaptioningRecipe, stored_dim: int, vocabularies: Map
 
 
 def search(model: Decoder, context: Any, recipe: CaptioningRecipe, vocabulary: Vocabulary) -> Tensor:
-    """[B, T]: each image's best caption under the recipe's decoding keys."""
+    """[B, T]: each image's caption under the recipe's decoding keys: the best that a beam finds, or a sample."""
+    if recipe.temperature:
+        return sample(model, context, 1, recipe.max_length, recipe.temperature).tokens[:, 0]
     endings = [word for word in sorted(BROKEN_ENDINGS) if word in vocabulary] if recipe.no_broken_endings else []
     best = beam_search(
         model,
@@ -73,7 +75,7 @@ class CaptioningTask(RecipeTask):
         super().__init__(recipe, feature_dim, vocabularies)
         self.recipe = recipe
         #: The keys that `predict` decodes with: validation's, until a loaded run sets its own.
-        self.decoding = dataclasses.replace(recipe, beam=recipe.validation_beam)
+        self.decoding = dataclasses.replace(recipe, beam=recipe.validation_beam, temperature=0.0)
         self.vocabulary = self.concept_vocabulary = Vocabulary(vocabularies["words"])
         self.model = build_captioner(recipe, feature_dim, vocabularies)
         self.objective: Callable[[Captioner, CaptionBatch, int], Loss] = CrossEntropy(
