@@ -85,6 +85,7 @@ class Recipe(Training):
     refiner_heads: int = setting(8, least=1)
     refiner_feedforward: int = setting(2048, least=1)
     refiner_dropout: float = setting(0.1, least=0, below=1)
+    refiner_lr_factor: float = setting(1.0, least=0)
 
     concepts: str = ""
     concept_folds: int = setting(0, least=0)

@@ -51,6 +51,10 @@ class RecipeTask(Task):
     def __init__(self, recipe: Any, feature_dim: int, vocabularies: Mapping[str, list[str]]) -> None:
         """Subclasses build `self.model` here, with fresh weights."""
         super().__init__()
+        self._refiner_lr_factor = recipe.refiner_lr_factor
+
+    def lr_factor(self, parameter_name: str) -> float:
+        return self._refiner_lr_factor if "refiner" in parameter_name.split(".") else 1.0
 
     @classmethod
     def check(cls, recipe: Any, data: PreparedData) -> None:

@@ -1,6 +1,7 @@
 """Training into a folder, and what a folder may be trusted with afterwards."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -74,6 +75,15 @@ def test_a_run_from_a_gpu_works_on_the_cpu(trained, recipe, keys, precision):
 def test_loading_in_workers_changes_nothing(trained):
     weights = [(trained("aoanet", **keys) / "model.safetensors").read_bytes() for keys in ({}, {"workers": 2})]
     assert weights[0] == weights[1]
+
+
+def test_the_refiner_has_its_own_rate_and_the_output_starts_at_the_word_frequencies(trained, scenes):
+    still, moved = (mia.load(trained("aoanet", refiner_lr_factor=0, lr=lr)) for lr in (0, 0.01))
+    assert_close(still.network.refiner.state_dict(), moved.network.refiner.state_dict(), rtol=0, atol=0)
+    assert not still.network.embedding.weight.equal(moved.network.embedding.weight)
+    bias, text = still.network.to_words[1].bias, " ".join(sum(scenes.captions[:48], ())).lower()
+    red, eos = bias[[*still.task.vocabulary.encode(["red"]), 2]].exp().tolist()
+    assert red / eos == pytest.approx((len(re.findall(r"\bred\b", text)) + 1) / (48 * 5 + 1), rel=1e-4)
 
 
 def test_sampled_captions_vary_and_a_cold_one_is_greedy(captioner, photo):

@@ -18,11 +18,14 @@ from mia.nn.packing import Captions, Grouping
 from mia.nn.refiners import Refiner, Streams, embed_concepts
 from mia.structures import Features, Images
 from mia.tasks.base import Source
+from mia.tasks.captioning.examples import encoded_captions
 from mia.tasks.captioning.recipe import CaptioningRecipe
 from mia.tasks.embeddings import start_from_word_vectors
 from mia.text.ptb import tokenize
 from mia.text.vocabulary import Vocabulary
 from mia.training import Examples, Hardware, Task, fit
+
+_PHOTOS_FOR_FREQUENCIES = 10_000
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,8 @@ class Captioner(nn.Module):
 
     def initialise(self, setup: Setup) -> None:
         """Set the weights that come from the training split. A run started with `init=` skips this."""
+        if setup.recipe.word_prior:
+            _start_at_word_frequencies(self.to_words, setup)
         if setup.recipe.word_vectors and isinstance(self.embedding, nn.Embedding):
             start_from_word_vectors(self.embedding, setup.vocabulary.words, setup.sentences(), setup.recipe)
 
@@ -114,6 +119,19 @@ class Captioner(nn.Module):
     def extras_of_photos(self, photos: Sequence[Image.Image]) -> Mapping[str, Any]:
         """`Images.extras` for new photos."""
         return {}
+
+
+@torch.no_grad()
+def _start_at_word_frequencies(to_words: nn.Module, setup: Setup) -> None:
+    """Otherwise a short run learns them first, by saturating its LSTMs, and is slow to recover."""
+    data, vocabulary = setup.source.data, setup.vocabulary
+    rows = data.rows("train")
+    sample = rows[:: 1 + len(rows) // _PHOTOS_FOR_FREQUENCIES]
+    tokens = [token for row in sample for caption in encoded_captions(data, row, vocabulary) for token in caption]
+    counts = torch.tensor(tokens, dtype=torch.long).bincount(minlength=len(vocabulary)) + 1
+    for layer in to_words.modules():
+        if isinstance(layer, nn.Linear) and layer.bias is not None and layer.out_features == len(vocabulary):
+            layer.bias.copy_((counts / counts.sum()).log())
 
 
 class RecurrentCaptioner(Captioner):

@@ -12,6 +12,7 @@ class CaptioningRecipe(Recipe):
 
     objective: str = setting("xe", choices=("xe", "scst"))
     captions_per_image: int = setting(5, least=1)
+    word_prior: bool = False
     smoothing: float = setting(0.0, least=0, below=1)
     scheduled_sampling: float = setting(0.0, least=0, below=1)
     scheduled_sampling_every: int = setting(5, least=1)

@@ -117,7 +117,7 @@ class CaptioningTask(RecipeTask):
         self.model.initialise(Setup(source, self.recipe, self.vocabulary, folder, hardware))
 
     def lr_factor(self, parameter_name: str) -> float:
-        return self.model.lr_factor(parameter_name)
+        return super().lr_factor(parameter_name) * self.model.lr_factor(parameter_name)
 
     def training_examples(self, source: Source) -> CaptionedPhotos:
         recipe, photos = self.recipe, self.scored_examples(source, "train")
