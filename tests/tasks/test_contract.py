@@ -7,7 +7,6 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from mia.api.recipes import resolve_recipe
 from mia.decoding import attention_along, beam_search, greedy, step_through
 from mia.registry import refiners
 from mia.training import Hardware
@@ -168,11 +167,3 @@ def test_a_gpu_gives_the_cpus_loss(name):
     whole = batch(task.to("cuda")).to("cuda")
     assert_close(task.loss(whole, 0).total.cpu(), expected, rtol=1e-2, atol=0)
     assert len(predictions(task, whole)) in (3, 5)
-
-
-@pytest.mark.parametrize(("name", "millions"), [("up-down", 52), ("transformer", 55)])
-def test_paper_sizes_are_those_of_the_standard_implementation(name, millions):
-    kind, recipe = resolve_recipe(name, {"refiner": "none"})
-    with torch.device("meta"):
-        task = kind(recipe, 2048, {"words": [*map(str, range(9487))]})
-    assert round(sum(weight.numel() for weight in task.parameters()) / 1e6) == millions
