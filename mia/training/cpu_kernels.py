@@ -3,7 +3,8 @@
 linear         A layer that a recurrent model calls at every step gets its weight gradient from one large product
                at the end, not from a small one each step. In float32, oneDNN does the products: on AMD processors
                it is twice as fast as MKL, torch's default.
-attention      torch's fused backward pass is several times slower than plain products in bfloat16.
+embedding      Likewise one gradient of the whole table, not one each step.
+attention      torch's fused kernel is several times slower than plain products in bfloat16.
 dropout        Sixteen random bits decide an element, not a random double.
 cross-entropy  The loss and its gradient come from one softmax, a block of rows at a time.
 """
@@ -33,6 +34,7 @@ class CpuKernels(TorchFunctionMode):
         self._layers: dict[tuple[Any, ...], tuple[Any, ...]] = {}
         self._routes: dict[Any, Callable[..., Tensor | None]] = {
             F.linear: self._linear,
+            F.embedding: self._embedding,
             F.dropout: _dropout,
             F.scaled_dot_product_attention: _attention,
             F.cross_entropy: _cross_entropy,
@@ -57,6 +59,17 @@ class CpuKernels(TorchFunctionMode):
             self._layers[key] = (*_SharedWeights.apply(weight, bias, dtype, uses), uses, (weight, bias))
         shared, shared_bias, uses, _ = self._layers[key]
         return _OneUse.apply(rows.to(dtype), shared, shared_bias, uses)
+
+    def _embedding(self, ids: Tensor, table: Tensor, **options: Any) -> Tensor | None:
+        special = options["padding_idx"] is not None or any(
+            map(options.get, ("max_norm", "scale_grad_by_freq", "sparse"))
+        )
+        if special or type(table) is not nn.Parameter or not (table.requires_grad and torch.is_grad_enabled()):
+            return None
+        if (key := (id(table),)) not in self._layers:
+            uses: _Uses = []
+            self._layers[key] = (_SharedTable.apply(table, uses), uses, table)
+        return _OneLookUp.apply(ids, *self._layers[key][:2])
 
 
 def _rounded_up(rows: Tensor) -> Tensor:
@@ -123,6 +136,32 @@ class _OneUse(torch.autograd.Function):
         return of_rows, None, None, None
 
 
+class _SharedTable(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, uses: _Uses) -> Tensor:
+        ctx.uses, ctx.shape = uses, table.shape
+        ctx.set_materialize_grads(False)
+        return table.detach()
+
+    @staticmethod
+    def backward(ctx: Any, _: Any) -> Any:
+        ids, gradient = map(torch.cat, zip(*ctx.uses, strict=True))
+        ctx.uses.clear()
+        return gradient.new_zeros(ctx.shape).index_add_(0, ids, gradient), None
+
+
+class _OneLookUp(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, ids: Tensor, table: Tensor, uses: _Uses) -> Tensor:
+        ctx.ids, ctx.uses = ids.flatten(), uses
+        return torch.embedding(table, ids)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        ctx.uses.append((ctx.ids, gradient.reshape(len(ctx.ids), gradient.shape[-1])))
+        return None, None, None
+
+
 def _dropout(values: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor | None:
     dropped = round(p * 2**16)
     if not training or inplace or not 0 < dropped < 2**16:
@@ -141,7 +180,7 @@ def _attention(
     is_causal: bool = False,
     **others: Any,
 ) -> Tensor | None:
-    fused_is_faster = not torch.is_grad_enabled() or (queries.dtype == torch.float32 and not dropout_p)
+    fused_is_faster = queries.dtype == torch.float32 and not dropout_p
     if others or fused_is_faster or (attn_mask is not None and attn_mask.dtype != torch.bool):
         return None
     if is_causal:
@@ -192,6 +231,6 @@ class _CrossEntropy(torch.autograd.Function):
 def keep_freed_memory() -> None:
     """glibc hands large blocks back to the system, and then every step pays for faulting their pages in again."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        for option in (trim_threshold, mmap_threshold):
-            ctypes.CDLL("libc.so.6").mallopt(option, 1 << 30)
+        trim_threshold, mmap_max = -1, -4
+        for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0)):
+            ctypes.CDLL("libc.so.6").mallopt(option, value)

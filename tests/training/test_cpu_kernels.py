@@ -35,6 +35,11 @@ def test_a_layer_used_at_every_step(shape, bias):
     assert_both_agree(compute, [rows, *layer.parameters()])
 
 
+def test_a_table_read_at_every_step_and_tied_to_a_layer():
+    table, ids = nn.Embedding(9, 4), torch.tensor([[1, 1, 8], [0, 1, 3]])
+    assert_both_agree(lambda: F.linear(table(ids) * table(ids[0]), table.weight), [table.weight])
+
+
 def test_a_frozen_layer_passes_gradients_on():
     layer, rows = nn.Linear(4, 4).requires_grad_(False), torch.randn(3, 4, requires_grad=True)
     assert_both_agree(lambda: layer(rows), [rows])
