@@ -19,7 +19,7 @@ _BATCH = 256
 
 @dataclass(frozen=True, slots=True)
 class SceneGraph:
-    """Lemmas, without repeats, in order of mention. Every noun of an attribute or a relation is among `objects`.
+    """Lemmas, without repeats, in order of mention.
 
     `attributes` holds (object, attribute) and `relations` holds (subject, predicate, object).
     """

@@ -11,7 +11,7 @@ from mia.tasks.captioning.sgae import model as sgae
 from mia.tasks.captioning.sgae.graph_file import read_graphs
 from mia.tasks.captioning.sgae.graphs import Graph, collate_graphs
 from mia.tasks.captioning.sgae.layers import Dictionary, GraphConvolution
-from mia.tasks.captioning.sgae.sentences import sentence_graphs
+from mia.tasks.captioning.sgae.sentences import _with_every_noun, collate_sentences, sentence_graphs
 from mia.text.vocabulary import Vocabulary
 from mia.training.checkpoints import load_tensors
 from tests.fixtures.runs import tiny
@@ -42,6 +42,13 @@ def test_dictionary():
     dictionary = Dictionary(2, 2)
     dictionary.entries.data = torch.tensor([[1.0, 0], [0, 2]])
     assert_close(dictionary(torch.tensor([3.0, 1]).log()), torch.tensor([0.75, 0.5]))  # weights 3/4 and 1/4
+
+
+def test_a_noun_that_is_only_in_a_relation_gets_a_node():
+    graph = _with_every_noun(["dog"], [["fur", "red"]], [["dog", "of", "type"]])
+    sentences = collate_sentences({0: graph}, Vocabulary(["dog", "fur", "type", "red", "of"]), [0])
+    assert sentences.names.tolist() == [[4, 5, 6]]
+    assert [part.tolist() for part in vars(sentences.graphs).values()] == [[[1]], [[[7]]], [[0]], [[8]], [[2]]]
 
 
 def test_only_training_captions_are_parsed(scenes, spacy_model):

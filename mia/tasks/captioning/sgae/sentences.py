@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -31,7 +32,13 @@ def sentence_graphs(data: PreparedData) -> dict[int, SceneGraph]:
         write_json(folder / _NAME, [[row, g.objects, g.attributes, g.relations] for row, g in graphs.items()])
 
     kept = read_json(data.derived(f"sentence-graphs-{short_digest(require_parser())}", parse) / _NAME)
-    return {row: SceneGraph(tuple(nouns), (*map(tuple, a),), (*map(tuple, r),)) for row, nouns, a, r in kept}
+    return {row: _with_every_noun(*parts) for row, *parts in kept}
+
+
+def _with_every_noun(objects: list[str], attributes: list[Any], relations: list[Any]) -> SceneGraph:
+    """The parser may relate a noun that it does not count as an object, and a convolution needs a node for it."""
+    nouns = [*objects, *(noun for noun, _ in attributes), *(noun for a, _, b in relations for noun in (a, b))]
+    return SceneGraph(tuple(dict.fromkeys(nouns)), tuple(map(tuple, attributes)), tuple(map(tuple, relations)))
 
 
 @dataclass(frozen=True)
