@@ -68,9 +68,11 @@ class SelfCritical:
     samples: int = 5
     baseline: str = "mean"
     max_length: int = 20
+    temperature: float = 1.0
 
     def __call__(self, model: Captioner, batch: CaptionBatch, epoch: int) -> Loss:
-        tokens, log_probs = sample(model, model.encode(batch.images), self.samples, self.max_length, unknown=True)
+        context = model.encode(batch.images)
+        tokens, log_probs = sample(model, context, self.samples, self.max_length, self.temperature, unknown=True)
         rewards = self.reward(tokens, batch.items)
         if self.baseline == "greedy":
             baseline = self.reward(self._greedy(model, batch)[:, None], batch.items)

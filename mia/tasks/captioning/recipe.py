@@ -17,6 +17,7 @@ class CaptioningRecipe(Recipe):
     scheduled_sampling: float = setting(0.0, least=0, below=1)
     scheduled_sampling_every: int = setting(5, least=1)
     samples: int = setting(5, least=1)
+    sample_temperature: float = setting(1.0, least=0.01)
     baseline: str = setting("mean", choices=("mean", "greedy"))
 
     features: str = setting("bottom-up", choices=("bottom-up", "only-iod", "+ent", "+iod"))

@@ -123,7 +123,9 @@ class CaptioningTask(RecipeTask):
         recipe, photos = self.recipe, self.scored_examples(source, "train")
         if recipe.objective == "scst":
             reward = Reward([encoded_captions(source.data, row, self.vocabulary) for row in photos.rows])
-            self.objective = SelfCritical(reward, recipe.samples, recipe.baseline, recipe.max_length)
+            self.objective = SelfCritical(
+                reward, recipe.samples, recipe.baseline, recipe.max_length, recipe.sample_temperature
+            )
         return CaptionedPhotos(photos, self.vocabulary, recipe.captions_per_image, recipe.max_words)
 
     def scored_examples(self, source: Source, split: str) -> Photos:
