@@ -23,7 +23,7 @@ test-allennlp: .venv/extras-installed
 	$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' \
 		> "$$(.venv-allennlp/bin/python -c 'import site; print(site.getsitepackages()[0])')/borrowed.pth"
 	.venv-allennlp/bin/pip install --quiet --no-warn-conflicts --editable '.[allennlp]'
-	.venv-allennlp/bin/python -m pytest tests/integrations/allennlp_checks.py
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 .venv-allennlp/bin/python -m pytest tests/integrations/allennlp_checks.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
