@@ -15,7 +15,7 @@ from mia.files import write_text
 
 KEPT = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[1] / "docs/results.md"
-FIRST = ("baselines", "guiding_schemes", "controls", "concept_sources")
+FIRST = ("baselines", "guiding_schemes", "controls", "concept_sources", "captioners")
 
 
 def keep(out: Path) -> None:

@@ -26,7 +26,10 @@ _LATEX = {
 
 def cells(results: Results) -> list[list[str]]:
     """The heading and the rows, as text."""
-    columns, criterion = results.summary["columns"], results.summary["criterion"]
+    criterion = results.summary["criterion"]
+    # A column that no run defines, such as yes/no on a set without such questions, says nothing.
+    defined = {key for row in results.rows for key in results.summary["columns"] if row.figure(key)[0] is not None}
+    columns = [key for key in results.summary["columns"] if key in defined or key == criterion]
     rows = [
         ["System", *(_HEADINGS.get(key, key) for key in columns), f"{criterion} gain [95%]", f"Published {criterion}"]
     ]
@@ -34,7 +37,7 @@ def cells(results: Results) -> list[list[str]]:
         gain = results.differences.get((row.label, row.baseline), "")
         published = "" if row.published is None else f"{row.published:.1f}"
         rows.append([_label(row, results), *(_figure(row, key) for key in columns), str(gain), published])
-    return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
+    return [list(row) for row in zip(*(column for column in zip(*rows, strict=True) if any(column[1:])), strict=True)]
 
 
 def _label(row: Row, results: Results) -> str:
