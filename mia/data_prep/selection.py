@@ -20,7 +20,7 @@ class Supply:
 
     place: Path
     has: Callable[[Sample], bool]
-    photos: Sequence[Entry] | Sequence[Photo] = ()
+    photos: Sequence[Entry | Photo] = ()
 
 
 def select_photos(inputs: Inputs, supply: Supply, summary: Summary) -> list[Sample]:
