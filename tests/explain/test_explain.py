@@ -47,7 +47,7 @@ def test_every_kind_of_model_is_drawn(cli, trained, recipe, photo, tmp_path):
         "explain", trained(recipe), photo, *question, "--out", out, "--weights", tmp_path / "a.json", "--concepts", 2
     )
     weights = json.loads((tmp_path / "a.json").read_text())
-    assert (weights["words"], len(weights["iterations"])) == (said.split(), 2)
+    assert (" ".join(weights["words"]), len(weights["iterations"])) == (said.strip(), 2)
     assert (weights["looked"] is None) == (recipe == "visual-condition")
     assert [sum(row) for row in weights["looked"] or []] == pytest.approx([1] * len(weights["looked"] or []), abs=0.02)
     assert np.asarray(Image.open(out)).std() > 10 if out.suffix == ".png" else "MIA, iteration 2" in out.read_text()
