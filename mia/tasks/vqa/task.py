@@ -73,10 +73,12 @@ class VQATask(RecipeTask):
 
     def initialise(self, source: Source, folder: Path, hardware: Hardware) -> None:
         data, model = source.data, self.model
-        questions = questions_of(data, "train")
         if self.recipe.word_vectors:
+            # Word vectors train on a million words at most, so most of a large set need not be tokenised.
+            questions, rows = questions_of(data, "train"), data.rows("train")
+            questions, rows = questions[:: 1 + len(questions) // 75_000], rows[:: 1 + len(rows) // 10_000]
             text = [question_words(f"{question.text} {question.main_answer or ''}") for question in questions]
-            text += [tokenize(caption) for row in data.rows("train") for caption in data.captions[row]]
+            text += [tokenize(caption) for row in rows for caption in data.captions[row]]
             start_from_word_vectors(model.question.embedding, self.vocabulary.words, text, self.recipe)
             model.question.start_from(model.question.embedding.weight)
             if model.regions.concepts:
