@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mia.cli.options import SPLITS
 from mia.cli.score import add_file_options, add_scoring_options, check_options_fit, read_options
 from mia.errors import InputError, unknown
 
@@ -25,7 +26,7 @@ def add_command(commands: Any) -> None:
     add("second", metavar="RUN_OR_PREDICTIONS", help="the system to set against it")
     add("--references", action="append", metavar="FILE", help="captions or answers (default: those of a run's data)")
     add("--data", metavar="DATA", help="for runs, a prepared data set (default: the one each was trained on)")
-    add("--split", default="test", choices=("train", "val", "test"), help="for runs (default: test)")
+    add("--split", default="test", choices=SPLITS, help="for runs (default: test)")
     add("--subset", action="store_true", help="score only the ids that both systems have")
     add("--resamples", type=int, default=2000, metavar="N", help="default: 2000")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from mia.api import Model
 
+# As in mia.data.records, which would bring NumPy into `mia --help`.
 SPLITS = ("train", "val", "test")
 
 

@@ -2,9 +2,9 @@
 
 import argparse
 import json
-import os
 from typing import Any
 
+from mia.cli.options import is_main_process
 from mia.errors import InputError
 
 
@@ -68,7 +68,7 @@ def prepare_and_report(arguments: argparse.Namespace, **inputs: Any) -> None:
     settings = {name: getattr(arguments, name) for name in (*names, "skip_broken", "batch_size", "device")}
     options = dict(map(_parse_option, arguments.option or ()))
     data = prepare(out=arguments.out, extractor_options=options, distributed=True, **settings, **inputs)
-    if os.environ.get("RANK", "0") == "0":
+    if is_main_process():
         print(format_summary(data))
 
 

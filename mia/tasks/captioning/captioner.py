@@ -18,10 +18,9 @@ from mia.nn.packing import Captions, Grouping
 from mia.nn.refiners import Refiner, Streams, embed_concepts
 from mia.structures import Features, Images
 from mia.tasks.base import Source
-from mia.tasks.captioning.examples import encoded_captions
+from mia.tasks.captioning.examples import encoded_captions, training_sentences
 from mia.tasks.captioning.recipe import CaptioningRecipe
 from mia.tasks.embeddings import start_from_word_vectors
-from mia.text.ptb import tokenize
 from mia.text.vocabulary import Vocabulary
 from mia.training import Examples, Hardware, Task, fit
 
@@ -40,8 +39,7 @@ class Setup:
 
     def sentences(self) -> list[list[str]]:
         """The training captions' words."""
-        data = self.source.data
-        return [tokenize(caption) for row in data.rows("train") for caption in data.captions[row]]
+        return list(training_sentences(self.source.data))
 
     def plain_training(self, epochs: int, lr: float, batch_size: int) -> Training:
         """Adam on a one-cycle schedule, on this run's machine and with its seed."""

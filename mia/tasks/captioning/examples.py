@@ -1,6 +1,6 @@
 """Photos and their captions as batches."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,10 @@ class CaptionBatch(Batch):
 
 def captioned_rows(data: PreparedData, split: str) -> list[int]:
     return [row for row in data.rows(split) if data.captions[row]]
+
+
+def training_sentences(data: PreparedData) -> Iterator[list[str]]:
+    return (tokenize(caption) for row in data.rows("train") for caption in data.captions[row])
 
 
 def encoded_captions(data: PreparedData, row: int, vocabulary: Vocabulary) -> list[list[int]]:

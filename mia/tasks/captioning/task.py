@@ -21,11 +21,17 @@ from mia.tasks.base import RecipeTask, Source, build_refiner, call_with
 from mia.tasks.captioning.captioner import Captioner, Setup
 from mia.tasks.captioning.ciic.detector import DetectorHead, WithDetectorHead
 from mia.tasks.captioning.ciic.labels import class_names, require_boxes
-from mia.tasks.captioning.examples import CaptionBatch, CaptionedPhotos, Photos, captioned_rows, encoded_captions
+from mia.tasks.captioning.examples import (
+    CaptionBatch,
+    CaptionedPhotos,
+    Photos,
+    captioned_rows,
+    encoded_captions,
+    training_sentences,
+)
 from mia.tasks.captioning.finetuning import WithBackbone, check_finetuning
 from mia.tasks.captioning.objectives import CrossEntropy, Reward, SelfCritical
 from mia.tasks.captioning.recipe import CaptioningRecipe
-from mia.text.ptb import tokenize
 from mia.text.vocabulary import Vocabulary
 from mia.training import Hardware, Loss
 
@@ -99,8 +105,7 @@ class CaptioningTask(RecipeTask):
     @classmethod
     def vocabularies(cls, recipe: CaptioningRecipe, source: Source) -> dict[str, list[str]]:
         data = source.data
-        sentences = (tokenize(caption) for row in data.rows("train") for caption in data.captions[row])
-        words = Vocabulary.from_sentences(sentences, recipe.min_count).words
+        words = Vocabulary.from_sentences(training_sentences(data), recipe.min_count).words
         if not words:
             raise InputError(f"{data.folder}: no word occurs {recipe.min_count} times in training; add min_count=1")
         classes = {} if recipe.features == "bottom-up" else {"classes": class_names(data)}
