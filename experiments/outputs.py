@@ -20,8 +20,14 @@ TABLE = Table(
         )
     ],
     [
-        Claim("A refined set beats the raw one.", [(f"{label}, {own}", label) for label, _, own in MODELS]),
-        Claim("The fused set beats one alone.", [(f"{label}, fused", f"{label}, {own}") for label, _, own in MODELS]),
+        Claim(
+            "A refined set beats the raw one.", [(f"{label}, {own}", label) for label, _, own in MODELS], "SPICE_approx"
+        ),
+        Claim(
+            "The fused set beats one alone.",
+            [(f"{label}, fused", f"{label}, {own}") for label, _, own in MODELS],
+            "SPICE_approx",
+        ),
     ],
     columns=["SPICE_approx", *(f"SPICE_approx_{part}" for part in PARTS), "CIDEr"],
     metrics=["cider", "spice"],

@@ -23,6 +23,7 @@ def main(table: "Table", description: str | None = None, argv: Sequence[str] | N
     add("--seeds", type=int, default=1, metavar="N", help="runs of each system (default: 1)")
     add("--gpus", metavar="0,1", help="train one run at a time on each of these")
     add("--jobs", type=int, default=1, metavar="N", help="without GPUs, train N runs at a time (default: 1)")
+    add("--label", metavar="TEXT", help="add this to the table's name, to keep it beside the same table on other data")
     add("--dry-run", action="store_true", help="list the work and estimate its time")
     add("--no-report", action="store_true", help="write the tables, but not report.html")
     add_overrides(parser, "size=small")
@@ -37,6 +38,8 @@ def _run(table: "Table", arguments: argparse.Namespace) -> int:
 
     if arguments.jobs < 1:
         raise InputError(f"--jobs must be at least 1, not {arguments.jobs}")
+    if arguments.label is not None:
+        table = table.labelled(arguments.label)
     experiment = Experiment(table, arguments.data, arguments.out, arguments.seeds, parse_overrides(arguments.overrides))
     if arguments.dry_run:
         print(experiment.plan())

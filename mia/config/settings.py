@@ -9,9 +9,19 @@ from typing import Any, ClassVar, Self
 from mia.errors import InputError, unknown
 
 
-def setting(default: Any, *, choices: tuple[str, ...] = (), least: float | None = None, below: float = math.inf) -> Any:
-    """A dataclass field that is checked: one of `choices`, or a number in [least, below)."""
-    return field(default=default, metadata={"choices": choices, "least": least, "below": below})
+def setting(
+    default: Any,
+    *,
+    choices: tuple[str, ...] = (),
+    least: float | None = None,
+    below: float = math.inf,
+    added: bool = False,
+) -> Any:
+    """A dataclass field that is checked: one of `choices`, or a number in [least, below).
+
+    Mark a key as `added` if a release has lacked it, so that experiments' runs keep their names.
+    """
+    return field(default=default, metadata={"choices": choices, "least": least, "below": below, "added": added})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +110,12 @@ class Recipe(Training):
             key: list(value) if isinstance(value, tuple) else value for key, value in (own | {**self.options}).items()
         }
 
+    def identity(self) -> dict[str, Any]:
+        """The keys that tell this run from another, the same in every release."""
+        added = (key for key in dataclasses.fields(self) if key.metadata.get("added"))
+        unused = {key.name for key in added if getattr(self, key.name) == key.default}
+        return {key: value for key, value in self.keys().items() if key not in (*MACHINE_KEYS, *unused)}
+
     @classmethod
     def from_keys(cls, keys: Mapping[str, Any]) -> Self:
         own = {key.name for key in dataclasses.fields(cls)}
@@ -112,6 +128,10 @@ class Recipe(Training):
     def network_keys(self) -> dict[str, Any]:
         """The keys that shape the network, which a run started from this one inherits."""
         return {key: value for key, value in self.keys().items() if key in self.network or key in self.options}
+
+    def machine_and_seed(self) -> dict[str, Any]:
+        """The keys that an earlier stage shares with the main training, whatever it trains."""
+        return {key: getattr(self, key) for key in (*MACHINE_KEYS, "seed")}
 
     def earlier_stage(self) -> dict[str, Any]:
         """The overrides for a run that must come first if there is no `init`. Empty if none must."""

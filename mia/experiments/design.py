@@ -1,11 +1,13 @@
 """What an experiment is: systems to train, and claims to test on them."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
-from mia.errors import unknown
+from mia.errors import InputError, unknown
 
+LONGEST_LABEL = 50
 CAPTION_COLUMNS = ("Bleu_1", "Bleu_4", "METEOR_approx", "ROUGE_L", "CIDEr")
 CAPTION_METRICS = ("bleu", "meteor-approx", "rouge", "cider", "endings")
 
@@ -28,10 +30,15 @@ class System:
 
 @dataclass(frozen=True)
 class Claim:
-    """That the first system of each pair of labels scores higher than the second."""
+    """That the first system of each pair of labels scores higher than the second, or else `lower`.
+
+    `score` is a key of the table's scores, by default its criterion.
+    """
 
     text: str
     pairs: Sequence[tuple[str, str]]
+    score: str | None = None
+    lower: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,12 @@ class Table:
         for label in (label for pair in self.pairs() for label in pair):
             if label not in labels:
                 raise unknown("system", label, labels)
+
+    def labelled(self, label: str) -> Self:
+        """The same table under a name and a title of its own, to stand beside its like on other data."""
+        if not (words := re.findall(r"[^\W_]+", label.lower())) or len(label) > LONGEST_LABEL:
+            raise InputError(f"--label must hold a letter or a digit, and at most {LONGEST_LABEL} characters")
+        return replace(self, name="_".join([self.name, *words]), title=f"{self.title}: {label}")
 
     def pairs(self) -> list[tuple[str, str]]:
         """Every difference that a row or a claim needs."""

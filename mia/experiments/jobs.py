@@ -14,6 +14,7 @@ from mia.api import load, train
 from mia.api.recipes import resolve_recipe
 from mia.config.settings import MACHINE_KEYS
 from mia.data.dataset import PreparedData
+from mia.data.records import Id
 from mia.experiments.design import System
 from mia.extractors.concepts.predictor import short_digest
 from mia.extractors.specs import describe
@@ -62,9 +63,8 @@ class Job:
         start = None
         if not recipe.init and (earlier := recipe.earlier_stage()):
             start = cls._run(name, {k: v for k, v in keys.items() if k not in _ONLY_SELF_CRITICAL} | earlier, data)
-        identity = {key: value for key, value in recipe.keys().items() if key not in MACHINE_KEYS}
         readable = re.sub(r"[^\w.-]", "_", f"{recipe.model}-{recipe.refiner}-seed{recipe.seed}")
-        return cls(f"{readable}-{short_digest([identity, data.fingerprint])[:8]}", name, keys, start)
+        return cls(f"{readable}-{short_digest([recipe.identity(), data.fingerprint])[:8]}", name, keys, start)
 
     def before(self) -> list["Job"]:
         return [*([self.start] if self.start else []), *self.others]
@@ -94,13 +94,21 @@ class Job:
         if self.record_path(out).exists():
             metrics = list(dict.fromkeys([*read_json(self.record_path(out))["metrics"], *metrics]))
         references, predictions = model.predict_split(data, "test")
-        if model.run.task == "vqa":
-            scores, criterion = score_answers(references, predictions), "overall"
-        else:
-            scores, criterion = score_captions(references, predictions, metrics, boxes=data.true_labels()), "CIDEr"
+        scores, criterion = _score(model.run.task, references, predictions, metrics, data), model.task.criterion
         each = {criterion: list(scores.each(criterion).values())}
         write_json(self.items_path(out), {"ids": list(predictions), "texts": list(predictions.values()), **each})
         write_json(self.record_path(out), self._record(model.run, data, scores, metrics, folders), indent=1)
+
+    def scores(self, data: PreparedData, out: Path, metrics: Sequence[str]) -> Scores:
+        """The scores of a finished job's stored predictions."""
+        items, (kind, _) = read_json(self.items_path(out)), resolve_recipe(self.recipe, self.keys)
+        predictions = dict(zip(items["ids"], items["texts"], strict=True))
+        references: Any = [question for question in data.questions if question.id in predictions]
+        if kind.name != "vqa":
+            references = {
+                photo.id: data.captions[row] for row, photo in enumerate(data.photos) if photo.id in predictions
+            }
+        return _score(kind.name, references, predictions, metrics, data)
 
     def _record(
         self, run: Run, data: PreparedData, scores: Scores, metrics: Sequence[str], folders: Sequence[Path]
@@ -139,6 +147,14 @@ class Job:
             float(update([(batch, True)], 0, 0.0))
             times.append(time.perf_counter() - started)
         return min(times) * recipe.epochs * math.ceil(len(examples) / recipe.batch_size)
+
+
+def _score(
+    task: str, references: Any, predictions: Mapping[Id, str], metrics: Sequence[str], data: PreparedData
+) -> Scores:
+    if task == "vqa":
+        return score_answers(references, predictions)
+    return score_captions(references, predictions, metrics, boxes=data.true_labels())
 
 
 def _quick_vocabularies(kind: type[RecipeTask], recipe: Any, source: Source) -> dict[str, list[str]]:

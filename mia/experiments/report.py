@@ -8,8 +8,9 @@ from mia.api import Model, load
 from mia.data.dataset import PreparedData
 from mia.data.photos import open_photo
 from mia.errors import InputError, log
+from mia.experiments.intervals import FAILS, HOLDS, NOISE
 from mia.experiments.rendering import cells, method
-from mia.experiments.results import FAILS, HOLDS, NOISE, Results
+from mia.experiments.results import Results
 from mia.explain.explanation import explain_stored
 from mia.explain.pages import as_address, render
 from mia.files import locked, read_json, write_text
@@ -50,8 +51,8 @@ def plot_differences(results: Results) -> "Figure | None":
     figure = Figure(figsize=(8, 0.8 + 0.32 * len(results.differences)), layout="constrained")
     axes = figure.subplots()
     for line, interval in enumerate(results.differences.values()):
-        axes.plot([interval.low, interval.high], [line, line], color=_COLOURS[interval.verdict])
-        axes.plot(interval.difference, line, "o", color=_COLOURS[interval.verdict])
+        axes.plot([interval.low, interval.high], [line, line], color=_COLOURS[interval.verdict()])
+        axes.plot(interval.difference, line, "o", color=_COLOURS[interval.verdict()])
     labels = [f"{first} − {second}" for first, second in results.differences]
     axes.set_yticks(range(len(labels)), labels, parse_math=False, fontsize=9)
     axes.set_ylim(len(labels) - 0.5, -0.5)

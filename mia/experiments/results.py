@@ -1,60 +1,45 @@
 """A table's figures: means and spreads from the runs' records, and paired intervals from their predictions."""
 
+import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, Self
 
 from mia.config.settings import MACHINE_KEYS
+from mia.data.dataset import PreparedData
 from mia.experiments.design import Table
+from mia.experiments.intervals import UNTESTED, Interval, paired_interval
 from mia.files import read_json, read_versioned
+from mia.metrics.scores import Measure, Scores
 
 if TYPE_CHECKING:
     from mia.experiments.jobs import Job
 
 FORMAT = 1
-RESAMPLES = 2000
-HOLDS, FAILS, NOISE, UNTESTED = "holds", "fails", "cannot be told from noise", "is untested"
 
 
-class Interval(NamedTuple):
-    difference: float
-    low: float
-    high: float
-
-    @property
-    def verdict(self) -> str:
-        return HOLDS if self.low > 0 else FAILS if self.high < 0 else NOISE
-
-    def __str__(self) -> str:
-        return f"{self.difference:+.1f} [{self.low:+.1f}, {self.high:+.1f}]"
-
-
-def paired_interval(scores: np.ndarray, baseline: np.ndarray) -> Interval:
-    """The difference of two means over [seeds, items], and its 95% bootstrap interval.
-
-    Each resample draws the items, the same for both, and each system's seeds, so both kinds of luck widen it.
-    """
-    generator, items, differences = np.random.default_rng(0), scores.shape[1], []
-    for _ in range(RESAMPLES):
-        times = np.bincount(generator.integers(items, size=items), minlength=items) / items
-        ours, theirs = (generator.choice(runs @ times, len(runs)).mean() for runs in (scores, baseline))
-        differences.append(ours - theirs)
-    low, high = np.quantile(differences, [0.025, 0.975])
-    return Interval(*(round(float(value), 3) for value in (scores.mean() - baseline.mean(), low, high)))
-
-
-def summarise(table: Table, cells: Mapping[str, Sequence["Job"]], out: Path, keys: Mapping[str, Any]) -> dict[str, Any]:
+def summarise(
+    table: Table, cells: Mapping[str, Sequence["Job"]], data: PreparedData, out: Path, keys: Mapping[str, Any]
+) -> dict[str, Any]:
     """All that the table needs besides the runs' records, as JSON."""
     done = {label: [job for job in jobs if job.is_done(out, table.metrics)] for label, jobs in cells.items()}
-    scale = 100 if table.criterion == "CIDEr" else 1
-    scores = {
-        label: scale * np.array([read_json(job.items_path(out))[table.criterion] for job in jobs])
-        for label, jobs in done.items()
-    }
+
+    @functools.cache
+    def rescored(label: str) -> list[Scores]:
+        return [job.scores(data, out, table.metrics) for job in done[label]]
+
+    def measures(label: str, key: str) -> list[Measure]:
+        stored = [read_json(job.items_path(out)) for job in done[label]]
+        if all(key in items for items in stored):
+            return [Measure.mean(key, items[key], "", scale=100 if key == "CIDEr" else 1) for items in stored]
+        return [scores.measure(key) for scores in rescored(label)]
+
+    def differences(pairs: Sequence[tuple[str, str]], key: str) -> list[list[Any]]:
+        found = ((a, b, paired_interval(measures(a, key), measures(b, key))) for a, b in pairs if done[a] and done[b])
+        return [[a, b, *interval] for a, b, interval in found if interval]
+
     return {
         "format": FORMAT,
         **{key: getattr(table, key) for key in ("name", "title", "note", "criterion", "columns")},
@@ -69,11 +54,16 @@ def summarise(table: Table, cells: Mapping[str, Sequence["Job"]], out: Path, key
             }
             for system in table.systems
         ],
-        "differences": [
-            [a, b, *paired_interval(scores[a], scores[b])] for a, b in table.pairs() if done[a] and done[b]
+        "differences": differences(table.pairs(), table.criterion),
+        "claims": [
+            asdict(claim) | ({"differences": differences(claim.pairs, claim.score)} if claim.score else {})
+            for claim in table.claims
         ],
-        "claims": [{"text": claim.text, "pairs": claim.pairs} for claim in table.claims],
     }
+
+
+def _intervals(rows: Sequence[Sequence[Any]]) -> dict[tuple[str, str | None], Interval]:
+    return {(a, b): Interval(*figures) for a, b, *figures in rows}
 
 
 @dataclass(frozen=True)
@@ -105,7 +95,7 @@ class Results:
             Row(**row, records=[read_versioned(records / f"{name}.json", "record", FORMAT) for name in row["runs"]])
             for row in summary["rows"]
         ]
-        return cls(summary, rows, {(a, b): Interval(*figures) for a, b, *figures in summary["differences"]})
+        return cls(summary, rows, _intervals(summary["differences"]))
 
     @classmethod
     def in_folder(cls, out: Path) -> list[Self]:
@@ -121,11 +111,13 @@ class Results:
         lines = []
         for claim in self.summary["claims"]:
             verdicts: dict[str, list[str]] = {}
+            intervals = _intervals(claim["differences"]) if claim.get("score") else self.differences
             for better, worse in claim["pairs"]:
-                interval = self.differences.get((better, worse))
-                verdicts.setdefault(interval.verdict if interval else UNTESTED, []).append(
+                interval = intervals.get((better, worse))
+                verdicts.setdefault(interval.verdict(claim.get("lower", False)) if interval else UNTESTED, []).append(
                     f"{better} against {worse}" + (f", {interval}" if interval else "")
                 )
             sentences = (f"It {verdict}: {'; '.join(pairs)}." for verdict, pairs in verdicts.items())
-            lines.append((claim["text"], " ".join(sentences)))
+            named = f"In {claim['score']}. " if claim.get("score") else ""
+            lines.append((claim["text"], named + " ".join(sentences)))
         return lines

@@ -62,16 +62,16 @@ class Experiment:
 
     def plan(self) -> str:
         """The work that is left, with an estimate of its time on this machine. Nothing is trained."""
-        lines, estimates = [], {}
+        lines, estimates, left = [], {}, 0
         for job in self.jobs():
             keys = " ".join(f"{key}={value}" for key, value in job.keys.items() if key != "seed")
             if job.is_done(self.out, self.table.metrics):
                 lines.append((0.0, f"{'done':>9}  {job.name}  {keys}"))
                 continue
+            left += 1
             if (alike := (job.recipe, keys, len(job.others))) not in estimates:
                 estimates[alike] = job.estimate_seconds(self.data) / 60
             lines.append((estimates[alike], f"{estimates[alike]:5.1f} min  {job.name}  {keys}"))
-        left = sum(not job.is_done(self.out, self.table.metrics) for job in self.jobs())
         total = f"{left} of {len(lines)} runs to do: about {sum(minutes for minutes, _ in lines):.0f} minutes"
         return "\n".join([*(line for _, line in lines), f"{total}, without validation, concepts and earlier stages"])
 
@@ -121,7 +121,7 @@ class Experiment:
 
     def write_tables(self) -> Results:
         """The table from the runs that are finished; the others are marked."""
-        summary = summarise(self.table, self.cells, self.out, self.overrides)
+        summary = summarise(self.table, self.cells, self.data, self.out, self.overrides)
         results, folder = Results.of(summary, self.out / "records"), self.out / "tables"
         with locked(folder, wait=True):
             write_json(folder / f"{self.table.name}.json", summary, indent=1)

@@ -2,7 +2,9 @@ import csv
 import io
 import json
 import runpy
+import shutil
 from statistics import fmean, stdev
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +12,10 @@ import pytest
 import mia
 from mia.cli.experiment import main
 from mia.experiments import Claim, Experiment, System, Table
+from mia.experiments.intervals import Interval, paired_interval
+from mia.experiments.jobs import Job
 from mia.experiments.rendering import as_csv, as_latex, as_markdown
-from mia.experiments.results import Interval, paired_interval
+from mia.metrics.scores import Measure
 from tests.fixtures.runs import ROOT, TINY, as_words
 
 KEYS = TINY | {"epochs": 1}
@@ -82,14 +86,56 @@ def test_a_failed_cell_is_marked_and_the_others_go_on_in_other_processes(scenes,
     assert "5 heads" in next((tmp_path / "failures").iterdir()).read_text()
 
 
+def means(seeds):
+    return [Measure.mean("score", values, "", scale=1) for values in seeds]
+
+
 def test_the_interval_has_the_textbook_width_and_seeds_widen_it():
     generator = np.random.default_rng(0)
     baseline, changes = 50 * generator.normal(size=(1, 400)), 1 + 4 * generator.normal(size=400)
-    found, margin = paired_interval(baseline + changes, baseline), 1.96 * changes.std() / 20
+    found, margin = paired_interval(means(baseline + changes), means(baseline)), 1.96 * changes.std() / 20
     assert found == pytest.approx((changes.mean(), changes.mean() - margin, changes.mean() + margin), abs=0.04)
-    assert found.verdict == "holds"
-    assert paired_interval(baseline + changes + [[-3], [0], [3]], baseline).verdict == "cannot be told from noise"
-    assert Interval(-2, -3, -1).verdict == "fails"
+    assert (found.verdict(), found.verdict(lower=True)) == ("holds", "fails")
+    seeds = means(baseline + changes + [[-3], [0], [3]])
+    assert paired_interval(seeds, means(baseline)).verdict() == "cannot be told from noise"
+    assert (Interval(-2, -3, -1).verdict(), Interval(-2, -3, -1).verdict(lower=True)) == ("fails", "holds")
+
+
+def test_a_score_that_few_items_count_has_an_interval_and_an_undefined_one_has_none():
+    nothing = [np.nan] * 8
+    assert paired_interval(means([[3, 5, *nothing]]), means([[1, 1, *nothing]])) == (3, 2, 4)
+    assert paired_interval(means([[1] * 8]), means([nothing])) is None
+
+
+def test_a_claim_on_another_score_is_judged_on_that_score(scenes, out, tmp_path):
+    folder = shutil.copytree(out, tmp_path / "out")
+    claims = [
+        Claim("Lower.", [("plain", FORMULA)], "Bleu_2", lower=True),
+        Claim("Higher.", [("plain", FORMULA)], "Bleu_2"),
+    ]
+    results = Experiment(
+        Table("two", "Two", [PLAIN, OTHER], claims, metrics=["bleu", "cider"]), scenes.folder, folder, 1, KEYS
+    ).run()
+    plain, other = (mia.load(out / "runs" / row.runs[0], precision="fp32").evaluate().values for row in results.rows)
+    _, _, difference, low, high = results.summary["claims"][0]["differences"][0]
+    assert difference == pytest.approx(100 * (plain["Bleu_2"] - other["Bleu_2"]), abs=1e-3)
+    assert low < difference < high < 0
+    assert [text.partition(":")[0] for _, text in results.findings()] == ["In Bleu_2. It holds", "In Bleu_2. It fails"]
+
+
+def test_a_label_keeps_a_table_beside_its_like(scenes, out, tmp_path, capsys):
+    folder = shutil.copytree(out, tmp_path / "out")
+    arguments = ["--data", str(scenes.folder), "--out", str(folder), "--no-report", *as_words(KEYS), "--label"]
+    assert main(TABLE, argv=[*arguments, "../VQA v1"]) == 0
+    assert sorted(path.name for path in folder.glob("tables/*.json")) == ["one.json", "one_vqa_v1.json"]
+    assert capsys.readouterr().out.splitlines()[0].endswith(": ../VQA v1")
+    assert main(TABLE, argv=[*arguments, "/"]) == 2
+
+
+def test_a_run_keeps_the_name_that_the_first_release_gave_it():
+    data = SimpleNamespace(fingerprint="7a2e8e29ab0664a2a6b2f1502a3a3207")
+    job = Job.of(System("", "aoanet"), 0, {"size": "small", "validate_every": 5}, data)
+    assert job.name == "aoanet-mia-seed0-d6deb480"
 
 
 @pytest.fixture(scope="module")
