@@ -5,12 +5,12 @@ import json
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from mia.errors import InputError, log
+from mia.errors import InputError, a_few, log
 
 StrPath = str | os.PathLike[str]
 
@@ -145,3 +145,11 @@ def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def check_destination(out: Path, what: str, allowed: Collection[str] = ()) -> None:
+    """Refuse to begin `what` anywhere but in a new folder, or in one that holds only `allowed` and hidden files."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out}: is a file; {what} needs a folder")
+    if others := sorted(path.name for path in out.glob("[!.]*") if path.name not in (*allowed, "lost+found")):
+        raise InputError(f"{out}: holds other files ({a_few(others, 3)}); use a new or empty folder")

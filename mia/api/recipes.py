@@ -13,6 +13,8 @@ from mia.tasks.vqa.task import VQATask
 from mia.training.run import CONFIG_NAME, Run
 
 TASKS: dict[str, type[RecipeTask]] = {task.name: task for task in (CaptioningTask, VQATask)}
+#: By release, size and objective: the built-in recipes' values that have been tuned since.
+_FORMER_VALUES = {("0.1.0", "small", "scst"): {"epochs": 6, "lr": 1e-4}}
 
 
 def resolve_recipe(name: str, overrides: Mapping[str, Any]) -> tuple[type[RecipeTask], Recipe]:
@@ -32,6 +34,12 @@ def resolve_recipe(name: str, overrides: Mapping[str, Any]) -> tuple[type[Recipe
         recipe = resolve(task.recipe_type, file, defaults, {**inherited, **overrides, **start})
     refiners[recipe.refiner]
     return task, recipe
+
+
+def former_values(run: Run) -> dict[str, Any]:
+    """The overrides under which the command that began `run` still means the same run."""
+    former = _FORMER_VALUES.get((run.release, str(run.recipe.get("size")), str(run.recipe.get("objective"))), {})
+    return {key: value for key, value in former.items() if run.recipe.get(key) == value}
 
 
 def recipe_of(run: Run) -> Recipe:

@@ -7,20 +7,20 @@ from typing import Any
 import torch
 
 from mia.api.concepts import concepts_of_recipe, concepts_of_run
-from mia.api.recipes import recipe_of, resolve_recipe
+from mia.api.recipes import former_values, recipe_of, resolve_recipe
 from mia.config import Recipe
 from mia.config.settings import MACHINE_KEYS
 from mia.data.dataset import PreparedData
-from mia.errors import InputError, a_few, log
+from mia.errors import InputError, log
 from mia.extractors import check_same_extractor
-from mia.files import StrPath, locked, read_json
+from mia.files import StrPath, check_destination, locked, read_json
 from mia.tasks.base import RecipeTask, Source
 from mia.training import Hardware, fit
 from mia.training.run import CONCEPTS_NAME, CONFIG_NAME, STAGES_NAME, VOCABULARIES_NAME, Run
 from mia.training.trainer import RESULT_NAME, RESUME_NAME
 
 #: What a run's folder may hold before its config is written.
-_BEFORE_CONFIG = {CONCEPTS_NAME, STAGES_NAME, VOCABULARIES_NAME, "lost+found"}
+_BEFORE_CONFIG = {CONCEPTS_NAME, STAGES_NAME, VOCABULARIES_NAME}
 
 
 def train(recipe: str, data: StrPath | PreparedData, out: StrPath, **overrides: Any) -> dict[str, Any]:
@@ -28,16 +28,17 @@ def train(recipe: str, data: StrPath | PreparedData, out: StrPath, **overrides: 
 
     Under torchrun or accelerate, every process makes this call.
     """
-    kind, settings = resolve_recipe(str(recipe), overrides)
-    data = data if isinstance(data, PreparedData) else PreparedData(data)
     out = Path(out)
+    begun = (out / CONFIG_NAME).exists()
+    kind, settings = resolve_recipe(str(recipe), (former_values(Run.open(out)) if begun else {}) | overrides)
+    data = data if isinstance(data, PreparedData) else PreparedData(data)
     hardware = Hardware.choose(settings.device, settings.precision).with_other_processes()
-    if (out / CONFIG_NAME).exists():
+    if begun:
         if _same_run(out, settings, data).finished:
             log.info("%s is trained already", out)
             return read_json(out / RESULT_NAME)
     else:
-        _check_destination(out)
+        check_destination(out, "a run", allowed=_BEFORE_CONFIG)
     kind.check(settings, data)
     with torch.random.fork_rng(devices=[]):
         kind.rehearse(settings, data.features.dim)
@@ -46,8 +47,7 @@ def train(recipe: str, data: StrPath | PreparedData, out: StrPath, **overrides: 
         start = Path(settings.init) if settings.init else None
         if not start and (earlier := settings.earlier_stage()):
             start = out / STAGES_NAME / "first"
-            shared = {key: value for key, value in settings.keys().items() if key in (*MACHINE_KEYS, "seed")}
-            train(recipe, data, start, **settings.network_keys(), **shared, **earlier)
+            train(recipe, data, start, **settings.network_keys(), **settings.machine_and_seed(), **earlier)
         return _train(kind, settings, data, out, Run.open(start) if start else None, hardware)
 
 
@@ -104,13 +104,6 @@ def _new_run(kind: type[RecipeTask], recipe: Recipe, source: Source, out: Path, 
     }
     vocabularies = parent.vocabularies if parent else kind.vocabularies(recipe, source)
     return Run(out, kind.name, recipe.keys(), about, data.extractor, data.features.dim, vocabularies)
-
-
-def _check_destination(out: Path) -> None:
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out}: is a file; a run needs a folder")
-    if others := sorted(path.name for path in out.glob("[!.]*") if path.name not in _BEFORE_CONFIG):
-        raise InputError(f"{out}: holds other files ({a_few(others, 3)}); use a new or empty folder")
 
 
 def _same_run(out: Path, recipe: Recipe, data: PreparedData) -> Run:

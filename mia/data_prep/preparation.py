@@ -23,9 +23,9 @@ from mia.data_prep.origins import Extracted, Origin
 from mia.data_prep.processes import Processes, launched_processes
 from mia.data_prep.selection import Supply, select_photos
 from mia.data_prep.summary import LEFT_OUT, Summary
-from mia.errors import InputError, a_few, log
+from mia.errors import InputError, log
 from mia.extractors import check_same_extractor, open_extractor
-from mia.files import StrPath, locked, write_json
+from mia.files import StrPath, check_destination, locked, write_json
 
 
 def prepare(
@@ -71,7 +71,8 @@ def prepare(
         skip_broken=skip_broken,
     )
     _check_options(inputs, features, features_name, bool(backbone or detector or extractor_options), batch_size)
-    _check_destination(out)
+    if not (out / JOURNAL).exists():
+        check_destination(out, "a data set")
     concepts = "siglip" if concepts is None and concept_words is not None else concepts
     if concepts is not None:
         from mia.data_prep.concepts import check_concept_source
@@ -122,14 +123,6 @@ def _check_options(inputs: Inputs, features: object, features_name: object, extr
         raise InputError(f"--batch-size must be at least 1, not {batch_size}")
     if inputs.hold_out is not None and inputs.hold_out < 0:
         raise InputError(f"--hold-out must be at least 0, not {inputs.hold_out}")
-
-
-def _check_destination(out: Path) -> None:
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out}: is a file; a data set needs a folder")
-    held = sorted(path.name for path in out.glob("[!.]*") if path.name != "lost+found")
-    if held and JOURNAL not in held:
-        raise InputError(f"{out}: holds other files ({a_few(held, 3)}); use a new or empty folder")
 
 
 def _open_existing(path: Path, name: str | None, images: Path | None, summary: Summary, stack: ExitStack) -> Existing:

@@ -20,12 +20,13 @@ class Ensemble:
         return [member.start(own, per_image) for member, own in zip(self.members, context, strict=True)]
 
     def step(self, context: Sequence[Any], tokens: Tensor, state: Sequence[Any]) -> Step:
-        log_probs, states = [], []
+        """The attention is the first member's."""
+        log_probs, steps = [], []
         for member, own_context, own_state in zip(self.members, context, state, strict=True):
-            step = member.step(own_context, tokens, own_state)
-            log_probs.append(member.logits(step.output).float().log_softmax(1))
-            states.append(step.state)
-        return Step(torch.stack(log_probs).logsumexp(0) - math.log(len(log_probs)), states)
+            steps.append(member.step(own_context, tokens, own_state))
+            log_probs.append(member.logits(steps[-1].output).float().log_softmax(1))
+        mean = torch.stack(log_probs).logsumexp(0) - math.log(len(log_probs))
+        return Step(mean, [step.state for step in steps], steps[0].attention)
 
     def logits(self, output: Tensor) -> Tensor:
         return output

@@ -89,7 +89,7 @@ def _explain(
             iterations.append(Maps(to_visual[: len(concepts)], to_concepts[:, : len(concepts)]))
 
     refiners = [module for module in model.network.modules() if isinstance(module, MutualAttention) and concepts]
-    hooks = [refiner.register_forward_pre_hook(keep_maps) for refiner in refiners]
+    hooks = [refiner.register_forward_pre_hook(keep_maps) for refiner in refiners[:1]]  # an ensemble's first
     try:
         with model.predicting():
             words, looked = _answer(model, images, question) if question else _caption(model, images)

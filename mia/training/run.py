@@ -31,6 +31,7 @@ class Run:
     extractor: dict[str, Any]
     feature_dim: int
     vocabularies: Mapping[str, list[str]]
+    release: str = __version__
 
     @classmethod
     def open(cls, folder: StrPath) -> Self:
@@ -46,12 +47,13 @@ class Run:
             raise InputError(
                 f"{folder / VOCABULARIES_NAME}: these are not the vocabularies that the run was trained with"
             )
-        return cls(folder, **{key: config[key] for key in _CONFIG_TYPES}, vocabularies=vocabularies)
+        head = {key: config[key] for key in _CONFIG_TYPES}
+        return cls(folder, **head, vocabularies=vocabularies, release=str(config.get("mia")))
 
     def write(self) -> None:
         """Write the head of the run. Its config comes last: a folder without one is not a run yet."""
         write_json(self.folder / VOCABULARIES_NAME, self.vocabularies)
-        config = {"format": FORMAT, "mia": __version__, **{key: getattr(self, key) for key in _CONFIG_TYPES}}
+        config = {"format": FORMAT, "mia": self.release, **{key: getattr(self, key) for key in _CONFIG_TYPES}}
         write_json(self.folder / CONFIG_NAME, config | {"vocabularies": _digest(self.vocabularies)}, indent=2)
 
     @property

@@ -117,6 +117,17 @@ def test_another_recipe_other_data_or_other_files_are_refused(trained, scenes, s
     assert before == {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
 
 
+def test_a_run_that_an_earlier_release_began_keeps_that_releases_recipe(captioner, scenes, tmp_path):
+    keys = {"init": captioner, "objective": "scst", "batch_size": 48, "max_length": 2}
+    mia.train("visual-attention", scenes, tmp_path, **keys, epochs=6, lr=1e-4)
+    with pytest.raises(mia.InputError, match=r"another recipe \(epochs=6"):
+        mia.train("visual-attention", scenes, tmp_path, **keys)
+    edit(tmp_path / "config.json", lambda config: config.update(mia="0.1.0"))
+    assert mia.train("visual-attention", scenes, tmp_path, **keys)["steps"] == 6
+    with pytest.raises(mia.InputError, match="epochs=6, not 7"):
+        mia.train("visual-attention", scenes, tmp_path, **keys, epochs=7)
+
+
 def test_a_second_command_is_kept_out(scenes, tmp_path):
     with locked(tmp_path), pytest.raises(mia.InputError, match="another mia command"):
         mia.train("up-down", scenes, tmp_path, **tiny("up-down"))

@@ -1,6 +1,6 @@
 """What every captioner is. B images, K rows for each, M real tokens, D width."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,7 +10,6 @@ from PIL import Image
 from torch import Tensor, nn
 
 from mia.config import Training
-from mia.config.settings import MACHINE_KEYS
 from mia.data.dataset import PreparedData
 from mia.decoding import Step, step_through
 from mia.decoding.decoder import first_rows, select_rows
@@ -18,11 +17,11 @@ from mia.nn.packing import Captions, Grouping
 from mia.nn.refiners import Refiner, Streams, embed_concepts
 from mia.structures import Features, Images
 from mia.tasks.base import Source
-from mia.tasks.captioning.examples import encoded_captions, training_sentences
+from mia.tasks.captioning.examples import CaptionBatch, encoded_captions, training_sentences
 from mia.tasks.captioning.recipe import CaptioningRecipe
 from mia.tasks.embeddings import start_from_word_vectors
 from mia.text.vocabulary import Vocabulary
-from mia.training import Examples, Hardware, Task, fit
+from mia.training import Examples, Hardware, Loss, Task, fit
 
 _PHOTOS_FOR_FREQUENCIES = 10_000
 
@@ -43,8 +42,9 @@ class Setup:
 
     def plain_training(self, epochs: int, lr: float, batch_size: int) -> Training:
         """Adam on a one-cycle schedule, on this run's machine and with its seed."""
-        machine = {key: getattr(self.recipe, key) for key in (*MACHINE_KEYS, "seed")}
-        return Training(**machine, epochs=epochs, lr=lr, batch_size=batch_size, schedule="one-cycle")
+        return Training(
+            **self.recipe.machine_and_seed(), epochs=epochs, lr=lr, batch_size=batch_size, schedule="one-cycle"
+        )
 
     def fit(self, name: str, task: Task, settings: Training, examples: Examples) -> None:
         """Train a stage, or go on with it, or load its finished weights."""
@@ -86,6 +86,9 @@ class Captioner(nn.Module):
         """Teacher forcing: the outputs [M, D] for `captions.targets`. Override it only to be faster than stepping."""
         return step_through(self, context, captions)
 
+    def loss_under(self, objective: "Objective", batch: CaptionBatch, epoch: int) -> Loss:
+        return objective(self, batch, epoch)
+
     def refine(self, regions: Features, images: Images) -> Streams:
         """Run the refiner on projected regions and on the concepts, which share the words' embedding."""
         return self.refiner(regions, embed_concepts(images.concepts, self.embedding, regions.mask))
@@ -117,6 +120,9 @@ class Captioner(nn.Module):
     def extras_of_photos(self, photos: Sequence[Image.Image]) -> Mapping[str, Any]:
         """`Images.extras` for new photos."""
         return {}
+
+
+Objective = Callable[[Captioner, CaptionBatch, int], Loss]
 
 
 @torch.no_grad()

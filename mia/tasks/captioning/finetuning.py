@@ -18,9 +18,11 @@ from mia.extractors.base import GRID
 from mia.extractors.network import IMAGENET_MEAN, IMAGENET_STD
 from mia.extractors.specs import describe
 from mia.structures import Features, Images
-from mia.tasks.captioning.captioner import Captioner
+from mia.tasks.captioning.captioner import Captioner, Objective
+from mia.tasks.captioning.examples import CaptionBatch
 from mia.tasks.captioning.recipe import CaptioningRecipe
 from mia.tasks.captioning.wrapping import Wrapped
+from mia.training import Loss
 
 LOADED_OVER_CROPPED = 256 / 224
 TRAINED_STAGES = ("layer2", "layer3", "layer4")
@@ -58,6 +60,7 @@ class WithBackbone(Wrapped):
         for name in TRAINED_STAGES:
             self.trunk.get_submodule(name).requires_grad_(True)
         self.factor, self.trains = recipe.finetune_lr / (recipe.lr or 1), True
+        self.frozen_epochs = recipe.finetune_after
         self.register_buffer("mean", 255 * torch.tensor(IMAGENET_MEAN)[:, None, None], persistent=False)
         self.register_buffer("spread", 255 * torch.tensor(IMAGENET_STD)[:, None, None], persistent=False)
 
@@ -69,6 +72,10 @@ class WithBackbone(Wrapped):
         with torch.set_grad_enabled(self.trains and torch.is_grad_enabled()):
             cells = F.adaptive_avg_pool2d(self.trunk(pixels), GRID).flatten(2).mT
         return dataclasses.replace(images, regions=Features(cells, images.regions.mask))
+
+    def loss_under(self, objective: Objective, batch: CaptionBatch, epoch: int) -> Loss:
+        self.trains = epoch >= self.frozen_epochs
+        return super().loss_under(objective, batch, epoch)
 
     def lr_factor(self, parameter_name: str) -> float:
         return self.factor if parameter_name.startswith("trunk.") else super().lr_factor(parameter_name)

@@ -8,8 +8,9 @@ from mia.errors import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class CaptioningRecipe(Recipe):
-    network = (*Recipe.network, "features", "iod_width", "iod_epochs", "iod_prior", "finetune")
+    network = (*Recipe.network, "features", "iod_width", "iod_epochs", "iod_prior", "finetune", "ensemble")
 
+    ensemble: int = setting(1, least=1, below=100, added=True)
     objective: str = setting("xe", choices=("xe", "scst"))
     captions_per_image: int = setting(5, least=1)
     word_prior: bool = False
@@ -42,6 +43,8 @@ class CaptioningRecipe(Recipe):
         super().__post_init__()
         if self.objective == "scst" and self.baseline == "mean" and self.samples < 2:
             raise InputError("baseline=mean compares each sample with the others, so it needs samples=2 or more")
+        if self.finetune and self.ensemble > 1:
+            raise InputError("finetune=true needs ensemble=1: train the members as runs, and load them together")
 
     def earlier_stage(self) -> dict[str, object]:
         return {"objective": "xe"} if self.objective == "scst" else {}

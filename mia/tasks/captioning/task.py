@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +18,10 @@ from mia.metrics.caption_metrics import BROKEN_ENDINGS
 from mia.registry import captioners
 from mia.structures import Images
 from mia.tasks.base import RecipeTask, Source, build_refiner, call_with
-from mia.tasks.captioning.captioner import Captioner, Setup
+from mia.tasks.captioning.captioner import Captioner, Objective, Setup
 from mia.tasks.captioning.ciic.detector import DetectorHead, WithDetectorHead
 from mia.tasks.captioning.ciic.labels import class_names, require_boxes
+from mia.tasks.captioning.committee import Committee
 from mia.tasks.captioning.examples import (
     CaptionBatch,
     CaptionedPhotos,
@@ -83,8 +84,9 @@ class CaptioningTask(RecipeTask):
         #: The keys that `predict` decodes with: validation's, until a loaded run sets its own.
         self.decoding = dataclasses.replace(recipe, beam=recipe.validation_beam, temperature=0.0)
         self.vocabulary = self.concept_vocabulary = Vocabulary(vocabularies["words"])
-        self.model = build_captioner(recipe, feature_dim, vocabularies)
-        self.objective: Callable[[Captioner, CaptionBatch, int], Loss] = CrossEntropy(
+        members = [build_captioner(recipe, feature_dim, vocabularies) for _ in range(recipe.ensemble)]
+        self.model = Committee(members) if members[1:] else members[0]
+        self.objective: Objective = CrossEntropy(
             recipe.smoothing, recipe.scheduled_sampling, recipe.scheduled_sampling_every
         )
 
@@ -143,9 +145,7 @@ class CaptioningTask(RecipeTask):
         return dataclasses.replace(source.images(rows, self.vocabulary), extras=self.model.extras(source.data, rows))
 
     def loss(self, batch: CaptionBatch, epoch: int) -> Loss:
-        if isinstance(self.model, WithBackbone):
-            self.model.trains = epoch >= self.recipe.finetune_after
-        return self.objective(self.model, batch, epoch)
+        return self.model.loss_under(self.objective, batch, epoch)
 
     def predict(self, batch: Images) -> list[str]:
         return self.spell(search(self.model, self.model.encode(batch), self.decoding, self.vocabulary))
