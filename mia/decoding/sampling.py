@@ -39,11 +39,26 @@ def sample(
     """Draw `per_image` captions from the model's softmax. UNK is drawn only if `unknown`."""
 
     def choose(logits: Tensor) -> tuple[Tensor, Tensor]:
-        log_probs = forbid_special(logits.float() / temperature, unknown=not unknown).log_softmax(1)
-        tokens = draw(log_probs.detach().exp())
-        return tokens, -torch.nn.functional.nll_loss(log_probs, tokens, reduction="none")
+        chances = forbid_special(logits.detach().float() / temperature, unknown=not unknown).softmax(1)
+        tokens = draw(chances)
+        return tokens, _LogChance.apply(logits, chances, tokens[:, None], temperature)
 
     return _unroll(model, context, per_image, max_length, choose)
+
+
+class _LogChance(torch.autograd.Function):
+    """log p(w), where p = softmax(logits / τ) is at hand. Its gradient (1_w - p) / τ is one pass over the words."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, chances: Tensor, tokens: Tensor, temperature: float) -> Tensor:
+        ctx.save_for_backward(chances, tokens)
+        ctx.temperature = temperature
+        return chances.gather(1, tokens).squeeze(1).log()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        (chances, tokens), scaled = ctx.saved_tensors, gradient[:, None] / ctx.temperature
+        return (chances * -scaled).scatter_add_(1, tokens, scaled), None, None, None
 
 
 def draw(weights: Tensor) -> Tensor:
@@ -58,14 +73,15 @@ def _unroll(
     model: Decoder, context: Any, per_image: int, max_length: int, choose: Callable[[Tensor], tuple[Tensor, Tensor]]
 ) -> Samples:
     tokens, state = first_tokens(context, per_image), model.start(context, per_image)
-    live = torch.ones_like(tokens, dtype=torch.bool)
+    live = torch.arange(len(tokens), device=tokens.device)
     chosen, scores = [], []
     for _ in range(max_length):
         output, state, _ = model.step(context, tokens, state)
-        tokens, score = choose(model.logits(output))
-        chosen.append(torch.where(live, tokens, PAD))
-        scores.append(torch.where(live, score, 0))
-        live = live & (tokens != EOS)
-        if not live.any():
+        # The output layer is most of a step's work, and a caption that has ended needs none of it.
+        words, score = choose(model.logits(output.index_select(0, live)))
+        tokens = torch.full_like(tokens, PAD).index_copy(0, live, words)
+        chosen.append(tokens)
+        scores.append(score.new_zeros(len(tokens)).index_copy(0, live, score))
+        if not len(live := live[words != EOS]):
             break
     return Samples(*(torch.stack(steps, 1).unflatten(0, (-1, per_image)) for steps in (chosen, scores)))

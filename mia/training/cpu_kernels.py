@@ -1,8 +1,8 @@
 """Faster routes to the same results on a CPU, for any model that calls torch's usual functions.
 
 linear         A layer that a recurrent model calls at every step gets its weight gradient from one large product
-               at the end, not from a small one each step. In float32, oneDNN does the products: on AMD processors
-               it is twice as fast as MKL, torch's default.
+               at the end, not from a small one each step. With AVX-512, oneDNN does the products in float32: on
+               such AMD processors it is twice as fast as MKL, torch's default, which is the faster with AVX2.
 embedding      Likewise one gradient of the whole table, not one each step.
 attention      torch's fused kernel is several times slower than plain products in bfloat16.
 dropout        Sixteen random bits decide an element, not a random double.
@@ -74,7 +74,7 @@ class CpuKernels(TorchFunctionMode):
 
 def _rounded_up(rows: Tensor) -> Tensor:
     """Add rows of zeros up to a round number. oneDNN compiles a kernel for each shape, and token counts vary."""
-    step = 1 if len(rows) <= 64 else 16 if len(rows) <= 256 else 32
+    step = 1 if len(rows) <= 64 or not _prefers_onednn() else 16 if len(rows) <= 256 else 32
     missing = -len(rows) % step
     return torch.cat([rows, rows.new_zeros(missing, rows.shape[1])]) if missing else rows
 
@@ -86,15 +86,15 @@ def _shaped(flat: Tensor, leading: torch.Size) -> Tensor:
 
 def _product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """rows [M, K] times the transpose of weight [N, K]."""
-    if rows.dtype == torch.float32 and _has_onednn() and len(rows) * weight.numel() >= _SMALLEST_FOR_ONEDNN:
+    if rows.dtype == torch.float32 and _prefers_onednn() and len(rows) * weight.numel() >= _SMALLEST_FOR_ONEDNN:
         return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
     return rows @ weight.T if bias is None else torch.addmm(bias, rows, weight.T)
 
 
 @functools.cache
-def _has_onednn() -> bool:
-    on_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    return on_x86 and torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+def _prefers_onednn() -> bool:
+    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return wide and torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 class _SharedWeights(torch.autograd.Function):

@@ -89,6 +89,22 @@ def test_samples_follow_the_softmax_and_stop_at_the_end():
     assert ((tokens[..., 1] == PAD) == (tokens[..., 0] == EOS)).all()
 
 
+def test_a_samples_gradient_is_that_of_its_log_probability_at_its_temperature():
+    torch.manual_seed(0)
+    table, weights = torch.randn(2, 7, 7, 7, requires_grad=True), torch.randn(2, 6)
+    tokens, log_probs = sample(Toy(), table, per_image=6, max_length=5, temperature=0.5, unknown=True)
+    expected = torch.zeros(())
+    for image, row in itertools.product(range(2), range(6)):
+        before, last = PAD, BOS
+        for word in [word for word in tokens[image, row].tolist() if word != PAD]:
+            allowed = (table[image, before, last, EOS:] / 0.5).log_softmax(0)
+            expected = expected + weights[image, row] * allowed[word - EOS]
+            before, last = last, word
+    found = (weights * log_probs.sum(2)).sum()
+    assert (tokens[..., -1] == PAD).any()
+    assert_close((found, torch.autograd.grad(found, table)), (expected, torch.autograd.grad(expected, table)))
+
+
 def test_an_ensemble_averages_probabilities():
     first, second = tables(5, 1), tables(5, 2)
     mean = ((first.softmax(3) + second.softmax(3)) / 2).log()

@@ -11,6 +11,13 @@ from torch.testing import assert_close
 from mia.training.cpu_kernels import CpuKernels
 
 
+@pytest.fixture(autouse=True, params=[False, True], ids=["torch's products", "oneDNN's"])
+def either_library(request, monkeypatch):
+    if request.param and not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        pytest.skip("this torch has no oneDNN")
+    monkeypatch.setattr("mia.training.cpu_kernels._prefers_onednn", lambda: request.param)
+
+
 def assert_both_agree(compute, leaves, **tolerance):
     found = []
     for kernels in (CpuKernels(), contextlib.nullcontext()):
