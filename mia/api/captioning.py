@@ -10,11 +10,13 @@ from mia.config.recipes import with_overrides
 from mia.data.dataset import PreparedData
 from mia.decoding import Ensemble
 from mia.errors import InputError
+from mia.metrics.cider import Rarities
 from mia.structures import Images
 from mia.tasks.captioning.examples import Photos
-from mia.tasks.captioning.recipe import DECODING_KEYS, CaptioningRecipe
-from mia.tasks.captioning.task import search
+from mia.tasks.captioning.recipe import DECODING_KEYS
+from mia.tasks.captioning.writing import load_rarities, training_rarities
 from mia.training import Task, predict
+from mia.training.run import RARITIES_NAME
 
 
 class CaptioningModel(Model):
@@ -31,8 +33,25 @@ class CaptioningModel(Model):
     def _inputs(self, photos: Sequence[Image.Image]) -> Any:
         return self.read_photos(photos)[0]
 
+    def decode_with(self, decoding: dict[str, Any]) -> None:
+        """Ready the task to write under the recipe's decoding keys, but for these."""
+        self.task.decoding = keys = with_overrides(self.recipe, decoding, DECODING_KEYS)
+        if keys.consensus and not keys.temperature and self.task.rarities is None:
+            self.task.rarities = self._rarities()
+
+    def _rarities(self) -> Rarities:
+        if (path := self.run.folder / RARITIES_NAME).exists():
+            return load_rarities(path, self.run.stamp)
+        try:
+            return training_rarities(self.open_data(None), self.task.vocabulary)
+        except InputError as error:
+            raise InputError(
+                f"{self.run.folder}: has no {RARITIES_NAME}, so consensus needs the data set that it was trained on, "
+                f"in {self.run.data['path']}; put that back, or use consensus=0"
+            ) from error
+
     def _writer(self, decoding: dict[str, Any]) -> Task:
-        self.task.decoding = with_overrides(self.recipe, decoding, DECODING_KEYS)
+        self.decode_with(decoding)
         return self.task
 
     def _predict(self, examples: Any, decoding: dict[str, Any]) -> list[str]:
@@ -63,15 +82,16 @@ class CaptioningEnsemble(CaptioningModel):
         return [member.read_photos(photos)[0] for member in self.members]
 
     def _writer(self, decoding: dict[str, Any]) -> Task:
-        return _Together([member.task for member in self.members], with_overrides(self.recipe, decoding, DECODING_KEYS))
+        self.decode_with(decoding)
+        return _Together([member.task for member in self.members])
 
 
 class _Together(Task):
-    def __init__(self, tasks: Sequence[Any], decoding: CaptioningRecipe) -> None:
+    def __init__(self, tasks: Sequence[Any]) -> None:
         super().__init__()
-        self.tasks, self.decoding = tasks, decoding
+        self.tasks = tasks
 
     def predict(self, batch: Sequence[Images]) -> list[str]:
         models, first = [task.model for task in self.tasks], self.tasks[0]
         contexts = [model.encode(images) for model, images in zip(models, batch, strict=True)]
-        return first.spell(search(Ensemble(models), contexts, self.decoding, first.vocabulary))
+        return first.spell(first.write(Ensemble(models), contexts))

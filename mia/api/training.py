@@ -16,11 +16,11 @@ from mia.extractors import check_same_extractor
 from mia.files import StrPath, check_destination, locked, read_json
 from mia.tasks.base import RecipeTask, Source
 from mia.training import Hardware, fit
-from mia.training.run import CONCEPTS_NAME, CONFIG_NAME, STAGES_NAME, VOCABULARIES_NAME, Run
+from mia.training.run import CONCEPTS_NAME, CONFIG_NAME, RARITIES_NAME, STAGES_NAME, VOCABULARIES_NAME, Run
 from mia.training.trainer import RESULT_NAME, RESUME_NAME
 
 #: What a run's folder may hold before its config is written.
-_BEFORE_CONFIG = {CONCEPTS_NAME, STAGES_NAME, VOCABULARIES_NAME}
+_BEFORE_CONFIG = {CONCEPTS_NAME, RARITIES_NAME, STAGES_NAME, VOCABULARIES_NAME}
 
 
 def train(recipe: str, data: StrPath | PreparedData, out: StrPath, **overrides: Any) -> dict[str, Any]:
@@ -73,6 +73,7 @@ def _train(
     if hardware.is_main and not begun:
         if source.concepts:
             source.concepts.save_predictor(out / CONCEPTS_NAME)
+        task.keep_with(run, source)
         run.write()
     if not parent and not (out / RESUME_NAME).exists():
         task.initialise(source, out / STAGES_NAME, hardware)

@@ -1,9 +1,20 @@
-"""Greedy, sampled and beam decoding, for anything that follows `Decoder`."""
+"""Greedy, sampled, beam and consensus decoding, for anything that follows `Decoder`."""
 
 from mia.decoding.beam import beam_search
+from mia.decoding.consensus import consensus
 from mia.decoding.decoder import Decoder, Step
 from mia.decoding.ensemble import Ensemble
 from mia.decoding.sampling import greedy, sample
 from mia.decoding.teacher import attention_along, step_through
 
-__all__ = ["Decoder", "Ensemble", "Step", "attention_along", "beam_search", "greedy", "sample", "step_through"]
+__all__ = [
+    "Decoder",
+    "Ensemble",
+    "Step",
+    "attention_along",
+    "beam_search",
+    "consensus",
+    "greedy",
+    "sample",
+    "step_through",
+]

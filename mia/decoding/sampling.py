@@ -9,6 +9,9 @@ from torch import Tensor
 from mia.decoding.decoder import Decoder, first_tokens, forbid_special
 from mia.text.vocabulary import EOS, PAD
 
+#: From the logits of the captions that go on, their rows and the step, to their words and those words' scores.
+_Choice = Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
+
 
 class Samples(NamedTuple):
     """tokens [B, K, T]: words, EOS, then PAD. log_probs [B, K, T]: of each token, with gradients; 0 on PAD."""
@@ -21,7 +24,7 @@ class Samples(NamedTuple):
 def greedy(model: Decoder, context: Any, max_length: int = 20) -> Tensor:
     """[B, T]: the likeliest word at each step, never UNK."""
 
-    def choose(logits: Tensor) -> tuple[Tensor, Tensor]:
+    def choose(logits: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
         best = forbid_special(logits, unknown=True).max(1)
         return best.indices, best.values
 
@@ -35,12 +38,16 @@ def sample(
     max_length: int = 20,
     temperature: float = 1.0,
     unknown: bool = False,
+    points: Tensor | None = None,
 ) -> Samples:
-    """Draw `per_image` captions from the model's softmax. UNK is drawn only if `unknown`."""
+    """Draw `per_image` captions from the model's softmax. UNK is drawn only if `unknown`.
 
-    def choose(logits: Tensor) -> tuple[Tensor, Tensor]:
+    `points` [K, T] in (0, 1] take the place of random numbers, and are the same for every image.
+    """
+
+    def choose(logits: Tensor, rows: Tensor, step: int) -> tuple[Tensor, Tensor]:
         chances = forbid_special(logits.detach().float() / temperature, unknown=not unknown).softmax(1)
-        tokens = draw(chances)
+        tokens = draw(chances, None if points is None else points[rows % per_image, step])
         return tokens, _LogChance.apply(logits, chances, tokens[:, None], temperature)
 
     return _unroll(model, context, per_image, max_length, choose)
@@ -61,24 +68,23 @@ class _LogChance(torch.autograd.Function):
         return (chances * -scaled).scatter_add_(1, tokens, scaled), None, None, None
 
 
-def draw(weights: Tensor) -> Tensor:
+def draw(weights: Tensor, points: Tensor | None = None) -> Tensor:
     """An index for each row, in proportion to its weights. One random number a row is far cheaper than multinomial."""
     cumulative = weights.cumsum(1)
     # Above 0 and at most the total, so an index of weight 0 is never the first to reach it.
-    point = (1 - torch.rand(len(weights), 1, device=weights.device)) * cumulative[:, -1:]
+    points = 1 - torch.rand(len(weights), device=weights.device) if points is None else points
+    point = points[:, None] * cumulative[:, -1:]
     return torch.searchsorted(cumulative, point).squeeze(1).clamp(max=weights.shape[1] - 1)
 
 
-def _unroll(
-    model: Decoder, context: Any, per_image: int, max_length: int, choose: Callable[[Tensor], tuple[Tensor, Tensor]]
-) -> Samples:
+def _unroll(model: Decoder, context: Any, per_image: int, max_length: int, choose: _Choice) -> Samples:
     tokens, state = first_tokens(context, per_image), model.start(context, per_image)
     live = torch.arange(len(tokens), device=tokens.device)
     chosen, scores = [], []
-    for _ in range(max_length):
+    for step in range(max_length):
         output, state, _ = model.step(context, tokens, state)
         # The output layer is most of a step's work, and a caption that has ended needs none of it.
-        words, score = choose(model.logits(output.index_select(0, live)))
+        words, score = choose(model.logits(output.index_select(0, live)), live, step)
         tokens = torch.full_like(tokens, PAD).index_copy(0, live, words)
         chosen.append(tokens)
         scores.append(score.new_zeros(len(tokens)).index_copy(0, live, score))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from mia.api.captioning import CaptioningModel
 from mia.api.model import Model, PhotoLike
 from mia.data.dataset import PreparedData
 from mia.data.photos import open_photo
@@ -14,7 +15,6 @@ from mia.decoding import attention_along
 from mia.errors import InputError
 from mia.nn.refiners import MutualAttention
 from mia.structures import Images
-from mia.tasks.captioning.task import search
 from mia.tasks.vqa.examples import collate_questions
 
 
@@ -108,7 +108,9 @@ def _explain(
 def _caption(model: Model, images: Images) -> tuple[list[str], torch.Tensor | None]:
     task = model.task
     context = task.model.encode(images)
-    tokens = search(task.model, context, model.recipe, task.vocabulary)  # type: ignore[arg-type]
+    assert isinstance(model, CaptioningModel)
+    model.decode_with({})
+    tokens = task.write(task.model, context)
     words, looked = task.vocabulary.decode(tokens[0].tolist()), attention_along(task.model, context, tokens)
     return words, None if looked is None else looked[0, : len(words)]
 

@@ -4,8 +4,9 @@ With g the tf-idf vector of a sentence's n-grams, a candidate c scores the mean 
 10 exp(-(len c - len r)² / 2σ²) min(g(c), g(r)) · g(r) / (|g(c)| |g(r)|).
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +14,38 @@ from mia.metrics.ngrams import Bag, NgramIndex, Overlap, Sentence, count_ngrams
 
 ORDERS = 4
 SIGMA = 6.0
+
+
+class Rarities(NamedTuple):
+    """A corpus's log(images / images that hold it) for each of its `ngrams`, and last for any other n-gram."""
+
+    ngrams: NgramIndex
+    idf: list[np.ndarray]
+
+    @classmethod
+    def of(cls, corpus: Sequence[Sequence[Sentence]]) -> Self:
+        index, bags = count_ngrams(list(chain.from_iterable(corpus)), ORDERS)
+        image_of = np.repeat(np.arange(len(corpus)), [len(references) for references in corpus])
+        # `NgramIndex.find` numbers an n-gram outside the corpus -1.
+        return cls(index, [np.append(idf, np.log(len(corpus))) for idf in _idf(index, bags, image_of, len(corpus))])
+
+    def score(self, overlap: Overlap) -> np.ndarray:
+        found = self.ngrams.find(overlap.index)
+        return _score(overlap, [idf[grams] for idf, grams in zip(self.idf, found, strict=True)], SIGMA)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """For a corpus of token ids. What only one image holds weighs as much as what none does, and is left out."""
+        kept = [idf[:-1] < idf[-1] for idf in self.idf]
+        index = self.ngrams.only(kept)
+        arrays = {"words": np.array(list(index.words), dtype=np.int64)}
+        for order, (keys, idf, keep) in enumerate(zip(index.keys, self.idf, kept, strict=True), 1):
+            arrays |= {f"keys{order}": keys, f"idf{order}": idf[np.append(keep, True)]}
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        keys, idf = ([arrays[f"{name}{order}"] for order in range(1, ORDERS + 1)] for name in ("keys", "idf"))
+        return cls(NgramIndex({word: number for number, word in enumerate(arrays["words"].tolist())}, keys), idf)
 
 
 class CiderD:
@@ -24,11 +57,7 @@ class CiderD:
     def __init__(self, corpus: Sequence[Sequence[Sentence]]) -> None:
         if not len(corpus):
             raise ValueError("CIDEr-D needs the references of at least one image")
-        self._corpus = corpus
-        self._index, bags = count_ngrams(list(chain.from_iterable(corpus)), ORDERS)
-        image_of = np.repeat(np.arange(len(corpus)), [len(references) for references in corpus])
-        # The last entry is for n-grams outside the corpus, which `NgramIndex.find` numbers -1.
-        self._idf = [np.append(idf, np.log(len(corpus))) for idf in _idf(self._index, bags, image_of, len(corpus))]
+        self._corpus, self._rarities = corpus, Rarities.of(corpus)
 
     def score(self, candidates: Sequence[Sentence], references: Sequence[Sequence[Sentence]]) -> np.ndarray:
         """[N]: each candidate against its own list of references."""
@@ -40,8 +69,7 @@ class CiderD:
         return self.score_overlap(Overlap(candidates, [self._corpus[row] for row in distinct.tolist()], images))
 
     def score_overlap(self, overlap: Overlap) -> np.ndarray:
-        found = self._index.find(overlap.index)
-        return _score(overlap, [idf[grams] for idf, grams in zip(self._idf, found, strict=True)], SIGMA)
+        return self._rarities.score(overlap)
 
 
 def cider_d(overlap: Overlap, sigma: float = SIGMA) -> np.ndarray:

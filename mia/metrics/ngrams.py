@@ -50,6 +50,15 @@ class NgramIndex(NamedTuple):
             found[~known] = -1
             yield found
 
+    def only(self, kept: Sequence[np.ndarray]) -> "NgramIndex":
+        """Those n-grams for which `kept` is True, in their order. Each must keep its first words and its last."""
+        numbers = [keep.cumsum() - 1 for keep in kept]
+        words = {word: int(numbers[0][number]) for word, number in self.words.items() if kept[0][number]}
+        keys = [np.arange(len(words))]
+        for own, keep, shorter in zip(self.keys[1:], kept[1:], numbers, strict=False):
+            keys.append(_packed(shorter[own[keep] >> 32], numbers[0][own[keep] & _LOW_BITS]))
+        return NgramIndex(words, keys)
+
 
 def count_ngrams(sentences: Sequence[Sentence], orders: int) -> tuple[NgramIndex, list[Bag]]:
     tokens = list(chain.from_iterable(map(_plain, sentences)))

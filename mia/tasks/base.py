@@ -18,6 +18,7 @@ from mia.structures import Images
 from mia.tasks.embeddings import TRAINED
 from mia.text.vocabulary import Vocabulary
 from mia.training import Examples, Hardware, Task
+from mia.training.run import Run
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -85,6 +86,9 @@ class RecipeTask(Task):
 
     def initialise(self, source: Source, folder: Path, hardware: Hardware) -> None:
         """Set the weights that come from data, such as word vectors. Earlier stages of training go in `folder`."""
+
+    def keep_with(self, run: Run, source: Source) -> None:
+        """Write into a new run's folder what predicting will need from the data set, besides the weights."""
 
     def training_examples(self, source: Source) -> Examples:
         raise NotImplementedError

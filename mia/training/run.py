@@ -17,6 +17,7 @@ from mia.version import __version__
 
 FORMAT = 1
 CONFIG_NAME, VOCABULARIES_NAME, CONCEPTS_NAME, STAGES_NAME = "config.json", "vocabularies.json", "concepts", "stages"
+RARITIES_NAME = "ngrams.safetensors"
 _CONFIG_TYPES = {"task": str, "recipe": dict, "data": dict, "extractor": dict, "feature_dim": int}
 
 

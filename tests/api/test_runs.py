@@ -12,6 +12,7 @@ from torch.testing import assert_close
 
 import mia
 from mia.config import built_in_recipes
+from mia.explain import explain
 from mia.files import locked
 from mia.tasks.captioning import Captioner, Step
 from mia.training.checkpoints import load_tensors
@@ -91,6 +92,26 @@ def test_sampled_captions_vary_and_a_cold_one_is_greedy(captioner, photo):
     torch.manual_seed(0)
     assert len(set(model.caption([photo] * 8, temperature=1))) > 4
     assert model.caption([photo], temperature=1e-4) == model.caption([photo], beam=1)
+
+
+def test_a_consensus_is_the_same_from_the_run_alone_from_its_data_and_in_any_batch(
+    captioner, copied, scenes, photo, tmp_path
+):
+    keys = {"consensus": 12, "max_length": 6}
+    expected = mia.load(captioner, precision="fp32").predict_all(**keys)
+    assert expected != mia.load(captioner, precision="fp32").predict_all(max_length=6)
+    assert mia.load(captioner, captioner, precision="fp32").predict_all(**keys) == expected
+    run = tmp_path / "with-counts"
+    mia.train("visual-attention", scenes, run, init=captioner, lr=0, epochs=1, **keys)
+    for folder in (run, copied):
+        edit(folder / "config.json", lambda config: config["data"].update(path="gone"))
+    assert mia.load(run, precision="fp32").caption([photo]) == [expected[60]]
+    assert " ".join(explain(mia.load(run, precision="fp32"), photo).words) == expected[60]
+    with pytest.raises(mia.InputError, match=r"consensus needs the data set.*gone"):
+        mia.load(copied).caption([photo], **keys)
+    shutil.copy(run / "model.safetensors", run / "ngrams.safetensors")
+    with pytest.raises(mia.InputError, match="not this run's n-gram counts"):
+        mia.load(run).caption([photo])
 
 
 def test_references_have_no_say_in_the_captions(captioner, scenes, scene_files, tmp_path):

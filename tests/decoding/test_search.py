@@ -6,7 +6,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from mia.decoding import Ensemble, Step, attention_along, beam_search, greedy, sample
+from mia.decoding import Ensemble, Step, attention_along, beam_search, consensus, greedy, sample
+from mia.decoding.consensus import even_points
+from mia.metrics.cider import CiderD, Rarities
 from mia.text.vocabulary import BOS, EOS, PAD, UNK
 
 WORDS = (4, 5, 6)
@@ -103,6 +105,24 @@ def test_a_samples_gradient_is_that_of_its_log_probability_at_its_temperature():
     found = (weights * log_probs.sum(2)).sum()
     assert (tokens[..., -1] == PAD).any()
     assert_close((found, torch.autograd.grad(found, table)), (expected, torch.autograd.grad(expected, table)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_consensus_is_the_draw_with_the_best_mean_cider_against_all_draws(seed):
+    table, points = tables(5, seed), even_points(200, 6)
+    corpus = [[[4, 5, EOS], [4, 6, 6, EOS]], [[5, 5, 4, 6, EOS]], [[4, 5, 6, EOS]], [[6, EOS]]]
+    found, cider = consensus(Toy(), table, Rarities.of(corpus), 200, 6, 0.8), CiderD(corpus)
+    for image in range(5):
+        drawn = list(map(spelt, sample(Toy(), table[image, None], 200, 6, 0.8, points=points).tokens[0]))
+        means = {caption: cider.score([caption], [drawn])[0] for caption in set(map(tuple, drawn))}
+        assert len(means) > 1
+        assert means[tuple(spelt(found[image]))] == pytest.approx(max(means.values()))
+
+
+def test_even_points_give_each_first_word_its_exact_share():
+    chances = torch.tensor([0, 0, 0.2, 0, 0.5, 0.3, 0])
+    tokens = sample(Toy(), chances.log().expand(1, 7, 7, 7), 10, 3, points=even_points(10, 3)).tokens
+    assert tokens[0, :, 0].bincount(minlength=7).tolist() == [0, 0, 2, 0, 5, 3, 0]
 
 
 def test_an_ensemble_averages_probabilities():

@@ -1,3 +1,4 @@
+import itertools
 import math
 import random
 from collections import Counter
@@ -6,6 +7,8 @@ import numpy as np
 import pytest
 
 from mia.metrics import CiderD
+from mia.metrics.cider import Rarities
+from mia.metrics.ngrams import Overlap
 from tests.metrics.toolkit import CIDER_BY_IMAGE, PREDICTIONS, REFERENCES
 
 CORPUS = [[text.split() for text in texts] for texts in REFERENCES.values()]
@@ -71,3 +74,22 @@ def test_misuse_is_refused():
         CiderD(CORPUS).score(CANDIDATES, CORPUS[:2])
     with pytest.raises(ValueError, match="at least one reference"):
         CiderD(CORPUS).score(CANDIDATES[:1], [[]])
+
+
+@pytest.mark.parametrize("images", [1, 2, 40])
+def test_stored_rarities_drop_what_one_image_holds_and_score_the_same(images):
+    generator = random.Random(images)
+
+    def sentences(count):
+        return [generator.choices(range(30), [1 / rank**2 for rank in range(1, 31)], k=6) for _ in range(count)]
+
+    corpus, candidates, references = (
+        [sentences(2) for _ in range(images)],
+        sentences(50),
+        [sentences(3) for _ in range(50)],
+    )
+    arrays = Rarities.of(corpus).to_arrays()
+    pairs = Counter(pair for own in corpus for pair in {pair for words in own for pair in itertools.pairwise(words)})
+    assert len(arrays["keys2"]) == sum(count > 1 for count in pairs.values())
+    found = Rarities.from_arrays(arrays).score(Overlap(candidates, references))
+    assert found == pytest.approx(CiderD(corpus).score(candidates, references), abs=1e-12)

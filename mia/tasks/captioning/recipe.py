@@ -36,6 +36,8 @@ class CaptioningRecipe(Recipe):
     length_penalty: str = setting("none", choices=("none", "wu", "average"))
     length_alpha: float = setting(0.7, least=0)
     temperature: float = setting(0.0, least=0)
+    consensus: int = setting(0, least=0, below=1025, added=True)
+    consensus_temperature: float = setting(0.7, least=0.01, added=True)
     no_repeats: bool = False
     no_broken_endings: bool = False
 
@@ -57,6 +59,8 @@ DECODING_KEYS = (
     "length_penalty",
     "length_alpha",
     "temperature",
+    "consensus",
+    "consensus_temperature",
     "no_repeats",
     "no_broken_endings",
 )

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from mia.data.dataset import PreparedData
 from mia.data.records import Id
-from mia.decoding import Decoder, beam_search, sample
+from mia.decoding import Decoder
 from mia.errors import InputError
 from mia.metrics import Scores, score_captions
-from mia.metrics.caption_metrics import BROKEN_ENDINGS
+from mia.metrics.cider import Rarities
 from mia.registry import captioners
 from mia.structures import Images
 from mia.tasks.base import RecipeTask, Source, build_refiner, call_with
@@ -33,8 +33,10 @@ from mia.tasks.captioning.examples import (
 from mia.tasks.captioning.finetuning import WithBackbone, check_finetuning
 from mia.tasks.captioning.objectives import CrossEntropy, Reward, SelfCritical
 from mia.tasks.captioning.recipe import CaptioningRecipe
+from mia.tasks.captioning.writing import save_rarities, search, training_rarities
 from mia.text.vocabulary import Vocabulary
 from mia.training import Hardware, Loss
+from mia.training.run import RARITIES_NAME, Run
 
 
 def build_captioner(recipe: CaptioningRecipe, stored_dim: int, vocabularies: Mapping[str, list[str]]) -> Captioner:
@@ -56,24 +58,6 @@ def build_captioner(recipe: CaptioningRecipe, stored_dim: int, vocabularies: Map
     return WithDetectorHead(captioner, head, recipe.features)
 
 
-def search(model: Decoder, context: Any, recipe: CaptioningRecipe, vocabulary: Vocabulary) -> Tensor:
-    """[B, T]: each image's caption under the recipe's decoding keys: the best that a beam finds, or a sample."""
-    if recipe.temperature:
-        return sample(model, context, 1, recipe.max_length, recipe.temperature).tokens[:, 0]
-    endings = [word for word in sorted(BROKEN_ENDINGS) if word in vocabulary] if recipe.no_broken_endings else []
-    best = beam_search(
-        model,
-        context,
-        recipe.beam,
-        recipe.max_length,
-        length_penalty=recipe.length_penalty,
-        alpha=recipe.length_alpha,
-        no_repeats=recipe.no_repeats,
-        bad_endings=vocabulary.encode(endings),
-    )
-    return best.tokens
-
-
 class CaptioningTask(RecipeTask):
     name, recipe_type, models, criterion = "captioning", CaptioningRecipe, captioners, "CIDEr"
     model: Captioner
@@ -82,7 +66,8 @@ class CaptioningTask(RecipeTask):
         super().__init__(recipe, feature_dim, vocabularies)
         self.recipe = recipe
         #: The keys that `predict` decodes with: validation's, until a loaded run sets its own.
-        self.decoding = dataclasses.replace(recipe, beam=recipe.validation_beam, temperature=0.0)
+        self.decoding = dataclasses.replace(recipe, beam=recipe.validation_beam, temperature=0.0, consensus=0)
+        self.rarities: Rarities | None = None
         self.vocabulary = self.concept_vocabulary = Vocabulary(vocabularies["words"])
         members = [build_captioner(recipe, feature_dim, vocabularies) for _ in range(recipe.ensemble)]
         self.model = Committee(members) if members[1:] else members[0]
@@ -123,6 +108,10 @@ class CaptioningTask(RecipeTask):
     def initialise(self, source: Source, folder: Path, hardware: Hardware) -> None:
         self.model.initialise(Setup(source, self.recipe, self.vocabulary, folder, hardware))
 
+    def keep_with(self, run: Run, source: Source) -> None:
+        if self.recipe.consensus:
+            save_rarities(training_rarities(source.data, self.vocabulary), run.folder / RARITIES_NAME, run.stamp)
+
     def lr_factor(self, parameter_name: str) -> float:
         return super().lr_factor(parameter_name) * self.model.lr_factor(parameter_name)
 
@@ -148,7 +137,10 @@ class CaptioningTask(RecipeTask):
         return self.model.loss_under(self.objective, batch, epoch)
 
     def predict(self, batch: Images) -> list[str]:
-        return self.spell(search(self.model, self.model.encode(batch), self.decoding, self.vocabulary))
+        return self.spell(self.write(self.model, self.model.encode(batch)))
+
+    def write(self, model: Decoder, context: Any) -> Tensor:
+        return search(model, context, self.decoding, self.vocabulary, self.rarities)
 
     def spell(self, tokens: Tensor) -> list[str]:
         return [" ".join(self.vocabulary.decode(caption)) for caption in tokens.tolist()]
