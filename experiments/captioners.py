@@ -1,9 +1,9 @@
-"""All ten captioners with MIA, and what self-critical training adds. Needs true boxes and the extra `graphs`."""
+"""All ten captioners with MIA. Needs true boxes and the extra `graphs`."""
 
 import sys
 
 from mia.cli.experiment import main
-from mia.experiments import Claim, System, Table
+from mia.experiments import System, Table
 
 # With MIA both Condition models read the one fused stream, so they are one model and share a run.
 RECIPES = {
@@ -21,11 +21,7 @@ RECIPES = {
 TABLE = Table(
     "captioners",
     "The ten captioners with MIA",
-    [
-        *(System(label, recipe, {"refiner": "mia"}) for label, recipe in RECIPES.items()),
-        System("Transformer, self-critical", "transformer", {"refiner": "mia", "objective": "scst"}, "Transformer"),
-    ],
-    [Claim("Self-critical training raises CIDEr.", [("Transformer, self-critical", "Transformer")])],
+    [System(label, recipe, {"refiner": "mia"}) for label, recipe in RECIPES.items()],
     columns=["minutes", "Bleu_4", "METEOR_approx", "ROUGE_L", "CIDEr", "Broken_endings"],
     note="Minutes are those of the main training alone. The two Condition models with MIA are one model.",
 )

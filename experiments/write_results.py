@@ -15,7 +15,11 @@ from mia.files import write_text
 
 KEPT = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[1] / "docs/results.md"
-FIRST = ("baselines", "guiding_schemes", "controls", "concept_sources", "captioners")
+ORDER = (
+    *("best_small", "flickr8k", "captioners", "reward"),
+    *("baselines", "guiding_schemes", "controls", "concept_sources", "outputs", "iterations"),
+    *("self_critical", "scene_graphs", "vqa", "vqa_vqa_v1"),
+)
 
 
 def keep(out: Path) -> None:
@@ -24,11 +28,15 @@ def keep(out: Path) -> None:
         for name in (f"tables/{results.summary['name']}.json", *records):
             (KEPT / name).parent.mkdir(exist_ok=True)
             shutil.copy(out / name, KEPT / name)
+    used = {name for results in Results.in_folder(KEPT) for row in results.rows for name in row.runs}
+    for record in KEPT.glob("records/*.json"):
+        if record.stem not in used:
+            record.unlink()
 
 
 def page() -> str:
     tables = {results.summary["name"]: as_markdown(results) for results in Results.in_folder(KEPT)}
-    ordered = [tables[name] for name in dict.fromkeys([*FIRST, *tables]) if name in tables]
+    ordered = [tables[name] for name in dict.fromkeys([*ORDER, *tables]) if name in tables]
     return "\n".join([(KEPT / "introduction.md").read_text(encoding="utf-8"), *ordered])
 
 

@@ -112,8 +112,8 @@ def resolve(
 def with_overrides(recipe: Any, overrides: Mapping[str, Any], allowed: Collection[str]) -> Any:
     """A copy of `recipe` in which some of the `allowed` keys differ."""
     for key in overrides:
-        if key not in allowed:
-            raise unknown("key", key, allowed)
+        if key not in allowed or not hasattr(recipe, key):
+            raise unknown("key", key, [known for known in allowed if hasattr(recipe, known)])
     changes = {key: _converted(key, value, getattr(recipe, key)) for key, value in overrides.items()}
     return dataclasses.replace(recipe, **changes)
 

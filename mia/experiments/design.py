@@ -18,6 +18,7 @@ class System:
 
     published  the paper's figure for the table's criterion, as the paper prints it
     members    more than 1 makes an ensemble of runs that differ in their seed
+    decoding   keys such as `beam`, under which the same run or runs write this row's captions
     """
 
     label: str
@@ -26,6 +27,7 @@ class System:
     baseline: str | None = None
     published: float | None = None
     members: int = 1
+    decoding: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

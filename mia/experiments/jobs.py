@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from mia.api import load, train
 from mia.api.recipes import resolve_recipe
+from mia.config.recipes import with_overrides
 from mia.config.settings import MACHINE_KEYS
 from mia.data.dataset import PreparedData
 from mia.data.records import Id
@@ -22,6 +23,7 @@ from mia.files import read_json, write_json
 from mia.metrics import Scores, score_answers, score_captions
 from mia.metrics.scores import json_number
 from mia.tasks.base import RecipeTask, Source
+from mia.tasks.captioning.recipe import DECODING_KEYS
 from mia.training import Hardware
 from mia.training.run import Run
 from mia.training.trainer import RESULT_NAME
@@ -37,22 +39,30 @@ _MEMBER_SEEDS_APART = 1000
 
 @dataclass(frozen=True)
 class Job:
-    """`start` is the job whose weights this one starts from; `others` are the further members of its ensemble."""
+    """`start` is the job whose weights this one starts from; `others` are the further members of its ensemble.
+
+    A job with `others` or `decoding` trains nothing: it scores the runs before it.
+    """
 
     name: str
     recipe: str
     keys: Mapping[str, Any]
     start: "Job | None" = None
     others: Sequence["Job"] = ()
+    decoding: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, system: System, seed: int, overrides: Mapping[str, Any], data: PreparedData) -> "Job":
         keys = {**overrides, **system.keys}
         seeds = (seed + member * _MEMBER_SEEDS_APART for member in range(system.members))
         first, *others = (cls._run(system.recipe, keys | {"seed": own}, data) for own in seeds)
-        if not others:
+        if not others and not system.decoding:
             return first
-        return dataclasses.replace(first, name=f"{first.name}-x{system.members}", start=first, others=others)
+        name = first.name + (f"-x{system.members}" if others else "")
+        if system.decoding:
+            with_overrides(resolve_recipe(system.recipe, keys)[1], system.decoding, DECODING_KEYS)
+            name += f"-{short_digest(dict(system.decoding))[:8]}"
+        return dataclasses.replace(first, name=name, start=first, others=others, decoding=system.decoding)
 
     @classmethod
     def _run(cls, name: str, keys: dict[str, Any], data: PreparedData) -> Self:
@@ -66,12 +76,16 @@ class Job:
         readable = re.sub(r"[^\w.-]", "_", f"{recipe.model}-{recipe.refiner}-seed{recipe.seed}")
         return cls(f"{readable}-{short_digest([recipe.identity(), data.fingerprint])[:8]}", name, keys, start)
 
+    @property
+    def trains(self) -> bool:
+        return not self.others and not self.decoding
+
     def before(self) -> list["Job"]:
         return [*([self.start] if self.start else []), *self.others]
 
     def folders(self, out: Path) -> list[Path]:
         """The runs that make this job's predictions."""
-        return [out / "runs" / job.name for job in (self.before() if self.others else [self])]
+        return [out / "runs" / job.name for job in ([self] if self.trains else self.before())]
 
     def record_path(self, out: Path) -> Path:
         return out / "records" / f"{self.name}.json"
@@ -87,13 +101,13 @@ class Job:
     def carry_out(self, data: PreparedData, out: Path, metrics: Sequence[str]) -> None:
         """Train unless that is done, and score. The jobs `before` this one must be finished."""
         folders = self.folders(out)
-        if not self.others:
+        if self.trains:
             start = {"init": str(self.start.folders(out)[0])} if self.start else {}
             train(self.recipe, data, folders[0], **self.keys, **start)
         model = load(*folders, device=self.keys.get("device", "auto"), precision=self.keys.get("precision", "auto"))
         if self.record_path(out).exists():
             metrics = list(dict.fromkeys([*read_json(self.record_path(out))["metrics"], *metrics]))
-        references, predictions = model.predict_split(data, "test")
+        references, predictions = model.predict_split(data, "test", **self.decoding)
         scores, criterion = _score(model.run.task, references, predictions, metrics, data), model.task.criterion
         each = {criterion: list(scores.each(criterion).values())}
         write_json(self.items_path(out), {"ids": list(predictions), "texts": list(predictions.values()), **each})
@@ -121,6 +135,7 @@ class Job:
             "mia": __version__,
             "recipe": Path(self.recipe).name,
             "keys": keys,
+            "decoding": dict(self.decoding),
             "members": len(folders),
             "features": Path(describe(run.extractor)).name,
             "data": data.fingerprint,
@@ -133,7 +148,7 @@ class Job:
 
     def estimate_seconds(self, data: PreparedData) -> float:
         """The main training's time, from two updates of a model with fresh weights."""
-        if self.others:
+        if not self.trains:
             return 0.0
         kind, recipe = resolve_recipe(self.recipe, self.keys)
         source, hardware = Source(data), Hardware.choose(recipe.device, recipe.precision)

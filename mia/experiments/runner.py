@@ -69,7 +69,7 @@ class Experiment:
                 lines.append((0.0, f"{'done':>9}  {job.name}  {keys}"))
                 continue
             left += 1
-            if (alike := (job.recipe, keys, len(job.others))) not in estimates:
+            if (alike := (job.recipe, keys, job.trains)) not in estimates:
                 estimates[alike] = job.estimate_seconds(self.data) / 60
             lines.append((estimates[alike], f"{estimates[alike]:5.1f} min  {job.name}  {keys}"))
         total = f"{left} of {len(lines)} runs to do: about {sum(minutes for minutes, _ in lines):.0f} minutes"

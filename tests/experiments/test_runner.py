@@ -3,6 +3,7 @@ import io
 import json
 import runpy
 import shutil
+from dataclasses import replace
 from statistics import fmean, stdev
 from types import SimpleNamespace
 
@@ -121,6 +122,16 @@ def test_a_claim_on_another_score_is_judged_on_that_score(scenes, out, tmp_path)
     assert difference == pytest.approx(100 * (plain["Bleu_2"] - other["Bleu_2"]), abs=1e-3)
     assert low < difference < high < 0
     assert [text.partition(":")[0] for _, text in results.findings()] == ["In Bleu_2. It holds", "In Bleu_2. It fails"]
+
+
+def test_a_row_with_other_decoding_scores_the_same_run(scenes, out, results, tmp_path):
+    folder, short = shutil.copytree(out, tmp_path / "out"), replace(OTHER, baseline=None, decoding={"max_length": 2})
+    (row,) = Experiment(table_of(short), scenes.folder, folder, 1, KEYS).run().rows
+    assert len(list((folder / "runs").iterdir())) == len(list((out / "runs").iterdir()))
+    expected = mia.load(out / "runs" / results.rows[1].runs[0], precision="fp32").predict_all(max_length=2)
+    assert json.loads((folder / "predictions" / f"{row.runs[0]}.json").read_text())["texts"] == list(expected.values())
+    with pytest.raises(mia.InputError, match="Did you mean 'beam'"):
+        Experiment(table_of(replace(short, decoding={"baem": 2})), scenes.folder, folder)
 
 
 def test_a_label_keeps_a_table_beside_its_like(scenes, out, tmp_path, capsys):
