@@ -21,19 +21,19 @@ class Committee(Captioner):
     def __init__(self, members: Sequence[Captioner]) -> None:
         super().__init__()
         self.members: Any = nn.ModuleList(members)
-        self.attends = members[0].attends
+        self.attends, self._together = members[0].attends, Ensemble(self.members)
 
     def encode(self, images: Images) -> list[Any]:
         return [member.encode(images) for member in self.members]
 
     def start(self, context: Any, per_image: int) -> Any:
-        return Ensemble(self.members).start(context, per_image)
+        return self._together.start(context, per_image)
 
     def step(self, context: Any, tokens: Tensor, state: Any) -> Step:
-        return Ensemble(self.members).step(context, tokens, state)
+        return self._together.step(context, tokens, state)
 
     def logits(self, output: Tensor) -> Tensor:
-        return output
+        return self._together.logits(output)
 
     def loss_under(self, objective: Objective, batch: CaptionBatch, epoch: int) -> Loss:
         totals, terms = zip(*(member.loss_under(objective, batch, epoch) for member in self.members), strict=True)
