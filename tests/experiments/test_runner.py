@@ -159,6 +159,9 @@ def test_every_script_runs_on_the_scenes(script, scenes, shared_out, request):
     table = runpy.run_path(str(script))["TABLE"]
     if script.stem in ("outputs", "scene_graphs"):
         request.getfixturevalue("spacy_model")
+    if "meteor-official" in table.metrics:
+        pytest.importorskip("pycocoevalcap")
+        request.getfixturevalue("java")
     keys = KEYS | ({"max_length": 4, "iod_width": 8} if table.criterion == "CIDEr" else {"hidden": 8, "word_dim": 8})
     keys |= {"concepts": scenes.folder} if table.needs else {}
     assert (
