@@ -30,9 +30,10 @@ def cells(results: Results) -> list[list[str]]:
     # A column that no run defines, such as yes/no on a set without such questions, says nothing.
     defined = {key for row in results.rows for key in results.summary["columns"] if row.figure(key)[0] is not None}
     columns = [key for key in results.summary["columns"] if key in defined or key == criterion]
-    rows = [
-        ["System", *(_HEADINGS.get(key, key) for key in columns), f"{criterion} gain [95%]", f"Published {criterion}"]
-    ]
+    # Beside the whole of SPICE_approx, its parts need no prefix.
+    prefix = "SPICE_approx_" if "SPICE_approx" in columns else ""
+    headings = [_HEADINGS.get(key, key).removeprefix(prefix) for key in columns]
+    rows = [["System", *headings, f"{criterion} gain [95%]", f"Published {criterion}"]]
     for row in results.rows:
         gain = results.differences.get((row.label, row.baseline), "")
         published = "" if row.published is None else f"{row.published:.1f}"
