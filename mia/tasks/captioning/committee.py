@@ -21,7 +21,7 @@ class Committee(Captioner):
     def __init__(self, members: Sequence[Captioner]) -> None:
         super().__init__()
         self.members: Any = nn.ModuleList(members)
-        self.attends, self._together = members[0].attends, Ensemble(self.members)
+        self.attends, self._together = members[0].attends, Ensemble(members)
 
     def encode(self, images: Images) -> list[Any]:
         return [member.encode(images) for member in self.members]
