@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := backbones,curves,export,graphs,hdf5,official,dev
+EXTRAS := backbones,curves,export,graphs,hdf5,official,tables,dev
 
 .PHONY: demo test lint test-allennlp
 

@@ -18,6 +18,7 @@ setup(
     entry_points={"console_scripts": ["mia = mia.cli:main"]},
     install_requires=[
         "accelerate>=1.0,<2",
+        "charset-normalizer>=3.3,<4",
         "filelock>=3.12",
         "gensim>=4.3.3,<5",
         "huggingface_hub>=0.26",
@@ -27,6 +28,7 @@ setup(
         "numpy>=1.26,<3",
         "pillow>=10.3",
         "pycocotools>=2.0.8,<3",
+        "pydantic>=2.7,<3",
         "safetensors>=0.4.3,<1",
         "scipy>=1.11,<2",
         "torch>=2.6,<3",
@@ -41,6 +43,7 @@ setup(
         "graphs": ["spacy>=3.8,<3.9"],
         "hdf5": ["h5py>=3.10,<4"],
         "official": ["pycocoevalcap>=1.2,<2"],
+        "tables": ["openpyxl>=3.1,<4", "pyarrow>=15"],
         "dev": ["build", "hypothesis", "import-linter", "mypy", "playwright", "pytest", "pytest-xdist", "ruff"],
     },
 )
