@@ -2,11 +2,14 @@
 
 import contextlib
 import functools
+import io
+import logging
 import os
 import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -15,6 +18,12 @@ from mia.data.records import Id
 from mia.errors import InputError
 from mia.files import StrPath
 
+if TYPE_CHECKING:
+    import torch
+
+logger = logging.getLogger(__name__)
+
+PhotoLike: TypeAlias = "StrPath | bytes | Image.Image | np.ndarray | torch.Tensor"
 MAX_PIXELS = 120_000_000
 
 # Pillow knows more formats, and opens some of them (EPS) by starting another program.
@@ -69,20 +78,31 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _SYSTEM_FOLDERS
 
 
-def open_photo(source: StrPath | Image.Image) -> Image.Image:
-    """A photo as a viewer shows it: upright, in 8-bit RGB, with white behind whatever is transparent."""
+def open_photo(source: PhotoLike) -> Image.Image:
+    """A photo as a viewer shows it: upright, in 8-bit RGB, with white behind whatever is transparent.
+
+    It may be a path, a file's bytes, a PIL image, or an array or tensor: [H, W], [H, W, C] or [C, H, W], in RGB order.
+    """
     if isinstance(source, Image.Image):
-        with _explained(getattr(source, "filename", "") or "the image"):
-            return _decode(source)
-    with _explained(source), Image.open(source, formats=_formats()) as image:
-        return _decode(image)
+        place = getattr(source, "filename", "") or "the image"
+        with _explained(place):
+            return _decode(source, place)
+    if isinstance(source, bytes):
+        with _explained("the bytes"), Image.open(io.BytesIO(source), formats=_formats()) as image:
+            return _decode(image, "the bytes")
+    if isinstance(source, str | os.PathLike):
+        with _explained(source), Image.open(source, formats=_formats()) as image:
+            return _decode(image, source)
+    if not hasattr(source, "__array__"):
+        raise InputError(f"a photo is a path, a PIL image, an array or a tensor, not {type(source).__name__}")
+    return open_photo(_from_array(source))
 
 
 def photo_size(path: StrPath) -> tuple[int, int]:
     """The width and height that `open_photo` would give, without decoding a JPEG's pixels."""
     with _explained(path), Image.open(path, formats=_formats()) as image:
         if image.format not in ("JPEG", "MPO"):
-            return _decode(image).size
+            return _decode(image, path).size
         on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         return (image.height, image.width) if on_its_side else image.size
 
@@ -113,24 +133,57 @@ def _formats() -> tuple[str, ...]:
     return tuple(name for name in _SUFFIXES_BY_FORMAT if name in Image.OPEN)
 
 
-def _decode(image: Image.Image) -> Image.Image:
+def _decode(image: Image.Image, place: StrPath) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
     if not image.width or not image.height:
         raise ValueError("it has no pixels")
+    # Pillow keeps only the high byte of 16-bit colour, and says how the file stores it only until it is loaded.
+    deep_colour = image.mode.startswith("RGB") and ";16" in str(getattr(image, "tile", ""))
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
+        image = Image.fromarray(_to_eight_bits(np.asarray(image)))
+    elif deep_colour and np.asarray(image)[..., :3].max() < 16:
+        logger.warning(f"{place}: nearly black, as 12 bits or fewer in a 16-bit colour file are; save it with 8 bits")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns a 16-bit photo white."""
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-    if image.mode.startswith("I;16") or values.max() > 255:
-        values /= 257
-    elif image.mode == "F" and values.max() <= 1:
-        values *= 255
-    return Image.fromarray(values.round().clip(0, 255).astype(np.uint8))
+def _from_array(source: Any) -> Image.Image:
+    is_tensor = hasattr(source, "detach")
+    if is_tensor:  # NumPy has no bfloat16
+        source = (source.float() if source.is_floating_point() else source).detach().cpu()
+    values = source.numpy() if is_tensor else np.asarray(source)
+    place = f"the {'tensor' if is_tensor else 'array'} of shape {list(values.shape)}"
+    if values.ndim == 4 and len(values) == 1:
+        values = values[0]
+    if values.ndim == 2:
+        values = values[..., None]
+    elif values.ndim == 3 and len(values) <= 4 and (is_tensor or values.shape[2] > 4):
+        values = values.transpose(1, 2, 0)
+    if values.ndim != 3 or values.shape[2] > 4 or not values.size or values.dtype.kind not in "buif":
+        raise InputError(f"{place}: one photo is numbers of shape [H, W], [H, W, C] or [C, H, W], with C up to 4")
+    # Resizing overshoots a little; subtracting a mean goes much further.
+    if not np.isfinite(values).all() or values.min() < -0.25 * max(values.max(), 1):
+        raise InputError(
+            f"{place}: its values run from {values.min():.3g} to {values.max():.3g}; "
+            "give the photo before it is normalised, from 0 to 1 or from 0 to 255"
+        )
+    if values.dtype.kind == "f":
+        values = values.clip(0, 255 if 16 <= values.max() < 320 else None)
+    pixels = values if values.dtype == np.uint8 else _to_eight_bits(values)
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def _to_eight_bits(values: np.ndarray) -> np.ndarray:
+    """Scale by the depth that the values use: scanners and microscopes put 10, 12 or 14 bits in a 16-bit file."""
+    fractions = values.dtype.kind in "fb"
+    values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
+    values -= min(values.min(), 0)
+    brightest = float(values.max())
+    if fractions and brightest < 16:
+        white = max(brightest, 1)
+    else:
+        white = next((2**bits - 1 for bits in (8, 10, 12, 14, 16) if brightest < 2**bits), brightest)
+    return np.asarray((values * (255 / white)).round().clip(0, 255), dtype=np.uint8)

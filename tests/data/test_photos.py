@@ -5,6 +5,7 @@ import zlib
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from mia.data.photos import find_photos, list_folder, open_photo, photo_id, photo_size
@@ -46,6 +47,71 @@ def test_every_mode_becomes_true_rgb(tmp_path, name, image, colour):
         photo = open_photo(source)
         assert photo.mode == "RGB"
         np.testing.assert_allclose(np.asarray(photo), np.broadcast_to(colour, (8, 16, 3)), atol=2)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white"), [("u2", 255), ("u2", 1023), ("u2", 4095), ("u2", 16383), ("f4", 1.2), ("f4", 4095)]
+)
+def test_a_photo_is_scaled_by_the_depth_it_uses(tmp_path, dtype, white):
+    ramp = np.array([[0, 0.2, 0.6, 1]])
+    path = saved(tmp_path, "scan.tif", Image.fromarray((ramp * white).astype(dtype)))
+    np.testing.assert_allclose(np.asarray(open_photo(path))[..., 0], [[0, 51, 153, 255]], atol=1)
+
+
+def test_a_scan_with_negative_values_keeps_its_dark_half(tmp_path):
+    path = saved(tmp_path, "ct.tif", Image.fromarray(np.array([[-1024, -205, 3071]], np.int32)))
+    assert np.asarray(open_photo(path))[0, :, 0].tolist() == [0, 51, 255]
+
+
+@pytest.mark.parametrize(("value", "warned"), [(4095, True), (40_000, False)])
+def test_twelve_bits_of_colour_are_warned_of(tmp_path, caplog, value, warned):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header, row = struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0), struct.pack(">B3H", 0, value, value, value)
+    chunks = b"IHDR" + header, b"IDAT" + zlib.compress(row), b"IEND"
+    (tmp_path / "deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks)))
+    open_photo(tmp_path / "deep.png")
+    assert ("deep.png: nearly black" in caplog.text) == warned
+
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
+PLANES = torch.from_numpy(PIXELS).permute(2, 0, 1)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        *(PIXELS, PIXELS / 255, PIXELS.astype(float), PIXELS.astype(int), PIXELS.astype("u2") * 257),
+        *(PLANES.numpy(), np.dstack([PIXELS, np.full((6, 9), 255, np.uint8)]), torch.from_numpy(PIXELS)),
+        *(PLANES, PLANES[None], (PLANES / 255).requires_grad_(), PLANES.bfloat16()),
+    ],
+)
+def test_arrays_and_tensors_are_photos(source):
+    assert np.array_equal(open_photo(source), PIXELS)
+
+
+def test_a_grey_array_a_mask_and_a_files_bytes_are_photos():
+    assert np.array_equal(open_photo(PLANES[:1]), PIXELS[..., [0, 0, 0]])
+    assert np.asarray(open_photo(np.eye(2, dtype=bool)))[..., 0].tolist() == [[255, 0], [0, 255]]
+    assert open_photo(noise("PNG")).size == (48, 48)
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ((PLANES / 255 - 0.45) / 0.22, "before it is normalised"),
+        (PLANES / 127.5 - 1, "before it is normalised"),
+        (np.full((4, 4), np.nan), "from nan"),
+        (torch.zeros(2, 3, 8, 8), r"shape \[2, 3, 8, 8\]: one photo"),
+        (np.zeros((36, 8, 8)), "one photo"),
+        (np.zeros((0, 8)), "one photo"),
+        (None, "not NoneType"),
+    ],
+)
+def test_what_is_no_photo_is_refused(source, cause):
+    with pytest.raises(InputError, match=cause):
+        open_photo(source)
 
 
 def test_a_transparent_palette_entry_is_white(tmp_path):
