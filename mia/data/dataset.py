@@ -7,17 +7,20 @@ boxes.jsonl       a line a photo: [[label, [x1, y1, x2, y2]], ...]; absent witho
 questions.jsonl   a line a question: [id, row, text, answers, main answer, question type, answer type]
 journal.jsonl     the digest of each photo that was read, in the order of extraction
 features/         see `mia.data.store`
-derived/          what is built on first use and kept
+derived/          what is built on first use and kept; for a read-only data set, that goes to the user's cache
 """
 
 import gc
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
+
+from platformdirs import user_cache_path
 
 from mia.data.records import SPLITS, Id, Photo, Question, TrueBox
 from mia.data.store import FeatureStore, check_size
@@ -29,6 +32,9 @@ FORMAT = 1
 MANIFEST = "manifest.json"
 FEATURES = "features"
 JOURNAL = "journal.jsonl"
+DERIVED = "derived"
+CACHE_VARIABLE = "MIA_CACHE"
+_LOCKS = ".locks"
 _PHOTOS, _CAPTIONS, _BOXES, _QUESTIONS = "photos.jsonl", "captions.jsonl", "boxes.jsonl", "questions.jsonl"
 _BYTES_AT_ONCE = 1 << 20
 
@@ -98,18 +104,26 @@ class PreparedData:
         return [row for row, photo in enumerate(self.photos) if photo.split == split]
 
     def derived(self, name: str, build: Callable[[Path], None]) -> Path:
-        """The folder `derived/NAME`. If it is missing, `build` fills an empty folder, which then takes that name.
+        """The folder `derived_path(name)`. If it is missing, `build` fills an empty folder, which then takes that name.
 
         Another process that wants the same one waits for it. `build` may itself ask for others.
         """
-        path = self.folder / "derived" / name
+        path = self.derived_path(name)
         if not path.exists():
-            with locked(self.folder / "derived" / ".locks" / name, wait=True):
+            with locked(path.parent / _LOCKS / name, wait=True):
                 if not path.exists():
                     with written_aside(path) as aside:
                         aside.mkdir()
                         build(aside)
         return path
+
+    def derived_path(self, name: str) -> Path:
+        """Where that entry is, or would be written: in `derived/`, or in the user's cache if that is read-only."""
+        own = self.folder / DERIVED
+        if (own / name).exists() or (_can_write(own / _LOCKS) and _can_write(own)):
+            return own / name
+        cache = Path(os.environ.get(CACHE_VARIABLE) or user_cache_path("mia")).expanduser()
+        return cache / DERIVED / Path(self.fingerprint).name / name
 
     def _read(self, name: str, make: Callable[..., Record]) -> list[Record]:
         records: list[Record] = []
@@ -121,6 +135,11 @@ class PreparedData:
             advice = "copy or prepare the data set again"
             raise InputError(f"{self.folder / name}: damaged at or after line {len(records) + 1}; {advice}") from error
         return records
+
+
+def _can_write(folder: Path) -> bool:
+    """Whether files can be made in `folder`, which need not exist yet. A read-only mount stops root too."""
+    return os.access(next(place for place in (folder, *folder.parents) if place.exists()), os.W_OK)
 
 
 @contextmanager

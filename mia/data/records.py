@@ -42,10 +42,12 @@ class TrueBox:
 class Regions:
     """One photo's features: values [N, F] in half precision, boxes [N, 4] as in `TrueBox`.
 
-    A detector also gives labels [N] (indices into its label names) and scores [N].
+    A detector also gives labels [N] (indices into its label names) and scores [N]. A backbone such as SigLIP also
+    gives the whole photo's embedding [E], in half precision and of unit length.
     """
 
     values: np.ndarray
     boxes: np.ndarray
     labels: np.ndarray | None = None
     scores: np.ndarray | None = None
+    embedding: np.ndarray | None = None

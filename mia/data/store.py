@@ -3,6 +3,7 @@
 values.f16 [T, F], boxes.f32 [T, 4]     T regions in all, photo after photo
 labels.i32 [T], scores.f32 [T]          empty unless a detector gave them
 counts.i32                              how many regions each photo has
+embeddings.f16 [photos, E]              only if the extractor gave them; embeddings.json holds E from the first photo on
 store.json                              the sizes; written last
 """
 
@@ -16,20 +17,20 @@ import numpy as np
 
 from mia.data.records import Regions
 from mia.errors import InputError
-from mia.files import StrPath, read_versioned, write_json
+from mia.files import StrPath, read_json, read_versioned, write_json
 
 FORMAT = 1
 HEADER = "store.json"
 _DTYPES: dict[str, np.dtype] = {".f16": np.dtype("<f2"), ".f32": np.dtype("<f4"), ".i32": np.dtype("<i4")}
 _VALUES, _BOXES, _LABELS, _SCORES = "values.f16", "boxes.f32", "labels.i32", "scores.f32"
-_COUNTS = "counts.i32"
+_COUNTS, _EMBEDDINGS, _EMBEDDING_DIM = "counts.i32", "embeddings.f16", "embeddings.json"
 
 
 def _dtype(name: str) -> np.dtype:
     return _DTYPES[name[-4:]]
 
 
-def _shapes(photos: int, regions: int, dim: int, labelled: bool) -> dict[str, tuple[int, ...]]:
+def _shapes(photos: int, regions: int, dim: int, labelled: bool, embedding_dim: int) -> dict[str, tuple[int, ...]]:
     detected = regions if labelled else 0
     return {
         _VALUES: (regions, dim),
@@ -37,6 +38,7 @@ def _shapes(photos: int, regions: int, dim: int, labelled: bool) -> dict[str, tu
         _LABELS: (detected,),
         _SCORES: (detected,),
         _COUNTS: (photos,),
+        **({_EMBEDDINGS: (photos, embedding_dim)} if embedding_dim else {}),
     }
 
 
@@ -54,7 +56,10 @@ def check_size(path: Path, expected: int) -> None:
 
 
 class FeatureStore:
-    """`store[row]` gives read-only views of the files, so memory follows the batch and not the data set."""
+    """`store[row]` gives read-only views of the files, so memory follows the batch and not the data set.
+
+    `embeddings` is [photos, E], or None if the store has none.
+    """
 
     def __init__(self, folder: StrPath) -> None:
         self.folder = Path(folder)
@@ -62,11 +67,13 @@ class FeatureStore:
         try:
             self.dim: int = header["dim"]
             self.labelled: bool = header["labelled"]
-            shapes = _shapes(header["photos"], header["regions"], self.dim, self.labelled)
+            embedding_dim = header.get("embedding_dim", 0)
+            shapes = _shapes(header["photos"], header["regions"], self.dim, self.labelled, embedding_dim)
         except KeyError as error:
             raise InputError(f"{self.folder / HEADER}: damaged: it has no {error}") from error
         self._arrays = {name: self._map(name, shape) for name, shape in shapes.items()}
         self.counts = self._arrays[_COUNTS]
+        self.embeddings = self._arrays.get(_EMBEDDINGS)
         self.max_regions = int(self.counts.max(initial=0))
         self._starts = self.counts.cumsum(dtype=np.int64) - self.counts
 
@@ -81,8 +88,9 @@ class FeatureStore:
 
     def __getitem__(self, row: int) -> Regions:
         span = slice(self._starts[row], self._starts[row] + self.counts[row])
-        names = (_VALUES, _BOXES, _LABELS, _SCORES) if self.labelled else (_VALUES, _BOXES)
-        return Regions(*(self._arrays[name][span] for name in names))
+        labels, scores = (self._arrays[name][span] if self.labelled else None for name in (_LABELS, _SCORES))
+        embedding = None if self.embeddings is None else self.embeddings[row]
+        return Regions(self._arrays[_VALUES][span], self._arrays[_BOXES][span], labels, scores, embedding)
 
     def __iter__(self) -> Iterator[Regions]:
         return (self[row] for row in range(len(self)))
@@ -95,6 +103,8 @@ class FeatureStore:
 class FeatureWriter:
     """Writes a `FeatureStore`. `keep` photos of an earlier attempt stay, and whatever followed them is cut off.
 
+    The store has embeddings if its first photo has one.
+
     with FeatureWriter(folder, dim=2048) as writer:
         for regions in photos:
             writer.append(regions)
@@ -105,11 +115,16 @@ class FeatureWriter:
         self.folder, self.dim, self.labelled = Path(folder), dim, labelled
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / HEADER).unlink(missing_ok=True)
+        if not keep:
+            for name in _EMBEDDING_DIM, _EMBEDDINGS:
+                (self.folder / name).unlink(missing_ok=True)
+        noted = self.folder / _EMBEDDING_DIM
+        self._embedding_dim: int = read_json(noted) if noted.exists() else 0
         self._photos = keep
         self._regions = int(np.fromfile(self.folder / _COUNTS, _dtype(_COUNTS), keep).sum()) if keep else 0
         with ExitStack() as opened:
             self._files = {}
-            for name, shape in _shapes(keep, self._regions, dim, labelled).items():
+            for name, shape in _shapes(keep, self._regions, dim, labelled, self._embedding_dim).items():
                 file = self._files[name] = opened.enter_context((self.folder / name).open("ab"))
                 if file.tell() < _bytes(name, shape):
                     raise InputError(f"{self.folder / name}: cut short since it was written; start in a new folder")
@@ -124,19 +139,28 @@ class FeatureWriter:
 
     def append(self, regions: Regions, place: object = "features") -> None:
         """Add one photo. `place` starts the message if its regions do not fit the store."""
+        if not self._photos and regions.embedding is not None:
+            self._begin_embeddings(np.size(regions.embedding))
         for name, array in self._checked(regions, place).items():
             self._files[name].write(array.tobytes())
         self._photos += 1
         self._regions += len(regions.values)
 
+    def _begin_embeddings(self, dim: int) -> None:
+        self._embedding_dim = dim
+        self._files[_EMBEDDINGS] = self._opened.enter_context((self.folder / _EMBEDDINGS).open("ab"))
+        write_json(self.folder / _EMBEDDING_DIM, dim)
+
     def _checked(self, regions: Regions, place: object) -> dict[str, np.ndarray]:
         count = len(regions.values)
         if not count:
             raise InputError(f"{place}: has no regions")
-        given = {_VALUES: regions.values, _BOXES: regions.boxes}
+        given: dict[str, Any] = {_VALUES: regions.values, _BOXES: regions.boxes}
         if self.labelled:
-            given |= {_LABELS: regions.labels, _SCORES: regions.scores}  # type: ignore[dict-item]
-        shapes, arrays = _shapes(1, count, self.dim, self.labelled), {}
+            given |= {_LABELS: regions.labels, _SCORES: regions.scores}
+        if self._embedding_dim:
+            given[_EMBEDDINGS] = [] if regions.embedding is None else [regions.embedding]
+        shapes, arrays = _shapes(1, count, self.dim, self.labelled, self._embedding_dim), {}
         for name, array in given.items():
             if np.shape(array) != shapes[name]:
                 raise InputError(f"{place}: its {name[:-4]} have shape {np.shape(array)}, not {shapes[name]}")
@@ -156,4 +180,6 @@ class FeatureWriter:
         """Make the store readable."""
         self.flush()
         sizes = {"photos": self._photos, "regions": self._regions, "dim": self.dim, "labelled": self.labelled}
+        if self._embedding_dim:
+            sizes["embedding_dim"] = self._embedding_dim
         write_json(self.folder / HEADER, {"format": FORMAT, **sizes})

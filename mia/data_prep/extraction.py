@@ -12,48 +12,52 @@ from tqdm import tqdm
 from mia.data.dataset import FEATURES
 from mia.data.records import Regions
 from mia.data.store import FeatureWriter
+from mia.data_prep.extraction_log import ExtractionLog, LoggedPhoto
 from mia.data_prep.joining import Sample
-from mia.data_prep.journal import Done, Journal
-from mia.data_prep.origins import Origin
+from mia.data_prep.origins import FeatureOrigin
 from mia.data_prep.processes import Processes
 from mia.errors import InputError, log
 
-Outcome = tuple[list[Done], Sequence[Regions]]
+ExtractedBatch = tuple[list[LoggedPhoto], Sequence[Regions]]
 
 
 @dataclass(frozen=True)
-class Job:
+class Extraction:
+    """Which photos get features, from where, and among which processes."""
+
     samples: Sequence[Sample]
-    origin: Origin
+    origin: FeatureOrigin
     batch_size: int
     skip_broken: bool
     processes: Processes
 
-    def extract(self, first: int) -> Iterator[Outcome]:
-        """For each batch from the sample `first` on: what became of its photos, and the regions of the sound ones."""
+    def extract(self, first: int) -> Iterator[ExtractedBatch]:
+        """For each batch from the sample `first` on: what became of its photos, and the unbroken ones' regions."""
         starts = range(first, len(self.samples), self.batch_size)
         batches = [self.samples[start : start + self.batch_size] for start in starts]
-        return self.processes.share(batches, lambda share: _extract(share, self.origin))
+        return self.processes.map(batches, lambda share: _extract(share, self.origin))
 
 
-def intact_batches(journal: Journal, job: Job) -> int:
-    """How many of the journal's batches would come out the same today. A journal of other photos is refused."""
-    done, samples = journal.photos(), job.samples
+def intact_batches(logged: ExtractionLog, extraction: Extraction) -> int:
+    """How many of the logged batches would come out the same today. A log of other photos is refused."""
+    done, samples = logged.photos(), extraction.samples
     if [photo.name for photo in done] != [sample.file_name for sample in samples[: len(done)]]:
-        raise InputError(f"{journal.path.parent}: holds the features of other photos; use a new folder")
+        raise InputError(f"{logged.path.parent}: holds the features of other photos; use a new folder")
     remaining = iter(samples)
     with tqdm(desc="Checking finished photos", total=len(done), unit="photo", delay=2, leave=False) as progress:
-        for number, batch in enumerate(journal.batches):
+        for number, batch in enumerate(logged.batches):
             for photo in batch:
-                if photo.digest != job.origin.digest(next(remaining)) or (photo.fault and not job.skip_broken):
+                if photo.digest != extraction.origin.digest(next(remaining)) or (
+                    photo.fault and not extraction.skip_broken
+                ):
                     return number
             progress.update(len(batch))
-    return len(journal.batches)
+    return len(logged.batches)
 
 
-def fill_store(folder: Path, journal: Journal, job: Job) -> None:
-    """Add the samples that the journal lacks. Batches start where they would in an unbroken run, so the bits agree."""
-    done, samples, origin = journal.photos(), job.samples, job.origin
+def fill_store(folder: Path, logged: ExtractionLog, extraction: Extraction) -> None:
+    """Add the samples that the log lacks. Batches start where they would in an unbroken run, so the bits agree."""
+    done, samples, origin = logged.photos(), extraction.samples, extraction.origin
     if done:
         log.info("Going on after %s of %s photos", f"{len(done):,}", f"{len(samples):,}")
     stored = sum(not photo.fault for photo in done)
@@ -61,35 +65,35 @@ def fill_store(folder: Path, journal: Journal, job: Job) -> None:
         FeatureWriter(folder / FEATURES, dim=origin.dim, labelled=bool(origin.label_names), keep=stored) as writer,
         tqdm(desc="Features", total=len(samples), initial=len(done), unit="photo", delay=1, mininterval=1) as progress,
     ):
-        for batch, found in job.extract(job.processes.hear(len(done))):
-            if (fault := next((photo.fault for photo in batch if photo.fault), None)) and not job.skip_broken:
+        for batch, found in extraction.extract(extraction.processes.broadcast(len(done))):
+            if (fault := next((photo.fault for photo in batch if photo.fault), None)) and not extraction.skip_broken:
                 raise InputError(
                     f"{fault}. Finished work is kept: repair it and run the same command again, or add --skip-broken"
                 )
             for photo, regions in zip((photo for photo in batch if not photo.fault), found, strict=True):
                 writer.append(regions, photo.name)
             writer.flush()
-            journal.append(batch)
+            logged.append(batch)
             progress.update(len(batch))
         writer.finish()
 
 
-def assist(job: Job) -> None:
+def help_first_process(extraction: Extraction) -> None:
     """The part of every process but the first, which tells them where to start, or that nothing is left to do."""
-    if (first := job.processes.hear()) is not None:
-        deque(job.extract(first), maxlen=0)
-        job.processes.hear()
+    if (first := extraction.processes.broadcast()) is not None:
+        deque(extraction.extract(first), maxlen=0)
+        extraction.processes.broadcast()
 
 
-def _extract(batches: Sequence[Sequence[Sample]], origin: Origin) -> Iterator[Outcome]:
+def _extract(batches: Sequence[Sequence[Sample]], origin: FeatureOrigin) -> Iterator[ExtractedBatch]:
     """Threads read the next batch while the extractor works on this one."""
 
-    def load(sample: Sample) -> tuple[Done, Any]:
+    def load(sample: Sample) -> tuple[LoggedPhoto, Any]:
         digest = origin.digest(sample)
         try:
-            return Done(sample.file_name, digest), origin.load(sample)
+            return LoggedPhoto(sample.file_name, digest), origin.load(sample)
         except InputError as error:
-            return Done(sample.file_name, digest, str(error)), None
+            return LoggedPhoto(sample.file_name, digest, str(error)), None
 
     with ThreadPoolExecutor(origin.threads) as pool:
         started = (pool.map(load, batch) for batch in batches)

@@ -11,13 +11,13 @@ from mia.data.dataset import PreparedData
 from mia.data.photos import photo_size
 from mia.data.readers import Entry, FeatureSource, PhotoIndex
 from mia.data.records import Id, Photo, Regions
+from mia.data_prep.extraction_log import ExtractionLog
 from mia.data_prep.joining import Sample
-from mia.data_prep.journal import Journal
-from mia.data_prep.origins import DIGEST_LENGTH, Origin
+from mia.data_prep.origins import DIGEST_LENGTH, FeatureOrigin
 from mia.errors import InputError, log
 
 
-class Existing(Origin):
+class ExistingFeatures(FeatureOrigin):
     """`photos` are those that the source has features for."""
 
     def __init__(self, photos: Sequence[Entry | Photo]) -> None:
@@ -57,13 +57,13 @@ class Existing(Origin):
         return row
 
 
-class Imported(Existing):
+class ImportedFeatures(ExistingFeatures):
     """The user's own features. Nothing says what made them, so `name` does, or else their first photo's digest."""
 
     def __init__(self, source: FeatureSource, path: Path, images: Path | None, name: str | None) -> None:
         super().__init__([Entry(name, None, None, ()) for name in source.names])
         self._source, self._images = source, images
-        first = _first_sound(source)
+        first = _first_readable(source)
         self.dim = first.shape[1]
         self.spec = {"kind": "imported", "name": name or f"{path.resolve().name} {_digest_of(first)}", "dim": self.dim}
 
@@ -78,13 +78,13 @@ class Imported(Existing):
         return self._source.read(self.photos[self._row(sample)].id, size)
 
 
-class Copied(Existing):
+class CopiedFeatures(ExistingFeatures):
     """Another data set's features, so that new annotations or splits need no new extraction."""
 
     def __init__(self, data: PreparedData) -> None:
         super().__init__(data.photos)
         self._data = data
-        self._digests = [photo.digest for photo in Journal(data.folder).photos() if not photo.fault]
+        self._digests = [photo.digest for photo in ExtractionLog(data.folder).photos() if not photo.fault]
         if len(self._digests) != len(data.photos):
             raise InputError(f"{data.folder}: its journal is missing or cut short; copy or prepare the data set again")
         self.spec, self.dim, self.label_names = data.extractor, data.features.dim, data.label_names
@@ -100,7 +100,7 @@ class Copied(Existing):
         return self._data.features[self._row(sample)]
 
 
-def _first_sound(source: FeatureSource) -> np.ndarray:
+def _first_readable(source: FeatureSource) -> np.ndarray:
     faults = []
     for name in source.names:
         try:

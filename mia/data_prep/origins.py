@@ -17,7 +17,7 @@ from mia.extractors import Extractor
 DIGEST_LENGTH = 16
 
 
-class Origin(ABC):
+class FeatureOrigin(ABC):
     """`load` reads one photo's input, and raises InputError if it is broken; `regions` finishes a batch of those."""
 
     spec: dict[str, Any]
@@ -36,7 +36,7 @@ class Origin(ABC):
         return loaded
 
 
-class Extracted(Origin):
+class ExtractedFeatures(FeatureOrigin):
     threads = min(os.cpu_count() or 1, 8)
 
     def __init__(self, images: Path, extractor: Extractor) -> None:

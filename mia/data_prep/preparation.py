@@ -15,16 +15,17 @@ from mia.data.readers import open_features
 from mia.data.readers.documents import Paths, as_paths
 from mia.data.records import Id, Photo
 from mia.data_prep.annotations import Inputs
-from mia.data_prep.extraction import Job, assist, fill_store, intact_batches
-from mia.data_prep.importing import Copied, Existing, Imported
+from mia.data_prep.extraction import Extraction, fill_store, help_first_process, intact_batches
+from mia.data_prep.extraction_log import ExtractionLog
+from mia.data_prep.importing import CopiedFeatures, ExistingFeatures, ImportedFeatures
 from mia.data_prep.joining import Sample
-from mia.data_prep.journal import Journal
-from mia.data_prep.origins import Extracted, Origin
+from mia.data_prep.origins import ExtractedFeatures, FeatureOrigin
 from mia.data_prep.processes import Processes, launched_processes
-from mia.data_prep.selection import Supply, select_photos
+from mia.data_prep.selection import PhotoSupply, select_photos
 from mia.data_prep.summary import LEFT_OUT, Summary
 from mia.errors import InputError, log
-from mia.extractors import check_same_extractor, open_extractor
+from mia.extractors import Extractor, check_same_extractor, load_extractor, open_extractor
+from mia.extractors.specs import essentials, without_optional_keys
 from mia.files import StrPath, check_destination, locked, write_json
 
 
@@ -82,31 +83,32 @@ def prepare(
     summary = Summary()
     with ExitStack() as stack:
         processes = stack.enter_context(launched_processes()) if distributed else Processes()
-        origin: Origin
+        origin: FeatureOrigin
         if features is not None:
             origin = _open_existing(Path(features), features_name, inputs.images, summary, stack)
-            samples = select_photos(inputs, Supply(Path(features), origin.has, origin.photos), summary)
+            samples = select_photos(inputs, PhotoSupply(Path(features), origin.has, origin.photos), summary)
             summary.leave_out("features of photos that are not in the data set", origin.unused(samples))
         else:
             assert inputs.images is not None
-            samples = select_photos(inputs, Supply(inputs.images, lambda sample: sample.found), summary)
-            extractor = open_extractor(
-                backbone, detector, device=device or processes.device(), **(extractor_options or {})
-            )
-            origin = Extracted(inputs.images, extractor)
+            samples = select_photos(inputs, PhotoSupply(inputs.images, lambda sample: sample.found), summary)
+            own_device = device or processes.device()
+            extractor = open_extractor(backbone, detector, device=own_device, **(extractor_options or {}))
+            origin = ExtractedFeatures(inputs.images, _as_begun(extractor, ExtractionLog(out), own_device))
 
-        job = Job(samples, origin, batch_size, skip_broken, processes)
+        extraction = Extraction(samples, origin, batch_size, skip_broken, processes)
         if processes.rank:
-            assist(job)
+            help_first_process(extraction)
             return PreparedData(out)
         stack.enter_context(locked(out))
         stack.enter_context(_explaining_a_full_disk(out))
-        data = _confirm(out, job, inputs) if (out / MANIFEST).exists() else _make(out, job, inputs, summary)
+        data = (
+            _confirm(out, extraction, inputs) if (out / MANIFEST).exists() else _make(out, extraction, inputs, summary)
+        )
         if concepts is not None:
             from mia.data_prep.concepts import attach_concepts
 
             attach_concepts(data, str(concepts), words=concept_words, device=device)
-        processes.hear()
+        processes.broadcast()
     return data
 
 
@@ -125,16 +127,25 @@ def _check_options(inputs: Inputs, features: object, features_name: object, extr
         raise InputError(f"--hold-out must be at least 0, not {inputs.hold_out}")
 
 
-def _open_existing(path: Path, name: str | None, images: Path | None, summary: Summary, stack: ExitStack) -> Existing:
-    origin: Existing
+def _as_begun(extractor: Extractor, logged: ExtractionLog, device: str | None) -> Extractor:
+    """A data set whose spec states no preprocessing was begun with the usual one, and goes on with it."""
+    if logged.batches and "preprocessing" in extractor.spec.keys() - (logged.extractor or {}).keys():
+        return load_extractor(without_optional_keys(extractor.spec), device=device)
+    return extractor
+
+
+def _open_existing(
+    path: Path, name: str | None, images: Path | None, summary: Summary, stack: ExitStack
+) -> ExistingFeatures:
+    origin: ExistingFeatures
     if (path / JOURNAL).is_file():
         if name is not None:
             raise InputError(f"{path}: a prepared data set names its own features, so give no --features-name")
-        origin = Copied(PreparedData(path))
+        origin = CopiedFeatures(PreparedData(path))
     else:
         source = stack.enter_context(open_features(path))
         summary.leave_out("damaged features", source.skipped)
-        origin = Imported(source, path, images, name)
+        origin = ImportedFeatures(source, path, images, name)
     summary.read([path], photos=len(origin.photos))
     return origin
 
@@ -150,17 +161,17 @@ def _explaining_a_full_disk(out: Path) -> Iterator[None]:
         raise InputError(f"{out}: cannot write any more: {error.strerror}. {advice}") from error
 
 
-def _make(out: Path, job: Job, inputs: Inputs, summary: Summary) -> PreparedData:
-    journal, origin = Journal(out), job.origin
-    if journal.batches and journal.extractor:
-        check_same_extractor(journal.extractor, origin.spec, f"{out} is partly prepared")
-    journal.restart(origin.spec, intact_batches(journal, job))
-    fill_store(out, journal, job)
+def _make(out: Path, extraction: Extraction, inputs: Inputs, summary: Summary) -> PreparedData:
+    logged, origin = ExtractionLog(out), extraction.origin
+    if logged.batches and logged.extractor:
+        check_same_extractor(logged.extractor, origin.spec, f"{out} is partly prepared")
+    logged.restart(origin.spec, intact_batches(logged, extraction))
+    fill_store(out, logged, extraction)
 
-    kept = _sound(job.samples, journal)
+    kept = _unbroken(extraction.samples, logged)
     if not kept:
-        raise InputError(f"every photo is broken, starting with {journal.photos()[0].fault}")
-    summary.leave_out("broken photos", (photo.fault for photo in journal.photos() if photo.fault))
+        raise InputError(f"every photo is broken, starting with {logged.photos()[0].fault}")
+    summary.leave_out("broken photos", (photo.fault for photo in logged.photos() if photo.fault))
     for sample in kept:
         counts = {"captions": len(sample.captions), "questions": len(sample.questions), "boxes": len(sample.boxes)}
         summary.keep(str(sample.split), photos=1, **counts)
@@ -169,7 +180,7 @@ def _make(out: Path, job: Job, inputs: Inputs, summary: Summary) -> PreparedData
     write_data(
         out,
         tables,
-        fingerprint=_fingerprint(tables, journal),
+        fingerprint=_fingerprint(tables, logged),
         extractor=origin.spec,
         label_names=list(origin.label_names),
         images_dir=inputs.images and str(inputs.images.resolve()),
@@ -178,14 +189,14 @@ def _make(out: Path, job: Job, inputs: Inputs, summary: Summary) -> PreparedData
     return PreparedData(out)
 
 
-def _confirm(out: Path, job: Job, inputs: Inputs) -> PreparedData:
+def _confirm(out: Path, extraction: Extraction, inputs: Inputs) -> PreparedData:
     """The finished data set in `out`, if these inputs would make it again."""
-    data, journal = PreparedData(out), Journal(out)
-    check_same_extractor(data.extractor, job.origin.spec, f"{out} is prepared already")
-    same_photos = len(journal.photos()) == len(job.samples)
-    if not same_photos or intact_batches(journal, job) < len(journal.batches):
+    data, logged = PreparedData(out), ExtractionLog(out)
+    check_same_extractor(data.extractor, extraction.origin.spec, f"{out} is prepared already")
+    same_photos = len(logged.photos()) == len(extraction.samples)
+    if not same_photos or intact_batches(logged, extraction) < len(logged.batches):
         raise InputError(f"{out}: holds a data set of other photos; use a new folder")
-    if _fingerprint(_tables(_sound(job.samples, journal), inputs), journal) != data.fingerprint:
+    if _fingerprint(_tables(_unbroken(extraction.samples, logged), inputs), logged) != data.fingerprint:
         raise InputError(
             f"{out}: holds these photos with other annotations or splits; use a new folder, "
             f"with --features {out} to keep the features"
@@ -194,8 +205,8 @@ def _confirm(out: Path, job: Job, inputs: Inputs) -> PreparedData:
     return data
 
 
-def _sound(samples: Sequence[Sample], journal: Journal) -> list[Sample]:
-    return [sample for sample, photo in zip(samples, journal.photos(), strict=True) if not photo.fault]
+def _unbroken(samples: Sequence[Sample], logged: ExtractionLog) -> list[Sample]:
+    return [sample for sample, photo in zip(samples, logged.photos(), strict=True) if not photo.fault]
 
 
 def _tables(samples: list[Sample], inputs: Inputs) -> dict[str, bytes]:
@@ -207,11 +218,11 @@ def _tables(samples: list[Sample], inputs: Inputs) -> dict[str, bytes]:
     )
 
 
-def _fingerprint(tables: dict[str, bytes], journal: Journal) -> str:
+def _fingerprint(tables: dict[str, bytes], logged: ExtractionLog) -> str:
     """A digest of what the data set is made from. No path enters it, so it is the same on another machine."""
-    extractor = dict(journal.extractor or {})
+    extractor = essentials(logged.extractor or {})
     if extractor.get("weights"):
         del extractor["name"]
     digests = {name: hashlib.sha256(table).hexdigest() for name, table in tables.items()}
-    photos = [photo.digest for photo in journal.photos() if not photo.fault]
+    photos = [photo.digest for photo in logged.photos() if not photo.fault]
     return hashlib.sha256(json.dumps([digests, extractor, photos], sort_keys=True).encode()).hexdigest()[:32]

@@ -30,7 +30,7 @@ class Processes:
 
         return f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else None
 
-    def hear(self, message: Any = None) -> Any:
+    def broadcast(self, message: Any = None) -> Any:
         """Wait for every process, and give each the first one's `message`."""
         if self.count == 1:
             return message
@@ -40,7 +40,7 @@ class Processes:
         distributed.broadcast_object_list(box, src=0)
         return box[0]
 
-    def share(self, tasks: Sequence[Task], work: Callable[[Sequence[Task]], Iterator[Result]]) -> Iterator[Result]:
+    def map(self, tasks: Sequence[Task], work: Callable[[Sequence[Task]], Iterator[Result]]) -> Iterator[Result]:
         """Every task's result, in order, on the first process. The others do their part and yield nothing."""
         mine = work(tasks[self.rank :: self.count])
         if self.count == 1:

@@ -15,7 +15,7 @@ from mia.errors import InputError, a_few, unknown
 
 
 @dataclass(frozen=True)
-class Supply:
+class PhotoSupply:
     """Where features will come from: the folder of photos, or a file of features that has `photos`."""
 
     place: Path
@@ -23,7 +23,7 @@ class Supply:
     photos: Sequence[Entry | Photo] = ()
 
 
-def select_photos(inputs: Inputs, supply: Supply, summary: Summary) -> list[Sample]:
+def select_photos(inputs: Inputs, supply: PhotoSupply, summary: Summary) -> list[Sample]:
     """The data set's photos, sorted by name, each with its split and annotations."""
     catalogue = Catalogue(_list_photos(inputs.images, summary) if inputs.images else [])
     add_annotations(catalogue, inputs, summary)
@@ -80,7 +80,7 @@ def _with_text(samples: list[Sample], summary: Summary) -> list[Sample]:
     return _keep(samples, is_of_use, "photos with no caption or question", summary)
 
 
-def _supplied(samples: list[Sample], supply: Supply, skip_broken: bool, summary: Summary) -> list[Sample]:
+def _supplied(samples: list[Sample], supply: PhotoSupply, skip_broken: bool, summary: Summary) -> list[Sample]:
     """A split names its photos, so one that lacks some would no longer be the split that results are quoted on."""
     missing = [sample for sample in samples if not supply.has(sample)]
     names = [sample.file_name for sample in missing]

@@ -11,6 +11,7 @@ from mia.data.records import Regions
 from mia.errors import InputError
 
 GRID = 7
+UNIT_TOLERANCE = 0.01  # a vector scaled in bfloat16 passes
 
 
 class Extractor(ABC):
@@ -40,6 +41,8 @@ class Extractor(ABC):
             found = self.extract([photo if photo.mode == "RGB" else photo.convert("RGB") for photo in photos])
         if len(found) != len(photos):
             raise self._fault(f"{len(found)} sets of regions for {len(photos)} photos")
+        if len({np.shape(regions.embedding) for regions in found}) > 1:
+            raise self._fault("embeddings of several widths, or for only some of the photos")
         return [self._checked(regions) for regions in found]
 
     def _checked(self, regions: Regions) -> Regions:
@@ -60,7 +63,17 @@ class Extractor(ABC):
             raise self._fault(f"labels or scores that do not match its {len(values)} regions")
         if labels is not None and not ((labels >= 0) & (labels < len(self.label_names))).all():
             raise self._fault(f"labels that are not among its {len(self.label_names)} label names")
-        return Regions(values, boxes, labels, scores)
+        return Regions(values, boxes, labels, scores, self._checked_embedding(regions.embedding))
+
+    def _checked_embedding(self, embedding: np.ndarray | None) -> np.ndarray | None:
+        if embedding is None:
+            return None
+        embedding = np.asarray(embedding, np.float64)
+        if embedding.ndim != 1:
+            raise self._fault(f"an embedding of shape {embedding.shape}, not one vector")
+        if not abs((length := np.linalg.norm(embedding)) - 1) < UNIT_TOLERANCE:
+            raise self._fault(f"an embedding of length {length:.3g}, not 1")
+        return embedding.astype(np.float16)
 
     def _fault(self, what: str) -> InputError:
         return InputError(f"the extractor {type(self).__name__} gave {what}")

@@ -13,6 +13,7 @@ from mia.data.records import Regions
 from mia.errors import InputError
 from mia.extractors.base import Extractor, check_range
 from mia.extractors.network import MAX_SIZE, MIN_SIZE, choose_device, to_pixels
+from mia.extractors.preprocessing import Preprocessing
 
 MOST_REGIONS = 1000
 # Both detectors were trained with a shorter side of up to 800 pixels and a longer one of up to 1,333.
@@ -22,10 +23,12 @@ LONGER_SIDE_LIMIT = 1333 / 800
 class Detector(Extractor):
     """`regions` is a count, or a range such as "10-100" within which the boxes that score `threshold` are kept."""
 
-    def __init__(self, size: int, regions: int | str, threshold: float, device: str | None) -> None:
+    def __init__(
+        self, preprocessing: Preprocessing, size: int, regions: int | str, threshold: float, device: str | None
+    ) -> None:
         check_range("size", size, MIN_SIZE, MAX_SIZE)
         check_range("threshold", threshold, 0, 1, whole=False)
-        self.size = size
+        self.size, self.preprocessing = size, preprocessing
         self.threshold = threshold
         self.fewest, self.most = _parse_count(regions)
         self.device = choose_device(device)
@@ -41,9 +44,8 @@ class Detector(Extractor):
             rows_by_size[input_size(photo.size, self.size)].append(row)
         found: dict[int, Regions] = {}
         for size, rows in rows_by_size.items():
-            found.update(
-                zip(rows, self.detect(to_pixels([photos[row] for row in rows], size, self.device)), strict=True)
-            )
+            pixels = to_pixels([photos[row] for row in rows], size, self.device, self.preprocessing)
+            found.update(zip(rows, self.detect(pixels), strict=True))
         return [found[row] for row in range(len(photos))]
 
     def best(self, scores: Tensor) -> Tensor:

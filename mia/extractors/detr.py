@@ -7,22 +7,24 @@ from mia.data.records import Regions
 from mia.extractors.detection import Detector, to_regions
 from mia.extractors.hub_models import load_model
 from mia.extractors.network import fast_precision, freeze
-from mia.extractors.sources import Source, digest_of
+from mia.extractors.preprocessing import Preprocessing
+from mia.extractors.weights import Weights
 
 
 class Detr(Detector):
     def __init__(
         self,
-        source: Source,
+        weights: Weights,
+        preprocessing: Preprocessing,
         *,
         size: int = 480,
         regions: int | str = 36,
         threshold: float = 0.2,
         device: str | None = None,
     ) -> None:
-        super().__init__(size, regions, threshold, device)
-        self.digest = digest_of(source.tensors)
-        self.model = load_model("DetrForObjectDetection", source.settings(), source.tensors, source.name)
+        super().__init__(preprocessing, size, regions, threshold, device)
+        self.digest = weights.digest(weights.tensors)
+        self.model = load_model("DetrForObjectDetection", weights.settings(), weights.tensors, weights.name)
         freeze(self.model, self.device)
         self.dim = self.model.model.input_projection.in_channels
         self.label_names = [name for _, name in sorted(self.model.config.id2label.items())]

@@ -8,11 +8,11 @@ from mia.extractors.base import Extractor
 from mia.extractors.detr import Detr
 from mia.extractors.faster_rcnn import FasterRCNN
 from mia.extractors.resnet import ResNetGrid
-from mia.extractors.sources import Source
-from mia.extractors.vision_transformers import DinoGrid, SiglipGrid
+from mia.extractors.vision_transformers import SIGLIP_KINDS, DinoGrid
+from mia.extractors.weights import Weights
 
 # Saved specs hold these keys.
-BACKBONES: dict[str, Callable[..., Extractor]] = {"resnet": ResNetGrid, "dinov2": DinoGrid, "siglip": SiglipGrid}
+BACKBONES: dict[str, Callable[..., Extractor]] = {"resnet": ResNetGrid, "dinov2": DinoGrid, **SIGLIP_KINDS}
 DETECTORS: dict[str, Callable[..., Extractor]] = {"detr": Detr, "faster-rcnn": FasterRCNN}
 
 _MODEL_TYPES = {"dinov2": "dinov2", "siglip": "siglip", "siglip_vision_model": "siglip", "detr": "detr"}
@@ -26,24 +26,25 @@ def builder_of(kind: str) -> Callable[..., Extractor]:
     raise InputError(f"this mia has no extractor of the kind {kind!r}; upgrade mia")
 
 
-def identify(source: Source, *, as_detector: bool) -> str:
-    kind = _kind_of(source)
+def identify(weights: Weights, *, as_detector: bool) -> str:
+    kind = _kind_of(weights)
     if as_detector != (kind in DETECTORS):
         role, other = ("backbone", "detector") if as_detector else ("detector", "backbone")
-        raise InputError(f"{source.name}: this is a {role}, not a {other}; give it as --{role}")
+        raise InputError(f"{weights.name}: this is a {role}, not a {other}; give it as --{role}")
     return kind
 
 
-def _kind_of(source: Source) -> str:
-    settings = source.settings()
+def _kind_of(weights: Weights) -> str:
+    settings = weights.settings()
     stated = str(settings.get("model_type") or settings.get("architecture") or "")
     if not stated:
-        return "faster-rcnn" if any(name.startswith("rpn.") for name in source.tensors) else "resnet"
+        return "faster-rcnn" if any(name.startswith("rpn.") for name in weights.tensors) else "resnet"
     if stated in _MODEL_TYPES:
         return _MODEL_TYPES[stated]
     if _PLAIN_RESNET.fullmatch(stated):
         return "resnet"
     raise InputError(
-        f"{source.name}: mia has no extractor for the architecture {stated!r}. It reads ResNets as timm or torchvision "
-        "save them, DINOv2, SigLIP, DETR and Faster R-CNN; any other can be added to mia.registry.extractors"
+        f"{weights.name}: mia has no extractor for the architecture {stated!r}. It reads ResNets as timm or "
+        "torchvision save them, DINOv2, SigLIP, DETR and Faster R-CNN; any other can be added to "
+        "mia.registry.extractors"
     )

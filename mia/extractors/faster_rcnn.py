@@ -13,7 +13,8 @@ from mia.data.records import Regions
 from mia.errors import InputError
 from mia.extractors.detection import Detector, to_regions
 from mia.extractors.network import freeze, load_weights
-from mia.extractors.sources import Source, digest_of
+from mia.extractors.preprocessing import Preprocessing
+from mia.extractors.weights import Weights
 
 CLASS_WEIGHTS = "roi_heads.box_predictor.cls_score.weight"
 COARSEST_STRIDE = 32
@@ -22,20 +23,21 @@ COARSEST_STRIDE = 32
 class FasterRCNN(Detector):
     def __init__(
         self,
-        source: Source,
+        weights: Weights,
+        preprocessing: Preprocessing,
         *,
         size: int = 800,
         regions: int | str = 36,
         threshold: float = 0.2,
         device: str | None = None,
     ) -> None:
-        super().__init__(size, regions, threshold, device)
-        if CLASS_WEIGHTS not in source.tensors:
-            raise InputError(f"{source.name}: these are not the weights of a Faster R-CNN: {CLASS_WEIGHTS} is missing")
-        classes, self.dim = source.tensors[CLASS_WEIGHTS].shape
-        self.label_names = _label_names(source, classes)
-        self.digest = digest_of(source.tensors)
-        self.model = _network(source.tensors, classes, source.name)
+        super().__init__(preprocessing, size, regions, threshold, device)
+        if CLASS_WEIGHTS not in weights.tensors:
+            raise InputError(f"{weights.name}: these are not the weights of a Faster R-CNN: {CLASS_WEIGHTS} is missing")
+        classes, self.dim = weights.tensors[CLASS_WEIGHTS].shape
+        self.label_names = _label_names(weights, classes)
+        self.digest = weights.digest(weights.tensors)
+        self.model = _network(weights.tensors, classes, weights.name)
         freeze(self.model, self.device)
 
     def detect(self, pixels: Tensor) -> list[Regions]:
@@ -87,13 +89,13 @@ def _network(tensors: Mapping[str, Tensor], classes: int, place: str) -> Any:
     return model
 
 
-def _label_names(source: Source, classes: int) -> list[str]:
+def _label_names(weights: Weights, classes: int) -> list[str]:
     """From `id2label` in a config.json beside the weights; else COCO's names, or else numbers."""
     coco = detection.FasterRCNN_ResNet50_FPN_Weights.DEFAULT.meta["categories"]
-    given = source.settings().get("id2label")
+    given = weights.settings().get("id2label")
     if given is None:
         return list(coco) if classes == len(coco) else [coco[0], *(f"class {label}" for label in range(1, classes))]
     wanted = [str(label) for label in range(1, classes)]
     if not isinstance(given, dict) or given.keys() - {"0"} != set(wanted):
-        raise InputError(f"{source.name}: id2label in config.json must name the classes 1 to {classes - 1}")
+        raise InputError(f"{weights.name}: id2label in config.json must name the classes 1 to {classes - 1}")
     return [coco[0], *(str(given[label]) for label in wanted)]

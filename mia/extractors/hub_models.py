@@ -1,4 +1,4 @@
-"""Building one of transformers' models from a `Source`, running no code from the model's folder."""
+"""Building one of transformers' models from `Weights`, running no code from the model's folder."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from mia.errors import InputError, a_few, import_extra
+from mia.extractors.weights import Weights
 
 
 def load_model(class_name: str, settings: Mapping[str, Any], tensors: Mapping[str, Tensor], place: str) -> Any:
@@ -32,9 +33,21 @@ def load_model(class_name: str, settings: Mapping[str, Any], tensors: Mapping[st
     return model.eval().requires_grad_(False)
 
 
+def load_tokenizer(weights: Weights) -> Any:
+    transformers = import_extra("transformers", "backbones", weights.name)
+    try:
+        with _quiet(transformers.logging):
+            return transformers.AutoTokenizer.from_pretrained(
+                weights.name, revision=weights.revision, trust_remote_code=False
+            )
+    except Exception as error:  # transformers has no one class for a missing or damaged file
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"{weights.name}: its tokenizer cannot be loaded: {cause}") from error
+
+
 @contextmanager
 def _quiet(logging: ModuleType) -> Iterator[None]:
-    """Its loading report lists every weight that is left out on purpose, such as SigLIP's pooling head."""
+    """Its loading report lists every weight that is left out on purpose, such as a classifier."""
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()

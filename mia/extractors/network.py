@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool2d
+from torch.nn.functional import adaptive_avg_pool2d, normalize
 
 from mia.data.records import Regions
 from mia.errors import InputError, a_few
 from mia.extractors.base import GRID, grid_boxes
+from mia.extractors.preprocessing import IMAGENET, Preprocessing
 from mia.training.hardware import Hardware
 
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
+IMAGENET_MEAN, IMAGENET_STD = IMAGENET.mean, IMAGENET.std
 MIN_SIZE, MAX_SIZE = 32, 2048
 DEFAULT_EPSILON = 1e-5
 
@@ -72,19 +72,17 @@ def _fold(norm: Any, conv: nn.Conv2d) -> None:
 
 
 def to_pixels(
-    photos: Sequence[Image.Image],
-    size: tuple[int, int],
-    device: torch.device,
-    mean: Sequence[float] = IMAGENET_MEAN,
-    std: Sequence[float] = IMAGENET_STD,
+    photos: Sequence[Image.Image], size: tuple[int, int], device: torch.device, preprocessing: Preprocessing
 ) -> Tensor:
     """[B, 3, height, width], channels last. Photos are stretched to `size` (width, height), so nothing is cut off."""
-    stacked = np.stack([np.asarray(photo.resize(size, Image.Resampling.BICUBIC)) for photo in photos])
+    stacked = np.stack([np.asarray(preprocessing.resize(photo, size)) for photo in photos])
     pixels = torch.from_numpy(stacked).to(device).float().div_(255)
-    return pixels.sub_(pixels.new_tensor(mean)).div_(pixels.new_tensor(std)).permute(0, 3, 1, 2)
+    mean, std = pixels.new_tensor([preprocessing.mean, preprocessing.std])
+    return pixels.sub_(mean).div_(std).permute(0, 3, 1, 2)
 
 
-def grid_regions(maps: Tensor) -> list[Regions]:
-    """Pool feature maps [B, F, height, width] to 7 x 7 cells."""
+def grid_regions(maps: Tensor, embeddings: Tensor | None = None) -> list[Regions]:
+    """Pool feature maps [B, F, height, width] to 7 x 7 cells. `embeddings` [B, E] are scaled to unit length."""
     cells = adaptive_avg_pool2d(maps.float().cpu(), GRID).flatten(2).transpose(1, 2)  # [B, 49, F]
-    return [Regions(values, grid_boxes()) for values in cells.half().numpy()]
+    units = [None] * len(cells) if embeddings is None else normalize(embeddings.float()).cpu().numpy()
+    return [Regions(own, grid_boxes(), embedding=unit) for own, unit in zip(cells.half().numpy(), units, strict=True)]

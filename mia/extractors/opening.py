@@ -4,14 +4,18 @@ import functools
 import inspect
 import json
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mia.errors import InputError, unknown
 from mia.extractors.base import Extractor
 from mia.extractors.pixels import Pixels
-from mia.extractors.specs import check_same_extractor, describe
+from mia.extractors.preprocessing import preprocessing_of_spec, preprocessing_of_weights
+from mia.extractors.specs import OPTIONAL_KEYS, check_same_extractor, describe
 from mia.files import StrPath
 from mia.registry import extractors
+
+if TYPE_CHECKING:
+    from mia.extractors.weights import Weights
 
 DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
 REGISTERED = "registered"
@@ -25,6 +29,7 @@ def open_extractor(
     """A backbone's grid or a detector's regions, by registered name, hub name, folder or file.
 
     With neither, the default ResNet-50. `options` belong to the extractor and are recorded in its spec.
+    Opening the same weights again is cheap: their file is mapped into memory, and hashed only once.
     """
     if backbone is not None and detector is not None:
         raise InputError("give a backbone or a detector, not both: a detector's features come from its own backbone")
@@ -32,16 +37,15 @@ def open_extractor(
     if name in extractors:
         return _build(REGISTERED, name, extractors[name], options, device)
 
-    from mia.extractors.families import builder_of, identify
-    from mia.extractors.sources import find_source
+    from mia.extractors.families import identify
+    from mia.extractors.weights import find_weights
 
-    source = find_source(name)
-    kind = identify(source, as_detector=detector is not None)
-    return _build(kind, source.name, functools.partial(builder_of(kind), source), options, device)
+    weights = find_weights(name)
+    return _open(identify(weights, as_detector=detector is not None), weights, options, device)
 
 
 def load_extractor(spec: Mapping[str, Any], *, device: str | None = None) -> Extractor:
-    """The extractor that `spec` describes. Weights that have changed since then are refused."""
+    """The extractor that `spec` describes, with its preprocessing. Weights that have changed are refused."""
     kind, name, options = spec.get("kind"), spec.get("name"), spec.get("options")
     if not (isinstance(kind, str) and isinstance(name, str) and isinstance(options, Mapping)):
         raise InputError(
@@ -54,11 +58,34 @@ def load_extractor(spec: Mapping[str, Any], *, device: str | None = None) -> Ext
         builder = extractors[name]
     else:
         from mia.extractors.families import builder_of
-        from mia.extractors.sources import find_again
+        from mia.extractors.weights import find_again
 
-        builder = functools.partial(builder_of(kind), find_again(name))
+        builder = functools.partial(
+            builder_of(kind), find_again(name, spec.get("revision")), preprocessing_of_spec(spec)
+        )
     extractor = _build(kind, name, builder, options, device)
+    extractor.spec |= {key: spec[key] for key in OPTIONAL_KEYS if key in spec}
     check_same_extractor(spec, extractor.spec, name)
+    return extractor
+
+
+def open_siglip_embedding(name: StrPath = "siglip", *, device: str | None = None) -> Extractor:
+    """SigLIP for its photos' embeddings alone, as one region each: for concepts beside another backbone's features."""
+    from mia.extractors.vision_transformers import SIGLIP_EMBEDDING
+    from mia.extractors.weights import find_weights
+
+    return _open(SIGLIP_EMBEDDING, find_weights(str(name)), {}, device)
+
+
+def _open(kind: str, weights: "Weights", options: Mapping[str, Any], device: str | None) -> Extractor:
+    from mia.extractors.families import builder_of
+
+    preprocessing = preprocessing_of_weights(weights, kind)
+    builder = functools.partial(builder_of(kind), weights, preprocessing)
+    extractor = _build(kind, weights.name, builder, options, device)
+    extractor.spec["preprocessing"] = preprocessing.model_dump(mode="json")
+    if weights.revision:
+        extractor.spec["revision"] = weights.revision
     return extractor
 
 

@@ -22,24 +22,27 @@ from mia.extractors.network import (
     load_weights,
     to_pixels,
 )
-from mia.extractors.sources import Source, digest_of
+from mia.extractors.preprocessing import Preprocessing
+from mia.extractors.weights import Weights
 
 STAGES = (1, 2, 3, 4)
 
 
 class ResNetGrid(Extractor):
-    def __init__(self, source: Source, *, size: int = 224, device: str | None = None) -> None:
+    def __init__(
+        self, weights: Weights, preprocessing: Preprocessing, *, size: int = 224, device: str | None = None
+    ) -> None:
         check_range("size", size, MIN_SIZE, MAX_SIZE)
-        self.size = size
+        self.size, self.preprocessing = size, preprocessing
         self.device = choose_device(device)
-        tensors = {name: tensor for name, tensor in source.tensors.items() if not name.startswith("fc.")}
-        self.digest = digest_of(tensors)
-        self.trunk, self.dim = _trunk(tensors, source.name)
+        tensors = {name: tensor for name, tensor in weights.tensors.items() if not name.startswith("fc.")}
+        self.digest = weights.digest(tensors)
+        self.trunk, self.dim = _trunk(tensors, weights.name)
         freeze(self.trunk, self.device)
 
     def extract(self, photos: Sequence[Image.Image]) -> list[Regions]:
         with fast_precision(self.device):
-            maps = self.trunk(to_pixels(photos, (self.size, self.size), self.device))
+            maps = self.trunk(to_pixels(photos, (self.size, self.size), self.device, self.preprocessing))
         return grid_regions(maps)
 
 

@@ -4,69 +4,98 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from PIL import Image
 from torch import Tensor
 
 from mia.data.records import Regions
+from mia.errors import InputError
 from mia.extractors.base import Extractor, check_range
 from mia.extractors.hub_models import load_model
-from mia.extractors.network import (
-    IMAGENET_MEAN,
-    IMAGENET_STD,
-    MAX_SIZE,
-    MIN_SIZE,
-    choose_device,
-    fast_precision,
-    grid_regions,
-    to_pixels,
-)
-from mia.extractors.sources import Source, digest_of
+from mia.extractors.network import MAX_SIZE, MIN_SIZE, choose_device, fast_precision, grid_regions, to_pixels
+from mia.extractors.preprocessing import Preprocessing
+from mia.extractors.weights import Weights
+
+TEXT_TOWER = ("text_", "logit_")  # how the names of its weights begin
+SIGLIP_EMBEDDING = "siglip-embedding"
+_WHOLE_PHOTO = np.array([[0, 0, 1, 1]], np.float32)
 
 
 class PatchGrid(Extractor):
-    class_name: str
-    mean: Sequence[float]
-    std: Sequence[float]
-
-    def __init__(self, source: Source, *, size: int = 224, device: str | None = None) -> None:
+    def __init__(
+        self, weights: Weights, preprocessing: Preprocessing, *, size: int = 224, device: str | None = None
+    ) -> None:
         check_range("size", size, MIN_SIZE, MAX_SIZE)
-        self.size = size
+        self.size, self.preprocessing = size, preprocessing
         self.device = choose_device(device)
-        settings, tensors = self.image_tower(source)
-        self.digest = digest_of(tensors)
-        self.model = load_model(self.class_name, settings, tensors, source.name).to(self.device)
+        self.digest = weights.digest(self.digested(weights))
+        self.model = self.load(weights).to(self.device)
         self.dim = self.model.config.hidden_size
 
-    def image_tower(self, source: Source) -> tuple[Mapping[str, Any], Mapping[str, Tensor]]:
-        return source.settings(), source.tensors
+    @staticmethod
+    def digested(weights: Weights) -> Mapping[str, Tensor]:
+        """The tensors whose digest a spec holds."""
+        return weights.tensors
 
     @abstractmethod
-    def patches(self, pixels: Tensor) -> Tensor:
-        """[B, P, F], row by row."""
+    def load(self, weights: Weights) -> Any: ...
+
+    @abstractmethod
+    def encode(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The patches [B, P, F], row by row, and each whole photo's embedding [B, E] if there is one."""
 
     def extract(self, photos: Sequence[Image.Image]) -> list[Regions]:
         with fast_precision(self.device):
-            patches = self.patches(to_pixels(photos, (self.size, self.size), self.device, self.mean, self.std))
+            patches, pooled = self.encode(to_pixels(photos, (self.size, self.size), self.device, self.preprocessing))
         side = self.size // self.model.config.patch_size
-        return grid_regions(patches.transpose(1, 2).unflatten(2, (side, side)))
+        return grid_regions(patches.transpose(1, 2).unflatten(2, (side, side)), pooled)
 
 
 class DinoGrid(PatchGrid):
-    class_name = "Dinov2Model"
-    mean, std = IMAGENET_MEAN, IMAGENET_STD
+    def load(self, weights: Weights) -> Any:
+        return load_model("Dinov2Model", weights.settings(), weights.tensors, weights.name)
 
-    def patches(self, pixels: Tensor) -> Tensor:
-        return self.model(pixels).last_hidden_state[:, 1:]  # the class token comes first
+    def encode(self, pixels: Tensor) -> tuple[Tensor, None]:
+        return self.model(pixels).last_hidden_state[:, 1:], None  # the class token comes first
+
+
+def _vision_tower(weights: Weights) -> dict[str, Tensor]:
+    return {name: part for name, part in weights.tensors.items() if not name.startswith(TEXT_TOWER)}
 
 
 class SiglipGrid(PatchGrid):
-    class_name = "SiglipVisionModel"
-    mean = std = (0.5, 0.5, 0.5)
+    """Also gives the pooled embedding, from the same pass, unless the checkpoint lacks the pooling head."""
 
-    def image_tower(self, source: Source) -> tuple[Mapping[str, Any], Mapping[str, Tensor]]:
-        settings = source.settings()
-        tensors = {name: part for name, part in source.tensors.items() if not name.startswith(("text_", "logit_"))}
-        return settings.get("vision_config", settings) | {"vision_use_head": False}, tensors
+    @staticmethod
+    def digested(weights: Weights) -> Mapping[str, Tensor]:
+        return _vision_tower(weights)
 
-    def patches(self, pixels: Tensor) -> Tensor:
-        return self.model(pixels, interpolate_pos_encoding=self.size != self.model.config.image_size).last_hidden_state
+    def load(self, weights: Weights) -> Any:
+        settings, tensors = weights.settings(), _vision_tower(weights)
+        head = {"vision_use_head": any(name.endswith("head.probe") for name in tensors)}
+        return load_model("SiglipVisionModel", settings.get("vision_config", settings) | head, tensors, weights.name)
+
+    def encode(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
+        output = self.model(pixels, interpolate_pos_encoding=self.size != self.model.config.image_size)
+        return output.last_hidden_state, output.pooler_output
+
+
+class SiglipEmbedding(SiglipGrid):
+    """One region a photo: its unit embedding, at the model's own size. Its digest covers both towers."""
+
+    def __init__(self, weights: Weights, preprocessing: Preprocessing, *, device: str | None = None) -> None:
+        super().__init__(weights, preprocessing, device=device)
+        self.size = self.model.config.image_size
+        if not self.model.config.vision_use_head:
+            raise InputError(f"{weights.name}: this SigLIP has no pooling head, so it cannot embed a photo")
+
+    @staticmethod
+    def digested(weights: Weights) -> Mapping[str, Tensor]:
+        return weights.tensors
+
+    def extract(self, photos: Sequence[Image.Image]) -> list[Regions]:
+        embeddings = [grid.embedding for grid in super().extract(photos)]
+        return [Regions(np.atleast_2d(np.asarray(unit)), _WHOLE_PHOTO, embedding=unit) for unit in embeddings]
+
+
+SIGLIP_KINDS: dict[str, type[SiglipGrid]] = {"siglip": SiglipGrid, SIGLIP_EMBEDDING: SiglipEmbedding}

@@ -5,11 +5,12 @@ import torch
 
 from mia.errors import InputError
 from mia.extractors.detection import Detector, input_size
+from mia.extractors.preprocessing import IMAGENET
 
 
 class Chooser(Detector):
     def __init__(self, regions=36, threshold=0.2):
-        super().__init__(64, regions, threshold, "cpu")
+        super().__init__(IMAGENET, 64, regions, threshold, "cpu")
 
     def detect(self, pixels):
         raise NotImplementedError

@@ -84,6 +84,9 @@ def test_bad_requests(arguments, message):
         ([Regions(np.ones((1, 2)), 1 - WHOLE)], "x1, y1, x2, y2"),
         ([Regions(np.ones((1, 2)), WHOLE, scores=np.ones(2))], "labels or scores"),
         ([Regions(np.ones((1, 2)), WHOLE, labels=np.array([1]))], "not among its 1 label names"),
+        ([Regions(np.ones((1, 2)), WHOLE, embedding=np.array([3, 4]))], "an embedding of length 5, not 1"),
+        ([Regions(np.ones((1, 2)), WHOLE, embedding=np.array([np.nan]))], "an embedding of length nan"),
+        ([Regions(np.ones((1, 2)), WHOLE, embedding=np.ones((1, 1)))], "not one vector"),
     ],
 )
 def test_what_an_extractor_gives_is_checked(found, message):

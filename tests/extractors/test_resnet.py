@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -143,7 +144,10 @@ def test_the_default_gives_timms_features_and_keeps_the_spec_that_saved_runs_hol
         "options": {"size": 224},
         "dim": 2048,
         "weights": "sha256:ba668eca8e2bce008722640a8d29743c9c0617f00e160c874574bda18b0361a8",
+        "preprocessing": {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225], "resample": "bicubic"},
+        "revision": extractor.spec["revision"],
     }
+    assert re.fullmatch("[0-9a-f]{40}", extractor.spec["revision"])
     with torch.no_grad():
         expected = timm.create_model("resnet50.a1_in1k", pretrained=True).eval().forward_features(normalised(photo))
     assert_near(extractor([photo])[0].values, expected[0].flatten(1).T)

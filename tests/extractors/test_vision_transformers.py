@@ -5,7 +5,7 @@ import torch
 
 from mia.errors import InputError
 from mia.extractors import load_extractor, open_extractor
-from tests.extractors.builders import assert_near, noise_photo, normalised
+from tests.extractors.builders import assert_near, noise_photo, normalised, small_siglip
 
 transformers = pytest.importorskip("transformers")
 
@@ -35,18 +35,13 @@ def test_dinov2_cells_are_means_of_patches_without_the_class_token(dino, tmp_pat
 
 
 @pytest.mark.parametrize("own_size", [56, 32])
-def test_siglip_cells_come_from_its_image_tower_at_any_size(tmp_path, own_size):
-    torch.manual_seed(0)
-    tower = TINY | {"intermediate_size": 16}
-    config = transformers.SiglipConfig(
-        text_config=tower | {"vocab_size": 9, "bos_token_id": 1, "eos_token_id": 2},
-        vision_config=tower | {"patch_size": 4, "image_size": own_size},
-    )
-    model, photo = transformers.SiglipModel(config).eval().requires_grad_(False), noise_photo(56, 56)
-    model.save_pretrained(tmp_path)
+def test_siglip_cells_and_embedding_come_from_its_image_tower_at_any_size(tmp_path, own_size):
+    (model, _), photo = small_siglip(tmp_path, image_size=own_size), noise_photo(56, 56)
     output = model.vision_model(normalised(photo, [0.5] * 3, [0.5] * 3), interpolate_pos_encoding=own_size != 56)
     (regions,) = open_extractor(tmp_path, size=56, device="cpu")([photo])
     assert_near(regions.values, pooled(output.last_hidden_state[0]))
+    assert_near(regions.embedding, output.pooler_output[0] / output.pooler_output.norm())
+    assert regions.embedding.dtype == "float16"
 
 
 @pytest.mark.parametrize(

@@ -12,14 +12,14 @@ from tqdm import tqdm
 from mia.data.dataset import PreparedData
 from mia.data.readers import PhotoIndex
 from mia.data.records import Id
-from mia.data_prep.concepts.features import features_of, has_features_of, spec_digest
+from mia.data_prep.concepts.features import features_of, has_features_of
 from mia.data_prep.concepts.learning import LabelledPhotos, learn_head
 from mia.data_prep.concepts.table import NO_WORD, Concepts, write_concepts
 from mia.data_prep.concepts.texts import Texts
 from mia.errors import InputError, a_few, log
 from mia.extractors.concepts.predictor import CONCEPTS_KEPT, ConceptPredictor, short_digest
 from mia.extractors.concepts.siglip import SiglipEmbedding
-from mia.extractors.specs import describe
+from mia.extractors.specs import describe, spec_digest
 
 Table = tuple[ConceptPredictor, np.ndarray, np.ndarray]  # see `mia.data_prep.concepts.table`
 _PHOTOS_AT_ONCE = 32

@@ -10,8 +10,8 @@ from mia.data.photos import open_photo
 from mia.data.store import HEADER, FeatureStore, FeatureWriter
 from mia.errors import InputError
 from mia.extractors import check_same_extractor
-from mia.extractors.concepts.predictor import load_concept_extractor, short_digest
-from mia.extractors.specs import describe
+from mia.extractors.concepts.predictor import load_concept_extractor
+from mia.extractors.specs import describe, spec_digest
 from mia.files import locked, read_json, write_json
 
 BATCH_SIZE = 8
@@ -23,11 +23,6 @@ def has_features_of(data: PreparedData, spec: Mapping[str, Any]) -> bool:
     except InputError:
         return False
     return True
-
-
-def spec_digest(spec: Mapping[str, Any]) -> str:
-    """Equal weights are the same extractor wherever they are kept."""
-    return short_digest({**spec, "name": None} if spec.get("weights") else spec)
 
 
 def features_of(data: PreparedData, spec: Mapping[str, Any], device: str | None) -> FeatureStore:

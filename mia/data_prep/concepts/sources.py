@@ -13,7 +13,7 @@ from mia.extractors import open_extractor
 from mia.extractors.concepts.predictor import RECORD_NAME, ConceptPredictor
 from mia.extractors.concepts.siglip import DEFAULT_SIGLIP, SiglipEmbedding, load_tokenizer
 from mia.extractors.families import identify
-from mia.extractors.sources import WEIGHT_SUFFIXES, find_source
+from mia.extractors.weights import WEIGHT_SUFFIXES, find_weights
 from mia.files import StrPath
 from mia.registry import extractors
 from mia.training.run import CONCEPTS_NAME, VOCABULARIES_NAME
@@ -41,7 +41,7 @@ def open_source(name: str, words: StrPath | None = None, device: str | None = No
         source = lambda builder: builder.listed(path, lists)  # noqa: E731
     elif os.path.isdir(path) and (lent := _predictor_in(path, device)):  # noqa: PTH112
         source = lambda builder: builder.borrowed(lent())  # noqa: E731
-    elif name not in extractors and identify(find_source(name), as_detector=False) == SIGLIP:
+    elif name not in extractors and identify(find_weights(name), as_detector=False) == SIGLIP:
         return _similarity(name, words, device)
     else:
         spec = open_extractor(name, device=device).spec
@@ -55,7 +55,7 @@ def _similarity(model: str, word_list: StrPath | None, device: str | None) -> So
     words = None if word_list is None else [*dict.fromkeys(readers.read_word_list(word_list))]
     if words is not None and not 0 < len(words) <= MOST_WORDS:
         raise InputError(f"{word_list}: holds {len(words):,} words; a word list holds from 1 to {MOST_WORDS:,}")
-    weights = find_source(model)
+    weights = find_weights(model)
     load_tokenizer(weights)
     return lambda builder: builder.similar(SiglipEmbedding(weights, device=device), words)
 

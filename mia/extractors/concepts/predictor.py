@@ -18,7 +18,7 @@ from mia.errors import InputError
 from mia.extractors import Extractor, check_same_extractor, load_extractor
 from mia.extractors.concepts import siglip
 from mia.extractors.concepts.noisy_or import NoisyOr, probability
-from mia.extractors.sources import digest_of, find_again
+from mia.extractors.weights import digest_of, find_again
 from mia.files import StrPath, read_versioned, write_json
 from mia.training.checkpoints import load_tensors, load_weights, save_tensors
 

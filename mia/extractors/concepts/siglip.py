@@ -19,13 +19,15 @@ from mia.extractors.base import Extractor
 from mia.extractors.concepts.noisy_or import NoisyOr
 from mia.extractors.hub_models import load_model
 from mia.extractors.network import choose_device, fast_precision, to_pixels
-from mia.extractors.sources import Source, digest_of
+from mia.extractors.preprocessing import usual_preprocessing
+from mia.extractors.weights import Weights as Source
+from mia.extractors.weights import digest_of
 
 DEFAULT_SIGLIP = "google/siglip-base-patch16-224"
 KIND = "siglip-embedding"
 PROMPT = "a photo of {}"
 _WORDS_AT_ONCE = 32
-_HALF = (0.5, 0.5, 0.5)
+_HALF = usual_preprocessing(KIND)
 _WHOLE_PHOTO = np.array([[0, 0, 1, 1]], np.float32)
 
 
@@ -42,7 +44,7 @@ class SiglipEmbedding(Extractor):
     def extract(self, photos: Sequence[Image.Image]) -> list[Regions]:
         side = self.model.config.vision_config.image_size
         with fast_precision(self.device):
-            pooled = self.model.vision_model(to_pixels(photos, (side, side), self.device, _HALF, _HALF)).pooler_output
+            pooled = self.model.vision_model(to_pixels(photos, (side, side), self.device, _HALF)).pooler_output
         return [Regions(row, _WHOLE_PHOTO) for row in F.normalize(pooled.float()).cpu().numpy()[:, None]]
 
     @torch.no_grad()

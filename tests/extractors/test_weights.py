@@ -8,7 +8,7 @@ from safetensors.torch import save
 
 from mia.errors import InputError
 from mia.extractors import open_extractor
-from mia.extractors.sources import find_again, find_source
+from mia.extractors.weights import find_again, find_weights
 
 
 class MakesFile:
@@ -24,26 +24,30 @@ def hub(monkeypatch):
     """A stand-in for the hub: file name -> its path, or the error that asking for it raises."""
     files = {}
 
-    def download(repository, file_name):
+    def download(repository, file_name, revision):
         found = files.get(file_name, EntryNotFoundError("no such file"))
         if isinstance(found, Exception):
             raise found
         return found
 
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     return files
 
 
 @pytest.mark.parametrize("name", ["resnet152", "ResNet-152", "timm/resnet152.a1_in1k"])
 def test_the_papers_resnet_is_one_short_name_away(name):
-    assert find_source(name).name == "timm/resnet152.a1_in1k"
+    assert find_weights(name).name == "timm/resnet152.a1_in1k"
+
+
+def test_siglip_is_a_short_name():
+    assert find_weights("siglip").name == "google/siglip-base-patch16-224"
 
 
 def test_a_relative_path_is_recorded_whole_and_wins_over_a_hub_name(tmp_path, monkeypatch):
     (tmp_path / "models/mine").mkdir(parents=True)
     monkeypatch.chdir(tmp_path)
-    assert find_source("models/mine").name == str(tmp_path / "models/mine")
+    assert find_weights("models/mine").name == str(tmp_path / "models/mine")
     assert find_again("models/mine").path is None
 
 
@@ -100,9 +104,9 @@ def test_another_architecture_is_refused_before_its_weights_are_fetched(hub, tmp
 def test_a_hub_model_may_have_older_weights_and_no_settings(hub, tmp_path):
     hub["pytorch_model.bin"] = tmp_path / "pytorch_model.bin"
     torch.save({"a": torch.ones(2)}, hub["pytorch_model.bin"])
-    source = find_source("someone/model")
-    assert source.settings() == {}
-    assert source.tensors["a"].tolist() == [1, 1]
+    weights = find_weights("someone/model")
+    assert weights.settings() == {}
+    assert weights.tensors["a"].tolist() == [1, 1]
 
 
 @pytest.mark.parametrize("error", [LocalEntryNotFoundError("no network"), OSError("no network")])
@@ -125,6 +129,6 @@ def test_torchvisions_own_weights_are_fetched_once_with_their_hash(tmp_path, mon
     monkeypatch.setattr(torch.hub, "download_url_to_file", download)
     with pytest.raises(InputError, match=r"cannot download .*no network.*give the file"):
         open_extractor(detector="fasterrcnn_resnet50_fpn")
-    for find in (find_source, find_again):
+    for find in (find_weights, find_again):
         assert find("fasterrcnn_resnet50_fpn").tensors["a"].tolist() == [1, 1]
     assert asked == [("fasterrcnn_resnet50_fpn_coco-258fb6c6.pth", "258fb6c6")] * 2

@@ -16,24 +16,42 @@ from mia.files import read_json
 from mia.registry import extractors
 
 SHORT_NAMES = {f"resnet{depth}": f"timm/resnet{depth}.a1_in1k" for depth in (18, 34, 50, 101, 152)}
+SHORT_NAMES["siglip"] = "google/siglip-base-patch16-224"
 TORCHVISION_DETECTORS = ("fasterrcnn_resnet50_fpn", "fasterrcnn_resnet50_fpn_v2", "fasterrcnn_mobilenet_v3_large_fpn")
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 MOVED_WEIGHTS = "MIA_WEIGHTS_DIR"
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_known_digests: dict[tuple[Any, ...], str] = {}
 
 
-class Source:
-    """Weights and the settings beside them. `name` is a hub name or an absolute path."""
+class Weights:
+    """Weights and the settings beside them. `name` is a hub name or an absolute path.
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    `revision` is the hub's commit. The first file that is fetched fixes it, so that all come from the same one.
+    """
+
+    def __init__(self, name: str, revision: str | None = None) -> None:
+        self.name, self.revision = name, revision
         self.path = Path(name) if Path(name).is_absolute() else None
 
     def file(self, file_name: str) -> Path | None:
         """One of the model's files, downloaded if need be; None if it has no such file."""
         if self.path is None:
-            return _download(self.name, file_name)
+            return self._from_hub(file_name)
         return self.path / file_name if (self.path / file_name).is_file() else None
+
+    def _from_hub(self, file_name: str) -> Path | None:
+        try:
+            path = _download(self.name, file_name, self.revision)
+        except InputError:
+            if self.revision is None:
+                raise
+            # A mirror may have only the newest commit. The digest then tells whether its weights are the same.
+            path = _download(self.name, file_name, None)
+        if path and _COMMIT.fullmatch(path.parent.name):
+            self.revision = path.parent.name
+        return path
 
     def settings(self, file_name: str = "config.json") -> dict[str, Any]:
         path = self.file(file_name)
@@ -42,9 +60,23 @@ class Source:
             raise InputError(f"{path}: must hold a JSON object")
         return settings
 
-    @functools.cached_property
+    @property
     def tensors(self) -> dict[str, Tensor]:
-        return _read_tensors(self._weight_file())
+        return self._contents[0]
+
+    def digest(self, tensors: Mapping[str, Tensor]) -> str:
+        """`digest_of` some of `self.tensors`. That is most of opening's cost, so an unchanged file is hashed once."""
+        key = (self._contents[1], *tensors)
+        if key not in _known_digests:
+            _known_digests[key] = digest_of(tensors)
+        return _known_digests[key]
+
+    @functools.cached_property
+    def _contents(self) -> tuple[dict[str, Tensor], tuple[Any, ...]]:
+        """The tensors, and what tells their file from any other, or from itself after a change."""
+        path = self._weight_file()
+        tensors, status = _read_tensors(path), path.stat()
+        return tensors, (path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
     def _weight_file(self) -> Path:
         if self.path and self.path.is_file():
@@ -60,7 +92,7 @@ class Source:
         return others[0]
 
 
-class TorchvisionSource(Source):
+class TorchvisionWeights(Weights):
     """torchvision's own COCO weights for one of TORCHVISION_DETECTORS, kept in its cache."""
 
     def file(self, file_name: str) -> None:
@@ -80,34 +112,36 @@ class TorchvisionSource(Source):
         return path
 
 
-def find_source(name: str) -> Source:
+def find_weights(name: str) -> Weights:
     """A short name, a path that exists, or else a name on the hub."""
     path = Path(name).expanduser()
     if name and os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
-        return Source(os.path.abspath(path))  # noqa: PTH100 (resolving a link would lose the file's name)
+        return Weights(os.path.abspath(path))  # noqa: PTH100 (resolving a link would lose the file's name)
     if short := SHORT_NAMES.get(name.lower().replace("resnet-", "resnet")):
-        return Source(short)
+        return Weights(short)
     if name in TORCHVISION_DETECTORS:
-        return TorchvisionSource(name)
+        return TorchvisionWeights(name)
     looks_like_file = path.suffix.lower() in WEIGHT_SUFFIXES
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not looks_like_file:
-        return Source(name)
+        return Weights(name)
     if looks_like_file or re.search(r"[/\\]", name):
         raise InputError(f"{name}: no such file or folder")
     choices = unknown("extractor", name, [*extractors.names(), *SHORT_NAMES, *TORCHVISION_DETECTORS])
     raise InputError(f"{choices}; or give a hub name (owner/model), a folder or a file")
 
 
-def find_again(name: str) -> Source:
-    """The source that a spec names. On another machine, local weights are looked for in $MIA_WEIGHTS_DIR."""
+def find_again(name: str, revision: str | None = None) -> Weights:
+    """The weights that a spec names. On another machine, local weights are looked for in $MIA_WEIGHTS_DIR."""
     written = PureWindowsPath(name)  # reads both kinds of separator
     if name in TORCHVISION_DETECTORS:
-        return TorchvisionSource(name)
-    if not written.root or Path(name).exists():
-        return Source(name)
+        return TorchvisionWeights(name)
+    if not written.root:
+        return Weights(name, revision if _COMMIT.fullmatch(str(revision)) else None)
+    if Path(name).exists():
+        return Weights(name)
     folder = os.environ.get(MOVED_WEIGHTS)
     if folder and (moved := Path(folder, written.name)).exists():
-        return Source(str(moved.absolute()))
+        return Weights(str(moved.absolute()))
     raise InputError(
         f"{name}: the extractor's weights are no longer here; set {MOVED_WEIGHTS} to a folder that holds {written.name}"
     )
@@ -123,16 +157,16 @@ def digest_of(tensors: Mapping[str, Tensor]) -> str:
     return f"sha256:{digest.hexdigest()}"
 
 
-def _download(repository: str, file_name: str) -> Path | None:
+def _download(repository: str, file_name: str, revision: str | None) -> Path | None:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     try:
         # The cached copy comes first: it needs no network, and it is the one that earlier runs were made with.
-        cached = try_to_load_from_cache(repository, file_name)
+        cached = try_to_load_from_cache(repository, file_name, revision=revision)
         if cached is not None:
             return Path(cached) if isinstance(cached, str) else None
-        return Path(hf_hub_download(repository, file_name))
+        return Path(hf_hub_download(repository, file_name, revision=revision))
     except Exception as error:  # the hub's client raises the errors of whichever HTTP library it uses
         if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
             return None
