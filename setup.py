@@ -27,6 +27,7 @@ setup(
         "nltk>=3.9,<4",
         "numpy>=1.26,<3",
         "pillow>=10.3",
+        "platformdirs>=4,<5",
         "pycocotools>=2.0.8,<3",
         "pydantic>=2.7,<3",
         "safetensors>=0.4.3,<1",
