@@ -2,7 +2,6 @@
 
 python benchmarks/scoring.py speed           REFERENCES PREDICTIONS
 python benchmarks/scoring.py agreement       REFERENCES PREDICTIONS
-python benchmarks/scoring.py meteor          REFERENCES PREDICTIONS
 python benchmarks/scoring.py false-positives REFERENCES PREDICTIONS OTHER_PREDICTIONS
 python benchmarks/scoring.py tokens          CAPTIONS...
 """
@@ -12,7 +11,6 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from unittest import mock
 
 import numpy as np
 from pycocoevalcap.bleu.bleu import Bleu
@@ -89,17 +87,6 @@ def tokens(paths: Sequence[str]) -> None:
     print(f"{len(differing)} of {len(texts):,} captions differ: {1 - len(differing) / len(texts):.4%} are identical")
 
 
-def meteor(references: dict, predictions: dict) -> None:
-    official = score_captions(references, predictions, ["meteor-official"])
-    print(f"METEOR {official.values['METEOR'] * 100:.2f}")
-    for name, environment in {"with WordNet": {}, "without WordNet": {"MIA_WORDNET": "none"}}.items():
-        with mock.patch.dict(os.environ, environment):
-            ours = score_captions(references, predictions, ["meteor-approx"])
-        correlation = np.corrcoef(list(official.each("METEOR").values()), list(ours.each("METEOR_approx").values()))
-        print(f"METEOR_approx {name} {ours.values['METEOR_approx'] * 100:.2f}, per-image r {correlation[0, 1]:.3f}")
-        print(f"  {ours.signatures['METEOR_approx']}")
-
-
 def false_positives(references: dict, one: dict, other: dict, images: int = 1000, trials: int = 1000) -> None:
     """Dealing each image's two captions out by the toss of a coin makes two systems that are equally good."""
     first, second = (score_captions(references, predictions) for predictions in (one, other))
@@ -124,7 +111,7 @@ def false_positives(references: dict, one: dict, other: dict, images: int = 1000
 
 
 def main() -> None:
-    benchmarks = {"speed": speed, "agreement": agreement, "meteor": meteor, "false-positives": false_positives}
+    benchmarks = {"speed": speed, "agreement": agreement, "false-positives": false_positives}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("benchmark", choices=[*benchmarks, "tokens"])
     parser.add_argument("files", nargs="+", metavar="FILE")

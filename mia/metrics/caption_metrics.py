@@ -11,6 +11,8 @@ from mia.metrics.corpus import Corpus, words_of
 from mia.metrics.meteor import check_lengths, meteor
 from mia.metrics.meteor_approx import approximate_statistics
 from mia.metrics.meteor_official import meteor_command, official_statistics
+from mia.metrics.meteor_python import python_statistics
+from mia.metrics.meteor_tables import MissingTablesError, load_tables, meteor_folder
 from mia.metrics.rouge import rouge_l
 from mia.metrics.scores import Measure, describe_references
 from mia.metrics.wordnet import load_wordnet
@@ -61,10 +63,18 @@ def _cider(corpus: Corpus) -> list[Measure]:
     return [Measure.mean("CIDEr", scores, f"cider-d df={source} tokenizer=ptb")]
 
 
+def _python_meteor(corpus: Corpus) -> list[Measure]:
+    check_lengths(corpus)
+    tables = load_tables()
+    statistics = python_statistics(corpus.candidate_tokens, corpus.reference_tokens, tables)
+    signature = f"meteor-1.5 engine=python tables={tables.digest} language=en norm=yes tokenizer=ptb"
+    return [Measure("METEOR", statistics, signature, meteor)]
+
+
 def _official_meteor(corpus: Corpus) -> list[Measure]:
     check_lengths(corpus)
     statistics = official_statistics(corpus.candidate_tokens, corpus.reference_tokens)
-    return [Measure("METEOR", statistics, "meteor-1.5 language=en norm=yes tokenizer=ptb", meteor)]
+    return [Measure("METEOR", statistics, "meteor-1.5 engine=java language=en norm=yes tokenizer=ptb", meteor)]
 
 
 def _approximate_meteor(corpus: Corpus) -> list[Measure]:
@@ -115,6 +125,7 @@ METRICS = {
     "bleu": Metric(_bleu),
     "rouge": Metric(_rouge),
     "cider": Metric(_cider),
+    "meteor-python": Metric(_python_meteor, load_tables),
     "meteor-official": Metric(_official_meteor, meteor_command),
     "meteor-approx": Metric(_approximate_meteor, load_wordnet),
     "spice": Metric(_spice, _require_parser),
@@ -140,8 +151,8 @@ def check_metrics(names: Iterable[str] | str) -> tuple[str, ...]:
 
 def _best_meteor() -> str:
     try:
-        meteor_command()
-    except InputError as error:
+        meteor_folder()
+    except MissingTablesError as error:
         log.warning("Reporting METEOR_approx, which is not comparable with published METEOR: %s", error)
         return "meteor-approx"
-    return "meteor-official"
+    return "meteor-python"

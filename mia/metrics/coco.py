@@ -13,7 +13,8 @@ from mia.metrics.bleu import bleu, bleu_statistics
 from mia.metrics.cider import ORDERS, SIGMA, cider_d
 from mia.metrics.joining import join
 from mia.metrics.meteor import meteor
-from mia.metrics.meteor_official import meteor_command, official_statistics
+from mia.metrics.meteor_python import python_statistics
+from mia.metrics.meteor_tables import load_tables
 from mia.metrics.ngrams import Overlap
 from mia.metrics.rouge import rouge_l
 from mia.text.ptb import tokenize
@@ -73,13 +74,13 @@ class Cider:
 
 
 class Meteor:
-    """The official scorer, which needs Java and the `official` extra. It runs only during `compute_score`."""
+    """METEOR 1.5 in Python, with the tables of the `official` extra."""
 
     def __init__(self) -> None:
-        meteor_command()
+        load_tables()
 
     def compute_score(self, gts: Captions, res: Captions) -> tuple[float, list[float]]:
-        statistics = official_statistics(*_paired(gts, res))
+        statistics = python_statistics(*_paired(gts, res), load_tables())
         return float(meteor(statistics.sum(axis=0))), meteor(statistics).tolist()
 
     def method(self) -> str:

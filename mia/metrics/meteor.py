@@ -5,6 +5,8 @@ A row holds the lengths of the candidate and the reference, their numbers of fun
 matched words of each. Wherever there is a pair, the candidate comes first.
 """
 
+from collections.abc import Sequence, Sized
+
 import numpy as np
 
 from mia.errors import InputError, a_few
@@ -35,6 +37,14 @@ def forgive_whole_matches(statistics: np.ndarray) -> np.ndarray:
     whole = (statistics[:, MATCHED] == statistics[:, LENGTHS]).all(axis=1) & (statistics[:, CHUNKS] == 1)
     statistics[whole, CHUNKS] = 0
     return statistics
+
+
+def best_references(rows: Sequence[Sequence[int]], references: Sequence[Sized]) -> np.ndarray:
+    """A row for each reference, image by image -> [N, 23]: the first of each image's rows to score highest."""
+    statistics = forgive_whole_matches(np.array(rows, dtype=np.float64))
+    counts = np.array(list(map(len, references)))
+    best_first = np.lexsort((-meteor(statistics), np.repeat(np.arange(len(counts)), counts)))
+    return statistics[best_first[counts.cumsum() - counts]]
 
 
 def check_lengths(corpus: Corpus) -> None:

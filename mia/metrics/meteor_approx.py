@@ -1,4 +1,4 @@
-"""METEOR without Java: METEOR 1.5's formula on exact, stem and synonym matches. It has no paraphrase table."""
+"""METEOR without its tables: METEOR 1.5's formula on exact, stem and synonym matches."""
 
 import re
 from collections.abc import Sequence
@@ -8,11 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from mia.metrics.meteor import CHUNKS, FUNCTION_WORDS, LENGTHS, MATCHED, STAGES, WIDTH, forgive_whole_matches, meteor
+from mia.metrics.meteor import CHUNKS, FUNCTION_WORDS, LENGTHS, MATCHED, STAGES, WIDTH, best_references
+from mia.metrics.meteor_align import BEAM, EXACT, STEM, SYNONYM
 from mia.metrics.wordnet import WordNet
-
-EXACT, STEM, SYNONYM = range(3)
-BEAM = 40
 
 # METEOR 1.5's function words: those that make up over a thousandth of English news text.
 _FUNCTION_WORDS = """
@@ -63,10 +61,7 @@ def approximate_statistics(
     for tokens, theirs in zip(progress, references, strict=True):
         candidate = _Candidate(read(tokens))
         rows += [candidate.statistics(read(reference)) for reference in theirs]
-    statistics = forgive_whole_matches(np.array(rows, dtype=np.float64))
-    counts = np.array([len(theirs) for theirs in references])
-    best_first = np.lexsort((-meteor(statistics), np.repeat(np.arange(len(counts)), counts)))
-    return statistics[best_first[counts.cumsum() - counts]]
+    return best_references(rows, references)
 
 
 class _Candidate:

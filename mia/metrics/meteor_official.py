@@ -1,15 +1,14 @@
-"""The official METEOR 1.5, from pycocoevalcap's jar, as one short-lived process."""
+"""The official METEOR 1.5, from its jar, as one short-lived process."""
 
-import importlib.util
 import shutil
 import subprocess
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from mia.errors import InputError, log
 from mia.metrics.meteor import WIDTH, forgive_whole_matches
+from mia.metrics.meteor_tables import JAR, meteor_folder
 
 # It needs about 8 s and 0.2 ms for each reference; a busy machine gets many times that.
 SECONDS_TO_START, SECONDS_A_TOKEN = 180.0, 0.002
@@ -19,15 +18,11 @@ _JAVA_OPTIONS = ("-Xmx2G", "-XX:-UsePerfData", "-Dfile.encoding=UTF-8", "-Duser.
 
 def meteor_command() -> list[str]:
     """The command that starts the scorer, or an error that says what to install."""
-    package = importlib.util.find_spec("pycocoevalcap")
-    folders = (package.submodule_search_locations or []) if package else []
-    jars = [Path(folder, "meteor", "meteor-1.5.jar") for folder in folders]
-    if not jars or not jars[0].is_file():
-        raise InputError('the official METEOR needs pycocoevalcap; in a clone of mia, run: pip install ".[official]"')
+    jar = meteor_folder() / JAR
     java = shutil.which("java")
     if java is None:
-        raise InputError("the official METEOR needs Java, and there is no `java` on the PATH; install a Java runtime")
-    return [java, *_JAVA_OPTIONS, "-jar", str(jars[0]), "-", "-", "-stdio", "-l", "en", "-norm"]
+        raise _failure("needs Java, and there is no `java` on the PATH")
+    return [java, *_JAVA_OPTIONS, "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"]
 
 
 def official_statistics(
@@ -65,4 +60,4 @@ def _field(tokens: Sequence[str]) -> str:
 
 
 def _failure(what: str) -> InputError:
-    return InputError(f"the official METEOR {what}; the metric meteor-approx needs no Java")
+    return InputError(f"the official METEOR {what}; the metric meteor needs no Java")

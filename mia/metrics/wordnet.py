@@ -7,7 +7,7 @@ import hashlib
 import os
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -52,15 +52,17 @@ class WordNet:
 
     def inflected_synsets(self, word: str) -> frozenset[str]:
         """The meanings of `word` and of its base form: `sat` has those of `sit`."""
-        return self.synsets(word).union(*map(self.synsets, self._irregular.get(word) or self._regular_base(word)))
+        return self.synsets(word).union(*map(self.synsets, base_forms(word, self._irregular, self._entries)))
 
-    def _regular_base(self, word: str) -> list[str]:
-        if len(word) <= 2 or word.endswith("ss"):
-            return []
-        bases = (
-            word.removesuffix(old) + new for rules in _ENDINGS.values() for old, new in rules if word.endswith(old)
-        )
-        return [base for base in bases if base in self._entries][:1]
+
+def base_forms(word: str, irregular: Mapping[str, list[str]], known: Container[str]) -> list[str]:
+    """The irregular bases of `word`, or else the first `known` word that taking off an ending gives."""
+    if word in irregular:
+        return irregular[word]
+    if len(word) <= 2 or word.endswith("ss"):
+        return []
+    bases = (word.removesuffix(old) + new for rules in _ENDINGS.values() for old, new in rules if word.endswith(old))
+    return [base for base in bases if base in known][:1]
 
 
 def _lines(folder: Folder, name: str) -> list[str]:
