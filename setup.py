@@ -32,6 +32,7 @@ setup(
         "pydantic>=2.7,<3",
         "safetensors>=0.4.3,<1",
         "scipy>=1.11,<2",
+        "snowballstemmer>=2.2,<3",  # version 3 stems English otherwise than METEOR does
         "torch>=2.6,<3",
         "torchvision>=0.21,<1",
         "tqdm>=4.66,<5",
