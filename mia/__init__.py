@@ -9,11 +9,18 @@ from mia.version import __version__
 if TYPE_CHECKING:
     from mia.api import load, train
     from mia.data_prep import prepare
+    from mia.nn.adapter import Adapter
     from mia.nn.mia import MIA
 
-__all__ = ["MIA", "InputError", "__version__", "load", "prepare", "train"]
+__all__ = ["MIA", "Adapter", "InputError", "__version__", "load", "prepare", "train"]
 
-_HOMES = {"MIA": "mia.nn.mia", "load": "mia.api", "prepare": "mia.data_prep", "train": "mia.api"}
+_HOMES = {
+    "MIA": "mia.nn.mia",
+    "Adapter": "mia.nn.adapter",
+    "load": "mia.api",
+    "prepare": "mia.data_prep",
+    "train": "mia.api",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,58 @@
+"""The adapter for one image, row by row and head by head, from the equations."""
+
+import math
+
+import torch
+
+from tests.nn.slow_mia import linear
+
+
+def norm(x):
+    return (x - x.mean()) / torch.sqrt(((x - x.mean()) ** 2).mean() + 1e-5)
+
+
+def rms(x):
+    return torch.sqrt((x**2).mean() + 1e-6)
+
+
+def turn(module, rows, others, scores):
+    """The new rows, and the weights [H, rows, others]."""
+    new, maps = [], torch.zeros(module.heads, len(rows), len(others)).double()
+    key, value = module.key_value.weight.chunk(2)
+    for i, row in enumerate(rows):
+        query, read, width = linear(module.query, norm(row)), torch.zeros_like(row), len(row) // module.heads
+        for head in range(module.heads):
+            part = slice(head * width, (head + 1) * width)
+            liking = [
+                math.exp(query[part] @ (key @ norm(other))[part] / math.sqrt(width)) * p ** ((head + 1) / module.heads)
+                for other, p in zip(others, scores, strict=True)
+            ]
+            for j, other in enumerate(others):
+                maps[head, i, j] = liking[j] / sum(liking)
+                read[part] += maps[head, i, j] * (value @ norm(other))[part]
+        a = row + linear(module.merge, read)
+        new.append(a + linear(module.feedforward[2], linear(module.feedforward[0], norm(a)).relu()))
+    return new, maps
+
+
+@torch.no_grad()
+def slow_adapter(module, visual, concepts, scores, guide, iterations):
+    """Real rows in; the rows of both corrected sets and each iteration's two maps out."""
+    v = [linear(module.down["visual"], row / rms(row)) for row in visual]
+    w = [
+        linear(module.down["concepts"], row / rms(row)) + module.score.weight @ torch.stack([p, p.log() / 4])
+        for row, p in zip(concepts, scores, strict=True)
+    ]
+    attention = []
+    for _ in range(iterations):
+        if guide == "concepts":
+            w, to_visual = turn(module.turns["concepts"], w, v, [1] * len(v))
+        v, to_concepts = turn(module.turns["visual"], v, w, scores)
+        if guide == "visual":
+            w, to_visual = turn(module.turns["concepts"], w, v, [1] * len(v))
+        attention.append((to_visual, to_concepts))
+    visual, concepts = (
+        [row + rms(row) * linear(module.up[name], norm(inner)) for row, inner in zip(rows, narrow, strict=True)]
+        for name, rows, narrow in (("visual", visual, v), ("concepts", concepts, w))
+    )
+    return visual, concepts, attention
