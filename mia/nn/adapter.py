@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from typing import NamedTuple, Self, cast
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -58,19 +58,15 @@ class Turn(nn.Module):
         self.feedforward = nn.Sequential(nn.Linear(dim, 2 * dim), nn.ReLU(), nn.Linear(2 * dim, dim))
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, rows: Tensor, other: Tensor, keys: Keys) -> Tensor:
-        query, key, value = self._project(rows, other)
-        heads = F.scaled_dot_product_attention(query, key, value, keys.bias.to(query.dtype))
-        rows = rows + self.dropout(self.merge(heads.transpose(1, 2).flatten(2) * keys.present))
-        return rows + self.dropout(self.feedforward(_norm(rows)))
-
-    def weights(self, rows: Tensor, other: Tensor, keys: Keys) -> Tensor:
-        query, key, _ = self._project(rows, other)
-        return (query @ key.mT / math.sqrt(query.shape[-1]) + keys.bias).softmax(-1) * keys.present[..., None]
-
-    def _project(self, rows: Tensor, other: Tensor) -> list[Tensor]:
+    def forward(self, rows: Tensor, other: Tensor, keys: Keys) -> tuple[Tensor, Tensor]:
+        """The new X [B, L, dim], and the attention [B, H, L, K], which means nothing where Y is empty."""
         parts = self.query(_norm(rows)), *self.key_value(_norm(other)).chunk(2, -1)
-        return [split_heads(part, self.heads) for part in parts]
+        query, key, value = (split_heads(part, self.heads) for part in parts)
+        # Spelt out, because at these sizes the CPU's fused kernel takes several times as long in bfloat16.
+        weights = torch.add(keys.bias, query @ key.mT, alpha=query.shape[-1] ** -0.5).softmax(-1)
+        read = (weights.to(value.dtype) @ value).transpose(1, 2).flatten(2)
+        rows = rows + self.dropout(self.merge(read * keys.present))
+        return rows + self.dropout(self.feedforward(_norm(rows))), weights
 
 
 class Adapter(nn.Module):
@@ -101,7 +97,7 @@ class Adapter(nn.Module):
         concept_dim: int,
         dim: int = 64,
         heads: int = 4,
-        iterations: int = 2,
+        iterations: int = 1,
         guide: str = "concepts",
         *,
         dropout: float = 0.0,
@@ -207,8 +203,8 @@ class Adapter(nn.Module):
         narrow, scales = {}, {}
         for name, rows in sets.items():
             rows = zero_padding(rows, masks[name]).to(exact)
-            scales[name] = (torch.linalg.vector_norm(rows, dim=-1, keepdim=True) ** 2 / rows.shape[-1] + 1e-6).sqrt()
-            narrow[name] = self.down[name]((rows / scales[name]).to(dtype))
+            scales[name] = ((rows * rows).sum(-1, keepdim=True) / rows.shape[-1] + 1e-6).sqrt()
+            narrow[name] = self.down[name]((rows * (1 / scales[name])).to(dtype))
 
         scores = torch.where(concept_mask, (concept_mask if scores is None else scores).to(exact), 1)
         logs = scores.clamp(min=LEAST_SCORE).log()
@@ -225,11 +221,9 @@ class Adapter(nn.Module):
             if name not in self.turns:
                 maps[other].append(logs.new_zeros(len(logs), self.heads, masks[name].shape[1], masks[other].shape[1]))
                 continue
-            turn = cast(Turn, self.turns[name])
+            narrow[name], weights = self.turns[name](narrow[name], narrow[other], keys[other])
             if return_attention:
-                weights = turn.weights(narrow[name], narrow[other], keys[other])
-                maps[other].append(weights * masks[name][:, None, :, None])
-            narrow[name] = turn(narrow[name], narrow[other], keys[other])
+                maps[other].append(weights * (masks[name][:, None, :, None] & masks[other][:, None, None]))
 
         for name in wanted:
             correction = zero_padding(self.up[name](_norm(narrow[name])), masks[name])
