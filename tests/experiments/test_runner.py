@@ -157,7 +157,7 @@ def shared_out(tmp_path_factory):
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
 def test_every_script_runs_on_the_scenes(script, scenes, shared_out, request):
     table = runpy.run_path(str(script))["TABLE"]
-    if script.stem in ("outputs", "scene_graphs"):
+    if script.stem in ("captioners", "outputs", "scene_graphs"):
         request.getfixturevalue("spacy_model")
     if "meteor-official" in table.metrics:
         pytest.importorskip("pycocoevalcap")
@@ -175,6 +175,36 @@ def test_every_script_runs_on_the_scenes(script, scenes, shared_out, request):
         assert str(scenes.folder.parent) not in json.dumps([record, summary])
 
 
-def test_the_page_of_results_is_what_the_records_give():
+@pytest.mark.parametrize("path", sorted(ROOT.glob("experiments/results/tables/*.json")), ids=lambda path: path.stem)
+def test_the_page_of_results_has_the_figures_that_plain_arithmetic_gives(path):
+    """Reads the page and the records as text and JSON, with none of the code that wrote the page."""
+    table, page = json.loads(path.read_bytes()), (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    section = page.split(f"\n## {table['title']}\n\n")[1].split("\n\n")[0]
+    heading, _, *lines = ([cell.strip() for cell in line.split("|")[1:-1]] for line in section.splitlines())
+    folder, criterion = path.parents[1] / "records", table["criterion"]
+    records = {
+        row["label"]: [json.loads((folder / f"{run}.json").read_bytes()) for run in row["runs"]]
+        for row in table["rows"]
+    }
+
+    def figures(label, key):
+        found = ({"minutes": one["training"]["seconds"] / 60, **one["test"]}.get(key) for one in records[label])
+        return [figure for figure in found if figure is not None]
+
+    columns = [key for key in table["columns"] if any(figures(label, key) for label in records)]
+    for row, (label, *cells) in zip(table["rows"], lines, strict=True):
+        assert label.replace("\\", "") == row["label"]
+        for key, cell in zip(columns, cells, strict=False):
+            own = figures(row["label"], key)
+            expected = [np.mean(own), np.std(own, ddof=1)] if own[1:] else own
+            shown = [] if cell == "undefined" else [float(part) for part in cell.split("±")]
+            assert shown == pytest.approx(expected, abs=0.0501), (label, key)
+        if row["baseline"]:
+            gain = np.mean(figures(row["label"], criterion)) - np.mean(figures(row["baseline"], criterion))
+            cell = cells[heading.index(f"{criterion} gain [95%]") - 1]
+            assert float(cell.split()[0]) == pytest.approx(gain, abs=0.06), label  # accuracies are kept to 0.01
+
+
+def test_the_page_of_results_was_written_after_the_last_change_to_its_records():
     page = runpy.run_path(str(ROOT / "experiments/write_results.py"))["page"]()
     assert (ROOT / "docs/results.md").read_text(encoding="utf-8") == page
