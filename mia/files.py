@@ -1,9 +1,12 @@
 """Reading text and JSON as people save them, and writing so that a crash loses nothing."""
 
-import codecs
+import gzip
+import io
 import json
+import math
 import os
 import shutil
+import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -18,39 +21,43 @@ MAX_TEXT_BYTES = 4 << 30
 LOCK_NAME = ".lock"
 PARTIAL_SUFFIX = ".partial"
 
-# UTF-32's marks begin with UTF-16's, so they come first.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+
+def read_bytes(path: StrPath) -> bytes:
+    """A text file's bytes, unpacked if it is gzipped."""
+    try:
+        with Path(path).open("rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+            raw = io.BytesIO()
+            while not too_large and (piece := stream.read(1 << 20)):
+                raw.write(piece)
+                too_large = raw.tell() > MAX_TEXT_BYTES
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{path}: the compressed file is damaged or cut short") from error
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
+    if too_large:
+        raise InputError(f"{path}: a text file may hold at most {MAX_TEXT_BYTES >> 30} GiB")
+    return raw.getvalue()
+
+
+def decode_text(raw: bytes, place: StrPath) -> str:
+    """Text from UTF-8, UTF-16, UTF-32 or Windows-1252. Line ends are left as they are."""
+    from charset_normalizer import from_bytes
+
+    # Unicode wins whenever it fits: ranked by how natural they look, "5 €" in UTF-8 loses to its garbled reading.
+    encodings = [json.detect_encoding(raw).removesuffix("-sig"), "cp1252"]
+    readings = from_bytes(raw, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False)
+    reading = min(readings, key=lambda one: one.encoding == "cp1252", default=None)
+    if reading is None:
+        raise InputError(f"{place}: not text in Unicode or Windows-1252; save it as UTF-8")
+    if reading.encoding == "cp1252":
+        log.warning("%s is not UTF-8; reading it as Windows-1252", place)
+    return str(reading).removeprefix("\ufeff")
 
 
 def read_text(path: StrPath) -> str:
-    """A file's text, from UTF-8, UTF-16, UTF-32 or Windows-1252. Line ends are left as they are."""
-    try:
-        if Path(path).stat().st_size > MAX_TEXT_BYTES:
-            raise InputError(f"{path}: a text file may hold at most {MAX_TEXT_BYTES >> 30} GiB")
-        raw = Path(path).read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if raw.startswith(mark)), None)
-    if encoding is None and b"\0" in raw[:2]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    try:
-        return raw.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        # Valid multi-byte characters mean damaged UTF-8, which Windows-1252 would garble without a sign.
-        if encoding is None and raw.decode("utf-8", "ignore").isascii() and b"\0" not in raw:
-            log.warning("%s is not UTF-8; reading it as Windows-1252", path)
-            return raw.decode("latin-1").translate(_WINDOWS_1252)
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not valid {error.encoding} text; save it as UTF-8") from error
-
-
-_WINDOWS_1252 = {byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(0x80, 0xA0)}
+    return decode_text(read_bytes(path), path)
 
 
 def parse_json(text: str, place: StrPath) -> Any:

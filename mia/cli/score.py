@@ -106,16 +106,17 @@ def _check_nothing_is_overwritten(arguments: argparse.Namespace) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mia.data.readers import parse_columns, read_predictions
+    from mia.data.readers import open_sources, parse_columns, read_predictions
     from mia.metrics.references import match_systems, read_references
 
     _check_nothing_is_overwritten(arguments)
     options = replace(
         read_options(arguments), spice_input=arguments.write_spice_input, spice_output=arguments.spice_output
     )
-    predictions = read_predictions(arguments.predictions, parse_columns(arguments.prediction_column))
+    sources = open_sources(arguments.references)
+    predictions = read_predictions(arguments.predictions, parse_columns(arguments.prediction_column), sources)
     check_options_fit(arguments, predictions.kind, predictions.path)
-    references = read_references(arguments.references, predictions.kind, options)
+    references = read_references(sources, predictions.kind, options)
     [scores] = references.score(match_systems([predictions], references, arguments.subset))
     if arguments.json:
         print(json.dumps(scores.to_json(each=arguments.each), indent=1))

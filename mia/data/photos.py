@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import io
-import logging
 import os
 import re
 import warnings
@@ -15,13 +14,11 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from mia.data.records import Id
-from mia.errors import InputError
+from mia.errors import InputError, log
 from mia.files import StrPath
 
 if TYPE_CHECKING:
     import torch
-
-logger = logging.getLogger(__name__)
 
 PhotoLike: TypeAlias = "StrPath | bytes | Image.Image | np.ndarray | torch.Tensor"
 MAX_PIXELS = 120_000_000
@@ -66,15 +63,15 @@ def list_folder(folder: StrPath) -> tuple[list[str], list[str]]:
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
         here = Path(parent)
         above = {path.resolve() for path in (here, *here.parents)}
-        folders[:] = [name for name in folders if not _is_hidden(name) and (here / name).resolve() not in above]
+        folders[:] = [name for name in folders if not is_hidden(name) and (here / name).resolve() not in above]
         prefix = "".join(f"{part}/" for part in here.relative_to(folder).parts)
         for name in files:
-            is_photo = not _is_hidden(name) and name[name.rfind(".") :].lower() in PHOTO_SUFFIXES
+            is_photo = not is_hidden(name) and name[name.rfind(".") :].lower() in PHOTO_SUFFIXES
             (photos if is_photo else others).append(prefix + name)
     return sorted(photos), sorted(others)
 
 
-def _is_hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _SYSTEM_FOLDERS
 
 
@@ -144,7 +141,7 @@ def _decode(image: Image.Image, place: StrPath) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(_to_eight_bits(np.asarray(image)))
     elif deep_colour and np.asarray(image)[..., :3].max() < 16:
-        logger.warning(f"{place}: nearly black, as 12 bits or fewer in a 16-bit colour file are; save it with 8 bits")
+        log.warning("%s: nearly black, as 12 bits or fewer in a 16-bit colour file are; save it with 8 bits", place)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")

@@ -44,7 +44,9 @@ def intact_batches(logged: ExtractionLog, extraction: Extraction) -> int:
     if [photo.name for photo in done] != [sample.file_name for sample in samples[: len(done)]]:
         raise InputError(f"{logged.path.parent}: holds the features of other photos; use a new folder")
     remaining = iter(samples)
-    with tqdm(desc="Checking finished photos", total=len(done), unit="photo", delay=2, leave=False) as progress:
+    with tqdm(
+        desc="Checking finished photos", total=len(done), unit="photo", delay=2, leave=False, disable=None
+    ) as progress:
         for number, batch in enumerate(logged.batches):
             for photo in batch:
                 if photo.digest != extraction.origin.digest(next(remaining)) or (
@@ -63,7 +65,9 @@ def fill_store(folder: Path, logged: ExtractionLog, extraction: Extraction) -> N
     stored = sum(not photo.fault for photo in done)
     with (
         FeatureWriter(folder / FEATURES, dim=origin.dim, labelled=bool(origin.label_names), keep=stored) as writer,
-        tqdm(desc="Features", total=len(samples), initial=len(done), unit="photo", delay=1, mininterval=1) as progress,
+        tqdm(
+            desc="Features", total=len(samples), initial=len(done), unit="photo", delay=1, mininterval=1, disable=None
+        ) as progress,
     ):
         for batch, found in extraction.extract(extraction.processes.broadcast(len(done))):
             if (fault := next((photo.fault for photo in batch if photo.fault), None)) and not extraction.skip_broken:

@@ -1,6 +1,7 @@
 """Features that exist already: in the user's own files, or in another prepared data set."""
 
 import hashlib
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from mia.data.dataset import PreparedData
-from mia.data.photos import photo_size
+from mia.data.photos import photo_id, photo_size
 from mia.data.readers import Entry, FeatureSource, PhotoIndex
+from mia.data.readers.ids import two_readings
 from mia.data.records import Id, Photo, Regions
 from mia.data_prep.extraction_log import ExtractionLog
 from mia.data_prep.joining import Sample
@@ -47,6 +49,8 @@ class ExistingFeatures(FeatureOrigin):
         """Features may be named after the photo's id or after its file; where both fit, nothing can tell which."""
         by_id, by_file = self._index.find_id(sample.id), self._index.find_file(sample.file_name)
         if by_id is not None and by_file not in (None, by_id) and not self._warned:
+            if sample.guessed_id:
+                raise two_readings(sample.id, sample.file_name, f"{sample.id}{Path(sample.file_name).suffix}")
             self._warned = True
             log.warning("%s has the id %r, and features exist under both; going by ids", sample.file_name, sample.id)
         return by_file if by_id is None else by_id
@@ -61,7 +65,7 @@ class ImportedFeatures(ExistingFeatures):
     """The user's own features. Nothing says what made them, so `name` does, or else their first photo's digest."""
 
     def __init__(self, source: FeatureSource, path: Path, images: Path | None, name: str | None) -> None:
-        super().__init__([Entry(name, None, None, ()) for name in source.names])
+        super().__init__([Entry(id_, str(name)) for id_, name in zip(_ids_of(source.names), source.names, strict=True)])
         self._source, self._images = source, images
         first = _first_readable(source)
         self.dim = first.shape[1]
@@ -69,13 +73,13 @@ class ImportedFeatures(ExistingFeatures):
 
     def _digest(self, row: int) -> str:
         try:
-            return _digest_of(self._source.values(self.photos[row].id))
+            return _digest_of(self._source.values(str(self.photos[row].file_name)))
         except InputError:
             return ""
 
     def load(self, sample: Sample) -> Regions:
         size = photo_size(self._images / sample.file_name) if self._images and sample.found else None
-        return self._source.read(self.photos[self._row(sample)].id, size)
+        return self._source.read(str(self.photos[self._row(sample)].file_name), size)
 
 
 class CopiedFeatures(ExistingFeatures):
@@ -98,6 +102,12 @@ class CopiedFeatures(ExistingFeatures):
 
     def load(self, sample: Sample) -> Regions:
         return self._data.features[self._row(sample)]
+
+
+def _ids_of(names: Sequence[Id]) -> Sequence[Id]:
+    """Files and TSV rows name photos with text. Numbers and COCO's names are ids, as COCO's tools want them."""
+    ids = [int(name) if re.fullmatch("0|[1-9][0-9]{0,17}", str(name)) else photo_id(str(name)) for name in names]
+    return ids if all(isinstance(id_, int) for id_ in ids) and len(set(ids)) == len(ids) else names
 
 
 def _first_readable(source: FeatureSource) -> np.ndarray:

@@ -17,6 +17,7 @@ class Sample:
     file_name: str
     found: bool
     split: str | None = None
+    guessed_id: bool = False  # as in `Entry`
     described: bool = False  # the captions or the questions mention it
     captions: tuple[str, ...] = ()
     questions: list[Question] = field(default_factory=list)
@@ -37,7 +38,10 @@ class Catalogue:
         earlier = PhotoIndex(list(self.samples))
         joined: dict[Sample, Entry] = {}
         for entry in entries:
-            sample = self._sample_of(entry, earlier)
+            try:
+                sample = self._sample_of(entry, earlier)
+            except InputError as error:
+                raise InputError(f"{place}: {error}") from error
             if sample in joined:
                 raise InputError(
                     f"{place}: {joined[sample].id!r} and {entry.id!r} are both the photo {sample.file_name}"
@@ -54,18 +58,33 @@ class Catalogue:
         # A bare id means what an earlier file said it means, before it means a file of that name.
         name = entry.file_name or entry.id
         if not entry.file_name and (known := earlier.find(name)) is not None:
+            self._file_by_other_names(entry, self._file_index.find_file(self.samples[known].file_name))
             return self.samples[known]
-        file = self._file_index.find_file(name)
+        file = self._file_by_other_names(entry, self._file_index.find_file(name))
         if file is None and (known := earlier.find_file(name)) is not None:
             return self.samples[known]
         if file is None:
-            sample = Sample(entry.id, str(name), found=False)
+            sample = Sample(entry.id, str(name), found=False, guessed_id=entry.guessed_id)
         elif file in self._by_file:
             return self._by_file[file]
         else:
-            sample = self._by_file[file] = Sample(entry.id, str(self._files[file].file_name), found=True)
+            sample = self._by_file[file] = Sample(
+                entry.id, str(self._files[file].file_name), found=True, guessed_id=entry.guessed_id
+            )
         self.samples.append(sample)
         return sample
+
+    def _file_by_other_names(self, entry: Entry, by_id: int | None) -> int | None:
+        """A field that went unread may name the photo where the id does not, or contradict the id."""
+        for column, name in entry.other_names:
+            file = self._file_index.find_file(name)
+            if by_id is not None and file not in (None, by_id):
+                raise InputError(
+                    f"the id {entry.id!r} fits {self._files[by_id].file_name}, but its {column!r} is {name!r}; "
+                    f"add --column file_name={column} to go by that, or --column file_name= to go by ids"
+                )
+            by_id = by_id if file is None else file
+        return by_id
 
 
 def _take_id_and_split(sample: Sample, entry: Entry, place: str) -> None:

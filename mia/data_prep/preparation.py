@@ -3,20 +3,21 @@
 import errno
 import hashlib
 import json
-import os
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from mia.data.dataset import JOURNAL, MANIFEST, PreparedData, encode_tables, write_data
-from mia.data.readers import open_features
-from mia.data.readers.documents import Paths, as_paths
-from mia.data.records import Id, Photo
+from mia.data.readers import Sources, open_features
+from mia.data.records import Photo
 from mia.data_prep.annotations import Inputs
 from mia.data_prep.extraction import Extraction, fill_store, help_first_process, intact_batches
 from mia.data_prep.extraction_log import ExtractionLog
+from mia.data_prep.gathering import UNPACKED, gather
 from mia.data_prep.importing import CopiedFeatures, ExistingFeatures, ImportedFeatures
 from mia.data_prep.joining import Sample
 from mia.data_prep.origins import ExtractedFeatures, FeatureOrigin
@@ -32,13 +33,13 @@ from mia.files import StrPath, check_destination, locked, write_json
 def prepare(
     *,
     out: StrPath,
-    images: StrPath | None = None,
-    captions: Paths | None = None,
-    questions: Paths | None = None,
-    answers: Paths | None = None,
-    boxes: Paths | None = None,
+    images: Sources = None,
+    captions: Sources = None,
+    questions: Sources = None,
+    answers: Sources = None,
+    boxes: Sources = None,
     columns: Mapping[str, str] | None = None,
-    splits: StrPath | Mapping[Id, str] | None = None,
+    splits: Sources = None,
     hold_out: int | None = None,
     seed: int = 0,
     backbone: StrPath | None = None,
@@ -55,25 +56,21 @@ def prepare(
 ) -> PreparedData:
     """Make a data set in the folder `out`, or finish or confirm the one that the same call began.
 
-    The arguments are the options of `mia prepare`; see docs/data.md. With `distributed`, the processes that torchrun
-    started share the extraction, and each of them must make this call.
+    The arguments are the options of `mia prepare`; see docs/data.md. Photos and annotations may also be records in
+    memory. With `distributed`, the processes that torchrun started share the extraction, and each must make this call.
     """
     out = Path(out)
+    sources = images, captions, questions, answers, boxes, splits
     inputs = Inputs(
-        images=None if images is None else Path(images),
-        captions=as_paths(captions),
-        questions=as_paths(questions),
-        answers=as_paths(answers),
-        boxes=as_paths(boxes),
-        splits=Path(splits) if isinstance(splits, str | os.PathLike) else splits,
-        columns=columns,
+        *(None if isinstance(given, list | tuple | dict) and not given else given for given in sources),
+        columns=columns or {},
         hold_out=hold_out,
         seed=seed,
         skip_broken=skip_broken,
     )
     _check_options(inputs, features, features_name, bool(backbone or detector or extractor_options), batch_size)
     if not (out / JOURNAL).exists():
-        check_destination(out, "a data set")
+        check_destination(out, "a data set", allowed=[UNPACKED])
     concepts = "siglip" if concepts is None and concept_words is not None else concepts
     if concepts is not None:
         from mia.data_prep.concepts import check_concept_source
@@ -83,27 +80,31 @@ def prepare(
     summary = Summary()
     with ExitStack() as stack:
         processes = stack.enter_context(launched_processes()) if distributed else Processes()
+        stack.enter_context(_explaining_a_full_disk(out))
+        claim = cache(lambda: processes.rank or stack.enter_context(_claimed(out)))
+        gathered = gather(inputs, out, claim, summary, needs_photos=features is None)
+        photos = gathered.folder
         origin: FeatureOrigin
         if features is not None:
-            origin = _open_existing(Path(features), features_name, inputs.images, summary, stack)
-            samples = select_photos(inputs, PhotoSupply(Path(features), origin.has, origin.photos), summary)
+            origin = _open_existing(Path(features), features_name, photos, summary, stack)
+            samples = select_photos(inputs, gathered, PhotoSupply(Path(features), origin.has, origin.photos), summary)
             summary.leave_out("features of photos that are not in the data set", origin.unused(samples))
         else:
-            assert inputs.images is not None
-            samples = select_photos(inputs, PhotoSupply(inputs.images, lambda sample: sample.found), summary)
+            assert photos is not None
+            samples = select_photos(inputs, gathered, PhotoSupply(photos, lambda sample: sample.found), summary)
             own_device = device or processes.device()
             extractor = open_extractor(backbone, detector, device=own_device, **(extractor_options or {}))
-            origin = ExtractedFeatures(inputs.images, _as_begun(extractor, ExtractionLog(out), own_device))
+            origin = ExtractedFeatures(photos, _as_begun(extractor, ExtractionLog(out), own_device))
 
         extraction = Extraction(samples, origin, batch_size, skip_broken, processes)
         if processes.rank:
             help_first_process(extraction)
             return PreparedData(out)
-        stack.enter_context(locked(out))
-        stack.enter_context(_explaining_a_full_disk(out))
-        data = (
-            _confirm(out, extraction, inputs) if (out / MANIFEST).exists() else _make(out, extraction, inputs, summary)
-        )
+        claim()
+        if (out / MANIFEST).exists():
+            data = _confirm(out, extraction, inputs)
+        else:
+            data = _make(out, extraction, inputs, photos, summary)
         if concepts is not None:
             from mia.data_prep.concepts import attach_concepts
 
@@ -113,13 +114,11 @@ def prepare(
 
 
 def _check_options(inputs: Inputs, features: object, features_name: object, extracts: bool, batch_size: int) -> None:
-    if inputs.images is None and features is None:
-        raise InputError("give --images, or --features if you have the features already")
     if features is not None and extracts:
         raise InputError("--features takes the place of an extractor, so give no backbone, detector or their options")
     if features_name is not None and features is None:
         raise InputError("--features-name needs --features")
-    if inputs.answers and not inputs.questions:
+    if inputs.answers is not None and inputs.questions is None:
         raise InputError("--answers needs --questions")
     if batch_size < 1:
         raise InputError(f"--batch-size must be at least 1, not {batch_size}")
@@ -151,6 +150,17 @@ def _open_existing(
 
 
 @contextmanager
+def _claimed(out: Path) -> Iterator[None]:
+    with locked(out):
+        try:
+            yield
+        except InputError:
+            if not (out / JOURNAL).exists():  # the corrected command may bring other photos
+                shutil.rmtree(out / UNPACKED, ignore_errors=True)
+            raise
+
+
+@contextmanager
 def _explaining_a_full_disk(out: Path) -> Iterator[None]:
     try:
         yield
@@ -161,7 +171,7 @@ def _explaining_a_full_disk(out: Path) -> Iterator[None]:
         raise InputError(f"{out}: cannot write any more: {error.strerror}. {advice}") from error
 
 
-def _make(out: Path, extraction: Extraction, inputs: Inputs, summary: Summary) -> PreparedData:
+def _make(out: Path, extraction: Extraction, inputs: Inputs, photos: Path | None, summary: Summary) -> PreparedData:
     logged, origin = ExtractionLog(out), extraction.origin
     if logged.batches and logged.extractor:
         check_same_extractor(logged.extractor, origin.spec, f"{out} is partly prepared")
@@ -183,7 +193,7 @@ def _make(out: Path, extraction: Extraction, inputs: Inputs, summary: Summary) -
         fingerprint=_fingerprint(tables, logged),
         extractor=origin.spec,
         label_names=list(origin.label_names),
-        images_dir=inputs.images and str(inputs.images.resolve()),
+        images_dir=UNPACKED if photos == out / UNPACKED else photos and str(photos.resolve()),
         summary=summary.to_json(),
     )
     return PreparedData(out)
@@ -214,7 +224,7 @@ def _tables(samples: list[Sample], inputs: Inputs) -> dict[str, bytes]:
         photos=(Photo(sample.id, sample.file_name, str(sample.split)) for sample in samples),
         captions=(sample.captions for sample in samples),
         questions=(replace(question, photo=row) for row, sample in enumerate(samples) for question in sample.questions),
-        true_boxes=(sample.boxes for sample in samples) if inputs.boxes else None,
+        true_boxes=(sample.boxes for sample in samples) if inputs.boxes is not None else None,
     )
 
 

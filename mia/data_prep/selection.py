@@ -1,15 +1,17 @@
 """Choosing the photos of the data set and their splits. Every fault here is found before any photo is extracted."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
-from mia.data.photos import list_folder
-from mia.data.readers import Entry, read_splits
+from mia.data.readers import Entry, Sources, read_splits
 from mia.data.records import SPLITS, Id, Photo
 from mia.data_prep.annotations import Inputs, add_annotations
+from mia.data_prep.gathering import Gathered
 from mia.data_prep.joining import Catalogue, Sample, check_distinct_ids
-from mia.data_prep.splitting import apply_lists, draw_splits
+from mia.data_prep.splitting import apply_lists, draw_splits, split_by_folders
 from mia.data_prep.summary import Summary
 from mia.errors import InputError, a_few, unknown
 
@@ -23,24 +25,26 @@ class PhotoSupply:
     photos: Sequence[Entry | Photo] = ()
 
 
-def select_photos(inputs: Inputs, supply: PhotoSupply, summary: Summary) -> list[Sample]:
+def select_photos(inputs: Inputs, gathered: Gathered, supply: PhotoSupply, summary: Summary) -> list[Sample]:
     """The data set's photos, sorted by name, each with its split and annotations."""
-    catalogue = Catalogue(_list_photos(inputs.images, summary) if inputs.images else [])
-    add_annotations(catalogue, inputs, summary)
-    annotated = bool(inputs.captions or inputs.questions)
+    catalogue = Catalogue(gathered.names)
+    add_annotations(catalogue, gathered.annotations, summary)
+    annotated = gathered.annotations.has_text
     others = catalogue.unmentioned()
-    if not annotated and not inputs.images:
+    if not annotated and not gathered.names:
         others = [Entry(photo.id, photo.file_name, None, ()) for photo in supply.photos]
     catalogue.add(others, str(supply.place))
     samples = sorted(catalogue.samples, key=lambda sample: sample.file_name)
 
-    if inputs.splits:
+    if inputs.splits is not None:
         _apply_splits(samples, inputs.splits, inputs.columns, summary)
+    elif inputs.columns.get("split") != "" and split_by_folders([sample for sample in samples if sample.described]):
+        summary.notes.append("the photos' folders are the splits; --column split= draws new ones")
     if annotated:
         samples = _with_text(samples, summary)
     else:
         samples = [sample for sample in samples if sample.split or supply.has(sample)]
-    if inputs.splits or any(sample.split for sample in samples):
+    if inputs.splits is not None or any(sample.split for sample in samples):
         samples = _keep(samples, lambda sample: sample.split, "photos in no split", summary)
     samples = _supplied(samples, supply, inputs.skip_broken, summary)
     check_distinct_ids(samples)
@@ -48,19 +52,10 @@ def select_photos(inputs: Inputs, supply: PhotoSupply, summary: Summary) -> list
     return samples
 
 
-def _list_photos(folder: Path, summary: Summary) -> list[str]:
-    photos, others = list_folder(folder)
-    if not photos:
-        raise InputError(f"{folder}: holds no photos" + (f", only {a_few(others, 3)}" if others else ""))
-    summary.read([folder], photos=len(photos))
-    summary.leave_out("files that are not photos", others)
-    return photos
-
-
-def _apply_splits(
-    samples: list[Sample], splits: Path | Mapping[Id, str], columns: Mapping[str, str] | None, summary: Summary
-) -> None:
-    place, listed = (str(splits), read_splits(splits, columns)) if isinstance(splits, Path) else ("the splits", splits)
+def _apply_splits(samples: list[Sample], splits: Sources, columns: Mapping[str, str], summary: Summary) -> None:
+    place = str(splits) if isinstance(splits, str | os.PathLike) else "the splits"
+    by_photo = isinstance(splits, Mapping) and all(isinstance(split, str) for split in splits.values())
+    listed = cast(Mapping[Id, str], splits) if by_photo else read_splits(splits, columns)
     if strange := set(listed.values()) - set(SPLITS):
         raise unknown("split", strange.pop(), SPLITS)
     summary.read([place], photos=len(listed))
@@ -86,7 +81,8 @@ def _supplied(samples: list[Sample], supply: PhotoSupply, skip_broken: bool, sum
     names = [sample.file_name for sample in missing]
     if len(missing) == len(samples):
         cause = f"has none of the photos that are asked for ({a_few(names, 3)})" if samples else "no photo is left"
-        raise InputError(f"{supply.place}: {cause}")
+        advice = "; if another column names them, add --column file_name=NAME" if samples else ""
+        raise InputError(f"{supply.place}: {cause}{advice}")
     if any(sample.split for sample in missing) and not skip_broken:
         raise InputError(
             f"{supply.place}: lacks {len(missing):,} of the {len(samples):,} photos of the splits: {a_few(names, 3)}; "
@@ -107,7 +103,10 @@ def _complete_splits(samples: list[Sample], inputs: Inputs, summary: Summary) ->
             summary.notes.append(f"no splits were given, so they were drawn by photo with seed {inputs.seed}")
     elif inputs.hold_out is not None:
         if not (lacking := [split for split in ("val", "test") if split not in given]):
-            raise InputError("--hold-out draws the splits that the files lack, but they give both val and test")
+            raise InputError(
+                "--hold-out draws the splits that the files lack, but they give both val and test; "
+                "leave it out, or draw all anew with --column split= and no --splits"
+            )
         draw_splits([sample for sample in samples if sample.split == "train"], lacking, inputs.hold_out, inputs.seed)
         summary.notes.append(f"{' and '.join(lacking)}: drawn from the training photos with seed {inputs.seed}")
     elif "train" in given and "val" not in given:

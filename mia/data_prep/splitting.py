@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from mia.data.photos import photo_id
 from mia.data.readers import PhotoIndex
+from mia.data.readers.ids import split_in_folders
 from mia.data.records import Id
 from mia.data_prep.joining import Sample
 from mia.errors import InputError
@@ -30,6 +31,17 @@ def apply_lists(samples: Sequence[Sample], listed: Mapping[Id, str], place: str)
         else:
             match.split = split
     return unmatched
+
+
+def split_by_folders(samples: Sequence[Sample]) -> bool:
+    """Take the splits from folders such as train/ and test/, if nothing gave any and every photo is in one."""
+    splits = [split_in_folders(PurePosixPath(sample.file_name).parts[:-1]) for sample in samples]
+    found = {split for split, sample in zip(splits, samples, strict=True) if split or sample.found}
+    if None in found or "train" not in found or len(found) < 2 or any(sample.split for sample in samples):
+        return False
+    for sample, split in zip(samples, splits, strict=True):
+        sample.split = split
+    return True
 
 
 def draw_splits(samples: Sequence[Sample], splits: Sequence[str], hold_out: int | None, seed: int) -> None:

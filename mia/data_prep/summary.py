@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from mia.data.dataset import PreparedData
+from mia.data.readers import Reading
 from mia.data.records import SPLITS
 from mia.errors import a_few
 from mia.extractors.specs import describe
@@ -20,9 +22,18 @@ class Summary:
         self._kept: dict[str, Counter[str]] = {split: Counter() for split in SPLITS}
         self.left_out: dict[str, list[str]] = defaultdict(list)
         self.notes: list[str] = []
+        self.files: set[Path] = set()  # of annotations
 
     def read(self, paths: Sequence[StrPath], **counts: int) -> None:
         self._read.append({"from": [str(path) for path in paths], "counts": counts})
+
+    def read_fields(self, readings: Sequence[Reading], **counts: int) -> None:
+        self.read([reading.path for reading in readings], **counts)
+        self._read[-1]["fields"] = list(dict.fromkeys(map(str, readings)))
+        for reading in readings:
+            self.files.update(path.absolute() for path in reading.files)
+            for reason, places in reading.left_out.items():
+                self.leave_out(reason, places)
 
     def keep(self, split: str, **counts: int) -> None:
         self._kept[split].update(counts)
@@ -43,6 +54,7 @@ def format_summary(data: PreparedData) -> str:
     for source in summary["read"]:
         counts = ", ".join(f"{count:,} {what}" for what, count in source["counts"].items())
         lines.append(f"  {', '.join(source['from'])}: {counts}")
+        lines += [f"    {fields}" for fields in source.get("fields", ())]
 
     kept = summary["kept"]
     columns = [what for what in ("photos", "captions", "questions", "boxes") if any(n.get(what) for n in kept.values())]

@@ -4,7 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mia.data.readers import Entry, PhotoIndex, Predictions, read_answers, read_boxes, read_captions
+from mia.data.readers import (
+    Entry,
+    PhotoIndex,
+    Predictions,
+    Reader,
+    Reading,
+    Sources,
+    read_answers,
+    read_boxes,
+    read_captions,
+)
+from mia.data.readers.predictions import is_named_prediction
 from mia.data.records import Id, Question
 from mia.errors import InputError, a_few, log
 from mia.files import StrPath, read_json
@@ -33,13 +44,25 @@ class Options:
 class CaptionReferences:
     kind = "captions"
 
-    def __init__(self, entries: Sequence[Entry], options: Options) -> None:
-        self.items = _with_captions(entries)
+    def __init__(self, entries: Sequence[Entry], options: Options, readings: Sequence[Reading] = ()) -> None:
+        self.items, self.readings = _with_captions(entries), readings
+        self._listed = entries
         self._entries = {entry.id: entry for entry in self.items}
         self._options = options
 
     def describe(self, id_: Id) -> str:
         return self._entries[id_].captions[0]
+
+    def truths(self, id_: Id) -> Sequence[str]:
+        return self._entries[id_].captions
+
+    def match(self, system: Predictions, subset: bool) -> dict[Id, str]:
+        """A photo with no reference may have a prediction or not."""
+        if len(self.items) == len(self._listed):
+            return system.matched(self.items, subset)
+        texts = system.matched(self._listed, subset=True)
+        scored = {id_: text for id_, text in texts.items() if id_ in self._entries}
+        return Predictions(system.kind, scored, system.path).matched(self.items, subset)
 
     def score(self, systems: Sequence[Mapping[Id, str]]) -> list[Scores]:
         """Every system holds the same ids."""
@@ -70,14 +93,27 @@ class CaptionReferences:
 class AnswerReferences:
     kind = "answers"
 
-    def __init__(self, questions: Sequence[Question], options: Options) -> None:
-        self.items = questions
+    def __init__(
+        self,
+        questions: Sequence[Question],
+        options: Options,
+        readings: Sequence[Reading] = (),
+        photos: Sequence[Entry] = (),
+    ) -> None:
+        self.items, self.readings = questions, readings
+        self._photos = photos
         self._questions = {question.id: question for question in questions}
         self._rules = options.rules
 
     def describe(self, id_: Id) -> str:
         question = self._questions[id_]
         return f"{question.text} {question.main_answer or max(question.answers, key=question.answers.count)}".strip()
+
+    def truths(self, id_: Id) -> Sequence[str]:
+        return self._questions[id_].answers
+
+    def match(self, system: Predictions, subset: bool) -> dict[Id, str]:
+        return system.matched(self.items, subset, self._photos)
 
     def score(self, systems: Sequence[Mapping[Id, str]]) -> list[Scores]:
         return [score_answers(self.items, texts, self._rules, subset=True) for texts in systems]
@@ -86,10 +122,12 @@ class AnswerReferences:
 References = CaptionReferences | AnswerReferences
 
 
-def read_references(paths: Sequence[StrPath], kind: str, options: Options) -> References:
+def read_references(sources: Sources, kind: str, options: Options) -> References:
+    reader = Reader(options.columns)
     if kind == "answers":
-        return AnswerReferences(read_answers(paths, options.columns).questions, options)
-    return CaptionReferences(read_captions(paths, options.columns), options)
+        found = read_answers(sources, reader)
+        return AnswerReferences(found.questions, options, reader.readings, found.photos)
+    return CaptionReferences(read_captions(sources, reader), options, reader.readings)
 
 
 def references_of_run(given: Mapping[Id, Sequence[str]] | Sequence[Question], options: Options) -> References:
@@ -103,7 +141,14 @@ def match_systems(systems: Sequence[Predictions], references: References, subset
     for system in systems:
         if system.kind != references.kind:
             raise InputError(f"{system.path}: holds {system.kind}, but the references are {references.kind}")
-    matched = [system.matched(references.items, subset) for system in systems]
+    for reading in [*references.readings, *(system.reading for system in systems if system.reading)]:
+        log.info("Read %s: %s", reading.path, reading)
+        for reason, places in reading.left_out.items():
+            if places:
+                log.warning("Left out %d %s, from %s on", len(places), reason, places[0])
+    matched = [references.match(system, subset) for system in systems]
+    for system, texts in zip(systems, matched, strict=True):
+        _check_not_the_truth(system, texts, references)
     shared = [id_ for id_ in matched[0] if all(id_ in texts for texts in matched)]
     unit = "images" if references.kind == "captions" else "questions"
     if not shared:
@@ -111,6 +156,31 @@ def match_systems(systems: Sequence[Predictions], references: References, subset
     if len(shared) < len(references.items):
         log.warning("Scoring %d of %d %s", len(shared), len(references.items), unit)
     return [{id_: texts[id_] for id_ in shared} for texts in matched]
+
+
+def _check_not_the_truth(system: Predictions, texts: Mapping[Id, str], references: References) -> None:
+    """A table of results often holds the truth under `caption` or `answer`, and the system's text under any name."""
+    reading, role = system.reading, system.kind.removesuffix("s")
+    if reading is None or system.columns.get(role) or is_named_prediction(reading.name_of(role) or ""):
+        return
+    others = [name for name in reading.passed_over if any(reading.unread[name] - {""})]
+    if not others or not all(text.strip() in map(str.strip, references.truths(id_)) for id_, text in texts.items()):
+        return
+    same_file = any(reading.path.resolve() == theirs.path.resolve() for theirs in references.readings)
+    worded = [
+        name
+        for name in others
+        if len(reading.unread[name]) > 1 and any(map(str.isalpha, "".join(reading.unread[name])))
+    ]
+    cause = (
+        f"{system.path}: every {reading.name_of(role)!r} is one of its own references, and {a_few(others)} went unread"
+    )
+    if same_file or worded:
+        raise InputError(
+            f"{cause}; name the predictions with --prediction-column {role}=NAME, "
+            f"or the references with --column {role}=NAME"
+        )
+    log.warning("%s", cause)
 
 
 def _with_captions(entries: Sequence[Entry]) -> list[Entry]:

@@ -1,6 +1,7 @@
-"""The official VQA accuracy (Antol et al. 2015), and exact match for sets with one answer to a question."""
+"""The official VQA accuracy (Antol et al. 2015), and exact match for sets that list accepted answers."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from mia.data.records import Id, Question
 from mia.errors import InputError, a_few, log, unknown
 from mia.metrics.joining import join
 from mia.metrics.scores import Measure, Scores, describe_references
-from mia.metrics.vqa_text import clean, normalize_answer, strip_punctuation
+from mia.metrics.vqa_text import clean, for_exact_match, normalize_answer, strip_punctuation
 
 __all__ = ["RULES", "normalize_answer", "score_answers", "soft_score"]
 
@@ -16,6 +17,8 @@ RULES = ("current", "legacy")
 ANSWER_TYPES = ("yes/no", "number", "other")
 BY_QUESTION_TYPE = "question_types"
 _VOTES_FOR_FULL_MARKS = 3
+_PEOPLE = 10
+_WORDS_OF_A_SENTENCE = 8
 
 
 def soft_score(matches: int, answers: int = 10) -> float:
@@ -30,7 +33,7 @@ def soft_score(matches: int, answers: int = 10) -> float:
 def accuracy(prediction: str, answers: Sequence[str], rules: str = "current") -> float:
     """One question's accuracy, from 0 to 1."""
     if len(answers) == 1:
-        return float(_for_exact_match(prediction) == _for_exact_match(answers[0]))
+        return exact_match(prediction, answers)
     if rules == "legacy":
         prediction = normalize_answer(prediction)
         if len(set(answers)) > 1:
@@ -41,9 +44,15 @@ def accuracy(prediction: str, answers: Sequence[str], rules: str = "current") ->
     return soft_score(answers.count(prediction), len(answers))
 
 
-def _for_exact_match(text: str) -> str:
-    # The letter "A" normalises to nothing, and must not equal "the" or a blank.
-    return normalize_answer(text) or clean(text).lower().rstrip(".")
+def exact_match(prediction: str, accepted: Sequence[str]) -> float:
+    return float(for_exact_match(prediction) in map(for_exact_match, accepted))
+
+
+def are_votes(questions: Sequence[Question]) -> bool:
+    """Whether several answers are each a person's, as VQA's ten are, and not a list of the accepted ones."""
+    several = [question.answers for question in questions if len(question.answers) > 1]
+    votes = sum(len(own) >= _PEOPLE or len(own) > max(len(set(own)), _VOTES_FOR_FULL_MARKS) for own in several)
+    return bool(votes) and 2 * votes >= len(several)
 
 
 def score_answers(
@@ -56,12 +65,14 @@ def score_answers(
     if rules not in RULES:
         raise unknown("version of the VQA rules", rules, RULES)
     predictions = join([question.id for question in questions], predictions, "questions", subset)
+    votes = are_votes(questions)
     questions = [question for question in questions if question.id in predictions]
-    _check_answers(questions)
-    percent = 100 * np.array([accuracy(predictions[question.id], question.answers, rules) for question in questions])
+    _check_answers(questions, votes)
+    score = partial(accuracy, rules=rules) if votes else exact_match
+    percent = 100 * np.array([score(predictions[question.id], question.answers) for question in questions])
 
     ids = list(predictions)
-    name, method = _describe(questions, rules)
+    name, method = _describe(questions, rules, votes)
     signature = f"{method} answers={describe_references(ids, [question.answers for question in questions])}"
 
     def among(key: str, chosen: np.ndarray, group: str | None = None) -> Measure:
@@ -81,20 +92,30 @@ def score_answers(
     return Scores(measures, ids, "questions", f"{name} in percent")
 
 
-def _check_answers(questions: Sequence[Question]) -> None:
+def _check_answers(questions: Sequence[Question], votes: bool) -> None:
     if unanswered := [question.id for question in questions if not question.answers]:
         raise InputError(
             f"{len(unanswered)} of {len(questions)} questions have no answers to score against: {a_few(unanswered)}"
         )
-    if few := [question.id for question in questions if 1 < len(question.answers) <= _VOTES_FOR_FULL_MARKS]:
-        log.warning("VQA accuracy cannot reach 100 on questions with only two or three answers: %s", a_few(few))
+    few = [question.answers for question in questions if votes and 1 < len(question.answers) < _PEOPLE]
+    if few:
+        log.warning(
+            "VQA accuracy is made for ten answers a question, and gives full marks only where four agree; "
+            "%d of %d questions have fewer",
+            len(few),
+            len(questions),
+        )
+    if 2 * sum(len(question.answers[0].split()) >= _WORDS_OF_A_SENTENCE for question in questions) > len(questions):
+        log.warning("Most answers are sentences, which seldom match word for word; scores for captions may fit better")
 
 
-def _describe(questions: Sequence[Question], rules: str) -> tuple[str, str]:
+def _describe(questions: Sequence[Question], rules: str, votes: bool) -> tuple[str, str]:
     """The measure's name for a table, and for a signature."""
     single = sum(len(question.answers) == 1 for question in questions)
     if single == len(questions):
         return "Accuracy by exact match", "exact match normalised=yes"
+    if not votes:
+        return "Accuracy by exact match with any accepted answer", "exact match normalised=yes accepted=any"
     if single:
         name = f"VQA accuracy ({rules} rules; exact match for {single:,} questions with one answer)"
         return name, f"vqa-accuracy rules={rules} exact-match={single}"

@@ -28,6 +28,10 @@ _SPELLINGS = {
     "none": "0",
     "somebody'd": "somebodyd",  # the official table has this one backwards
 }
+_DASHES = str.maketrans("\N{MINUS SIGN}\N{EN DASH}", "--")
+_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(,\d{3})+(?!,?\d)")
+_MEANINGFUL = re.compile(r"[<>=+]|(?<![^\W\d])-(?=[$.]?\d)|(?<=\w)-(?![\w-])|(?<=\d)[,/](?=\d)|\ba(?=\W*$)")
+_TO_FULL_WIDTH = 0xFEE0
 
 
 def clean(text: str) -> str:
@@ -49,3 +53,11 @@ def normalize_answer(text: str) -> str:
     """`Two dogs.` gives `2 dogs`, `t-shirt` gives `t shirt`, and `A` gives the empty string."""
     words = strip_punctuation(clean(text)).lower().split()
     return " ".join(_SPELLINGS.get(word, word) for word in words if word not in _ARTICLES)
+
+
+def for_exact_match(text: str) -> str:
+    """As `normalize_answer`, but `-5`, `>10`, `1,5`, `B+` and `vitamin A` keep what tells them from other answers."""
+    text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), clean(text).lower().translate(_DASHES))
+    # Their full-width forms are marks that the official rules leave alone.
+    marked = _MEANINGFUL.sub(lambda mark: f" {chr(ord(mark[0]) + _TO_FULL_WIDTH)} ", text)
+    return normalize_answer(marked) or text.rstrip(".")

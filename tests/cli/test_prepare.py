@@ -27,6 +27,7 @@ def test_it_ends_with_a_summary(album, capsys):
         "Read",
         "  images: 3 photos",
         "  captions.csv: 2 photos, 4 captions",
+        "    file_name from 'photo', caption from 'en', split from 'split'",
         "Kept        photos   captions",
         "  train          1          2",
         "  val            1          1",

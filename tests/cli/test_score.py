@@ -152,4 +152,4 @@ def test_scoring_needs_neither_torch_nor_java(request):
     command = [sys.executable, "-c", program, *f"{SCORE} good.json --metrics bleu,cider,meteor --json".split()]
     environment = {"PATH": "", "PYTHONPATH": str(request.config.rootpath)}
     done = subprocess.run(command, env=environment, capture_output=True, check=True)
-    assert 0 < json.loads(done.stdout)["METEOR_approx"] < 1
+    assert 0 < json.loads(done.stdout)["METEOR"] < 1

@@ -68,6 +68,40 @@ def test_one_answer_means_exact_match_and_says_so():
     assert "exact match" in scores.heading and "exact match" in scores.signatures["overall"]
 
 
+@pytest.mark.parametrize(
+    ("same", "pairs"),
+    [
+        (0, "-5|5 >10|<10 1,5|15 1,5|1.5 0,125|0125 1/2|1-2 B+|B- C++|C vitamin_A|vitamin -.5|.5 >=3|>3"),
+        (100, "1995|1995. 1,000|1000 −5|-5 >_10|>10 T-shirt|t_shirt covid-19|covid_19 a_dog|Dog! (A)|a 1/2|1/2."),
+    ],
+)
+def test_exact_match_keeps_the_marks_that_carry_meaning(same, pairs):
+    for pair in pairs.split():
+        truth, given = pair.replace("_", " ").split("|")
+        assert score_answers([Question(1, 0, "", (truth,))], {1: given}).values["overall"] == same, pair
+
+
+def test_ten_answers_keep_the_official_rules_for_signs():
+    assert score_answers([Question(1, 0, "", ("-5",) * 9 + ("x",))], {1: "5"}).values["overall"] == 100
+
+
+def test_a_list_of_accepted_answers_needs_one_match():
+    accepted = [("NYC", "New York"), ("red",), ("2", "a pair", "both", "couple", "twin")]
+    questions = [Question(number, 0, "", answers) for number, answers in enumerate(accepted)]
+    scores = score_answers(questions, {0: "new york", 1: "blue", 2: "Two"})
+    assert list(scores.each("overall").values()) == [100, 0, 100]
+    assert "any accepted answer" in scores.heading and "accepted=any" in scores.signatures["overall"]
+
+
+@pytest.mark.parametrize(
+    ("answers", "warning"),
+    [(("a", "a", "a", "b", "c"), "made for ten answers"), (("it is a dog that runs on the grass",), "are sentences")],
+)
+def test_a_measure_that_may_not_fit_is_warned_of(caplog, answers, warning):
+    score_answers([Question(1, 0, "", answers)], {1: "a"})
+    assert warning in caplog.text
+
+
 def test_figures_by_type_and_the_rules_in_the_report():
     questions = [
         Question(1, 0, "", ("yes",) * 10, question_type="is", answer_type="yes/no"),

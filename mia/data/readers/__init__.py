@@ -3,13 +3,16 @@
 from mia.data.readers.boxes import Boxes, read_boxes
 from mia.data.readers.captions import read_captions
 from mia.data.readers.columns import parse_columns
-from mia.data.readers.concepts import is_word_list, read_concepts, read_word_list
+from mia.data.readers.concepts import is_word_list, read_concepts, read_scored_concepts, read_word_list
 from mia.data.readers.entries import Entry
 from mia.data.readers.features import FeatureSource, open_features
 from mia.data.readers.ids import PhotoIndex, id_key
 from mia.data.readers.predictions import Predictions, read_predictions
 from mia.data.readers.questions import QuestionSet, read_answers, read_questions
+from mia.data.readers.sentences import read_text_groups
+from mia.data.readers.sources import Sources, open_sources
 from mia.data.readers.splits import read_splits
+from mia.data.readers.tables import Reader, Reading
 
 __all__ = [
     "Boxes",
@@ -18,9 +21,13 @@ __all__ = [
     "PhotoIndex",
     "Predictions",
     "QuestionSet",
+    "Reader",
+    "Reading",
+    "Sources",
     "id_key",
     "is_word_list",
     "open_features",
+    "open_sources",
     "parse_columns",
     "read_answers",
     "read_boxes",
@@ -28,6 +35,8 @@ __all__ = [
     "read_concepts",
     "read_predictions",
     "read_questions",
+    "read_scored_concepts",
     "read_splits",
+    "read_text_groups",
     "read_word_list",
 ]

@@ -7,10 +7,11 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from mia.data.readers.documents import Document, Paths, as_paths, open_document
+from mia.data.readers.documents import Document
 from mia.data.readers.entries import Entry
 from mia.data.readers.ids import id_key
 from mia.data.readers.rows import Row
+from mia.data.readers.sources import Sources, open_sources
 from mia.data.records import TrueBox
 from mia.errors import InputError
 
@@ -30,13 +31,13 @@ class Boxes:
     label_names: list[str]
 
 
-def read_boxes(paths: Paths) -> Boxes:
+def read_boxes(sources: Sources) -> Boxes:
     """Crowds count as objects. Boxes become fractions of the size that the file gives, cut to the photo's edges."""
     photos: dict[str, Entry] = {}
     boxes = []
     label_names: dict[str | None, None] = {}
-    for path in as_paths(paths):
-        coco = _indexed(open_document(path))
+    for document in (document for source in open_sources(sources) for document in source.documents):
+        coco = _indexed(document)
         labels = {key: category["row"].text("name") for key, category in coco.cats.items()}
         label_names |= dict.fromkeys(labels.values())
         for key, image in coco.imgs.items():
@@ -77,7 +78,7 @@ def _section(document: Document, name: str) -> list[Row]:
     if not isinstance(records, list):
         raise InputError(f"{document.path}: expected COCO instance annotations, but there is no list of {name!r}")
     unit, fields = _SECTIONS[name]
-    rows = [Row(document.path, unit, number, record) for number, record in enumerate(records, 1)]
+    rows = [Row(document.place, unit, number, record) for number, record in enumerate(records, 1)]
     for row in rows:
         for field in fields:
             if not isinstance(row.values, dict) or row.values.get(field) in (None, ""):

@@ -1,34 +1,53 @@
 """Finding a table's columns by their usual names."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 from mia.errors import InputError, a_few, unknown
 
 Columns = Mapping[str, str]
+Found = dict[str, list[str]]
 
-# For each role, groups of names from the surest to the vaguest. Two columns of one group are ambiguous.
-_USUAL_NAMES = {
-    "image_id": ["image_id", "cocoid", "img_id photo_id picture_id", "imgid"],
-    "file_name": [
-        "file_name",
-        "image_name image_file image_filename image_path img_name img_path photo_name",
-        "image img photo picture file",
-        "file_path path",
+PHOTO = ("file_name", "image_id", "id")
+
+_PHOTO = "(image|img|photo|picture|pic)"
+_TRUE = "(gt|groundtruth|true|gold|correct|reference|target)"
+# For each role, patterns for `plain` names from the surest to the vaguest. Two columns that fit one are ambiguous.
+USUAL_NAMES: Mapping[str, Sequence[str]] = {
+    "image_id": ["imageids?", "cocoid", f"{_PHOTO}id"],
+    "file_name": ["filenames?", f"{_PHOTO}(name|file|filename|path)s?", f"{_PHOTO}s?|file|jpg|png", "(file)?path"],
+    "caption": [
+        "txt",
+        f"{_TRUE}(caption|text|sentence)s?|gts?|groundtruths?",
+        "captions?|references?",
+        "sentences?|raw|refs",
+        "texts?|description|comment",
+        "report|phrase|truth|target|value",
+        "prediction",
     ],
-    "caption": ["caption captions", "sentence sentences references raw", "text description comment prediction"],
-    "split": ["split", "subset set partition"],
-    "question_id": ["question_id", "qid ques_id"],
-    "question": ["question", "query", "text"],
-    "answer": ["answers", "answer", "label prediction"],
-    "main_answer": ["multiple_choice_answer main_answer"],
-    "question_type": ["question_type"],
-    "answer_type": ["answer_type"],
-    "concept": ["image_concepts", "concept concepts tag tags", "label labels class word words keywords"],
-    "score": ["score conf confidence probability"],
-    "id": ["id"],
+    "split": ["split", "subset|set|partition"],
+    "question_id": ["questionids?", "qid|quesid|qaid"],
+    "question": ["question", "query", "text|prompt|user"],
+    "answer": [
+        "(direct|accepted|acceptable|valid)?answers",
+        f"{_TRUE}answers?|gts?|groundtruths?",
+        "answer|references?",
+        "labels?|truth|target|assistant|value",
+        "prediction",
+    ],
+    "main_answer": ["multiplechoiceanswer|mainanswer"],
+    "question_type": ["questiontype"],
+    "answer_type": ["answertype"],
+    "rejected": ["isrejected|isprecanned|wascancelled"],
+    "concept": ["imageconcepts", "concepts?|tags?", "labels?|class|words?|keywords|value"],
+    "score": ["score|conf|confidence|probability"],
+    "id": ["ids?"],
 }
-_MAY_BE_NUMBERED = {"caption": ("caption", "sentence", "reference"), "answer": ("answer",)}
+# These count only where no other column names the photo, as they may number it within a split or a page.
+_NUMBER_OF_PHOTO = f"{_PHOTO}(no|nr|num|number|ref|key|idx|index)|fileid"
+_NUMBERED = {"caption": ("reference", "ref", "caption", "sentence"), "answer": ("answer",)}
 
 
 def plain(name: str) -> str:
@@ -42,7 +61,7 @@ def parse_columns(options: Iterable[str] | None) -> dict[str, str]:
     for option in options or ():
         role, equals, name = option.partition("=")
         if not equals:
-            raise InputError(f"--column {option}: write it as ROLE=NAME, such as caption=text_en")
+            raise InputError(f"{option!r}: name a column as ROLE=NAME, such as caption=text_en")
         columns[role.strip()] = name.strip()
     check_roles(columns)
     return columns
@@ -50,38 +69,85 @@ def parse_columns(options: Iterable[str] | None) -> dict[str, str]:
 
 def check_roles(columns: Columns) -> None:
     for role in columns:
-        if role not in _USUAL_NAMES:
-            raise unknown("column role", role, _USUAL_NAMES)
+        if role not in USUAL_NAMES:
+            raise unknown("column role", role, USUAL_NAMES)
 
 
-def find_columns(header: Sequence[str], roles: Iterable[str], columns: Columns, place: str) -> dict[str, list[int]]:
-    """The positions of each role that `header` has: one, or several for `caption_1`, `caption_2`, ..."""
-    names = [plain(name) for name in header]
-    chosen = {plain(name) for name in columns.values() if name}
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """A kind of table. It has one role from each group of `needs`, and perhaps those of `extras`.
+
+    `text` is the role of a value under a key, or of the second column where there is no header. `wrappers` are the
+    likeliest names of its list in a JSON object. `names` replace the usual ones, and `option` overrides them all.
+    """
+
+    what: str
+    needs: tuple[tuple[str, ...], ...]
+    extras: tuple[str, ...] = ()
+    text: str | None = None
+    wrappers: tuple[str, ...] = ("annotations",)
+    names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    option: str = "--column"
+    lists_photos: bool = False  # whether a photo counts that COCO's `images` list and no annotation mentions
+
+    @property
+    def roles(self) -> list[str]:
+        return [role for group in (*self.needs, self.extras) for role in group]
+
+    def find(self, header: Iterable[str], columns: Columns, place: str) -> Found:
+        """The columns of each role that `header` has: one, or several for `caption_1`, `caption_2`, ..."""
+        try:
+            return _find(self, tuple(header), tuple(columns.items()))
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+
+    def lacking(self, found: Iterable[str], *, keyed: bool = False) -> list[tuple[str, ...]]:
+        """The key of a `keyed` record can stand for an id."""
+        roles = {*found, *(("image_id", "question_id") if keyed else ())}
+        return [group for group in self.needs if roles.isdisjoint(group)]
+
+    def complaint(self, header: Iterable[str], found: Collection[str], columns: Columns) -> str:
+        lacking = self.lacking(found)
+        wanted = " or ".join(repr(columns.get(role) or role) for role in lacking[0])
+        names = a_few((name[:40] for name in header), most=20) or "nothing"
+        advice = " ".join(f"{self.option} {group[0]}=NAME" for group in lacking)
+        otherwise = "" if found else ", or add a header if there is none"
+        return f"expected {self.what}, but there is no {wanted} among {names}; name it with {advice}{otherwise}"
+
+
+@lru_cache(maxsize=256)
+def _find(layout: Layout, header: tuple[str, ...], columns: tuple[tuple[str, str], ...]) -> Found:
+    chosen = {
+        role: [wanted] if wanted in header else [name for name in header if plain(name) == plain(wanted)]
+        for role, wanted in columns
+        if wanted and role in layout.roles
+    }
+    free = {name: plain(name) for name in header if not any(name in names for names in chosen.values())}
     found = {}
-    for role in roles:
-        if role in columns:
-            positions = _positions(names, [plain(columns[role])]) if columns[role] else []
+    for role in layout.roles:
+        wanted = dict(columns).get(role)
+        # One option serves all the files of a command, which may each name their ids in their own way.
+        if wanted is None or (wanted and not chosen[role] and role in (*PHOTO, "question_id")):
+            names = _usual(free, role, layout)
         else:
-            positions = _usual_positions(["" if name in chosen else name for name in names], role)
-        alike = [names[position] for position in positions]
-        numbered = len(set(alike)) == len(alike) and len({name.rstrip("0123456789") for name in alike}) == 1
-        if len(positions) > 1 and not numbered:
-            rivals = a_few(header[position] for position in positions)
-            raise InputError(f"{place}: the {role} could be in any of {rivals}; choose with --column {role}=NAME")
-        if positions:
-            found[role] = positions
+            names = chosen.get(role, [])
+        if names:
+            found[role] = names
+    numbers = [name for name in free if re.fullmatch(_NUMBER_OF_PHOTO, free[name])]
+    if numbers and "image_id" in layout.roles and not {"image_id", "file_name"} & {*found, *dict(columns)}:
+        found["image_id"] = numbers[:1]
     return found
 
 
-def _usual_positions(names: Sequence[str], role: str) -> list[int]:
-    for stem in _MAY_BE_NUMBERED.get(role, ()):
-        family = [position for position, name in enumerate(names) if name.rstrip("0123456789") == stem]
-        if any(names[position] != stem for position in family):
+def _usual(names: Mapping[str, str], role: str, layout: Layout) -> list[str]:
+    for stem in () if role in layout.names else _NUMBERED.get(role, ()):
+        family = [name for name in names if names[name].rstrip("0123456789") == stem]
+        if any(names[name] != stem for name in family):
             return family
-    groups = (_positions(names, [plain(name) for name in group.split()]) for group in _USUAL_NAMES[role])
-    return next(filter(None, groups), [])
-
-
-def _positions(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
-    return [position for position, name in enumerate(names) if name in wanted]
+    for pattern in layout.names.get(role, USUAL_NAMES[role]):
+        fitting = [name for name in names if re.fullmatch(pattern, names[name])]
+        if len(fitting) > 1 and role != "rejected":
+            raise InputError(f"the {role} could be in any of {a_few(fitting)}; choose with {layout.option} {role}=NAME")
+        if fitting:
+            return fitting
+    return []

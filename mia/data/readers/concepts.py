@@ -6,18 +6,19 @@ import re
 import reprlib
 from typing import Any
 
-from mia.data.readers.columns import Columns, find_columns, plain
+from mia.data.readers.columns import PHOTO, Columns, Layout, plain
 from mia.data.readers.delimited import opening_lines
-from mia.data.readers.documents import Document, open_document, parse_json_line
+from mia.data.readers.documents import Document, parse_json_line
 from mia.data.readers.entries import adopt_plain_ids, photo_of
 from mia.data.readers.ids import id_key, is_photo_name
-from mia.data.readers.rows import Row, unpack_list
-from mia.data.readers.tables import PHOTO, Layout, is_keyed, keyed_rows, read_rows, restore_numbers
+from mia.data.readers.rows import Row, restore_numbers, unpack_list
+from mia.data.readers.sources import Source, open_document
+from mia.data.readers.tables import Reader
 from mia.data.records import Id
 from mia.errors import InputError
 from mia.files import StrPath
 
-_TABLE = Layout("photos with their concepts", (PHOTO, ("concept",)), ("score",), second="concept")
+_TABLE = Layout("photos with their concepts", (PHOTO, ("concept",)), ("score",), text="concept")
 _TAG_LINE = re.compile(r'([^\t]+)\t+ *((?:" *)?\[.*)')
 _TAGS_ALONE = re.compile(r'"?\[[{"]')
 _WORD_KEYS = ("class", "word", "tag", "label", "name", "concept")
@@ -29,6 +30,11 @@ _Tag = tuple[str, float | None]
 
 def read_concepts(path: StrPath, columns: Columns | None = None) -> dict[Id, list[str]]:
     """Each photo's concepts in lower case, once each: by falling score, or in the file's order if it has no scores."""
+    return {name: list(scored) for name, scored in read_scored_concepts(path, columns).items()}
+
+
+def read_scored_concepts(path: StrPath, columns: Columns | None = None) -> dict[Id, dict[str, float]]:
+    """The same, each with its best score, or NaN where the file gives none."""
     photos: dict[str, tuple[Id, Row, list[_Tag]]] = {}
     for row in _rows(open_document(path), columns):
         name = photo_of(row)[0]
@@ -49,7 +55,7 @@ def read_word_list(path: StrPath) -> list[str]:
     document = open_document(path)
     if not _is_word_list(document):
         raise InputError(f"{path}: expected a word on each line, or a JSON list of words")
-    words = document.json
+    words = document.value
     if words is None:
         lines = [line for _, line in document.lines() if not line.startswith("#")]
         words = [re.split(r"[\t,;]", line)[0].strip(' "') for line in lines]
@@ -63,15 +69,15 @@ def read_word_list(path: StrPath) -> list[str]:
 
 
 def _is_word_list(document: Document) -> bool:
-    if document.json is not None:
-        return isinstance(document.json, list) and all(isinstance(item, str) for item in document.json)
+    if document.value is not None:
+        return isinstance(document.value, list) and all(isinstance(item, str) for item in document.value)
     firsts = [re.split(r"[\t,;]", line)[0] for _, line in document.lines()]
     for _, (_, cells) in opening_lines(document):
         if len(cells) > 1 and (is_photo_name(cells[0]) or cells[1].startswith("[")):
             return False
         # "photo" is also a word: among others on a file's only line, or beside its count.
         may_be_header = len(cells) > 1 and len(firsts) > 1 and not any(map(str.isdigit, cells))
-        if may_be_header and find_columns(cells, ("image_id", "file_name"), {}, str(document.path)):
+        if may_be_header and {"image_id", "file_name"} & _TABLE.find(cells, {}, document.place).keys():
             return False
         if not _TABLE.lacking(_TABLE.find(cells, {}, str(document.path))):
             return False
@@ -79,11 +85,9 @@ def _is_word_list(document: Document) -> bool:
 
 
 def _rows(document: Document, columns: Columns | None) -> list[Row]:
-    if is_keyed(document, _TABLE, columns):
-        return keyed_rows(document, "image_id", "concept")
     if any(_TAG_LINE.fullmatch(line) and line.count("\t", 0, line.index("[")) == 1 for _, line in document.lines()):
         return _tag_lines(document)
-    rows = read_rows(document, _TABLE, columns)
+    rows = Reader(columns).rows([Source(document.path, [document])], _TABLE)
     adopt_plain_ids(rows)
     return rows
 
@@ -92,15 +96,13 @@ def _tag_lines(document: Document) -> list[Row]:
     """From lines of an id, a tab and a JSON list, with perhaps a title and a header above them."""
     rows: list[Row] = []
     for number, line in document.lines():
-        row = Row(document.path, "line", number, {})
+        row = Row(document.place, "line", number, {})
         if match := _TAG_LINE.fullmatch(line):
             name, cell = match.groups()
             cell = cell[1:-1].replace('""', '"').strip() if cell.startswith('"') else cell
-            tags = unpack_list(cell)
-            row.values = {
-                "image_id": name.strip(' "'),
-                "concept": parse_json_line(cell, row.place) if tags is cell else tags,
-            }
+            tags = parse_json_line(cell, row.place) if cell[:3] == '[{"' else unpack_list(cell, row)
+            tags = parse_json_line(cell, row.place) if tags is cell else tags
+            row.values = {"image_id": name.strip(' "'), "concept": tags}
             rows.append(row)
         elif rows or _TAGS_ALONE.match(line) or (line[0].isdigit() and "\t" in line):
             raise row.error(f"expected an id, a tab and a JSON list of tags, not {reprlib.repr(line)}")
@@ -115,7 +117,7 @@ def _tags(row: Row) -> list[_Tag]:
     elif isinstance(value, dict):
         items = list(value.items())
     elif isinstance(value, list):
-        scores = unpack_list(score) if isinstance(score, str) else score
+        scores = unpack_list(score, row)
         if isinstance(scores, str) and scores.startswith("["):
             scores = parse_json_line(scores, row.place)
         if isinstance(scores, list) and len(scores) != len(value):
@@ -143,10 +145,13 @@ def _tag(item: Any, row: Row) -> _Tag:
     raise row.error(f"the score of {word!r} must be a number, not {reprlib.repr(score)}")
 
 
-def _ranked(tags: list[_Tag], row: Row) -> list[str]:
+def _ranked(tags: list[_Tag], row: Row) -> dict[str, float]:
     if len({score is None for _, score in tags}) > 1:
         raise row.error("some of this photo's concepts have a score and some have none")
-    return list(dict.fromkeys(word for word, _ in sorted(tags, key=lambda tag: -(tag[1] or 0))))
+    ranked: dict[str, float] = {}
+    for word, score in sorted(tags, key=lambda tag: -(tag[1] or 0)):
+        ranked.setdefault(word, math.nan if score is None else score)
+    return ranked
 
 
 def _clean(word: str) -> str:

@@ -1,20 +1,99 @@
-"""Splitting CSV and its relatives into cells."""
+"""Records from CSV and its relatives."""
 
 import csv
 import io
 import re
+import reprlib
+from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any
 
+from mia.data.readers.columns import Columns, Found, Layout
 from mia.data.readers.documents import Document
 from mia.data.readers.ids import PHOTO_SUFFIX
-from mia.errors import InputError
+from mia.data.readers.rows import Row
+from mia.errors import InputError, a_few, log
 
 DELIMITERS = "\t,;|"
 MAX_TITLE_LINES = 30
 
+# Flickr8k's token file numbers each photo's captions after a #.
+_NAMES_A_PHOTO = re.compile(rf"[^\t]+{PHOTO_SUFFIX}(#[0-9]+)?|[^\s#]+#[0-9]+", re.IGNORECASE)
+_SPREADSHEET_ERRORS = {"#NAME?", "#REF!", "#VALUE!", "#N/A", "#DIV/0!", "#NUM!"}
+
 Cells = tuple[int, list[str]]
+
+
+class NoHeaderError(InputError):
+    """The text holds no table of the kind that was asked for."""
+
+
+def delimited_records(document: Document, layout: Layout, columns: Columns) -> Iterator[Row]:
+    """The rows under the first line that names the layout's columns, or else a name and a value on each line."""
+    nearest: tuple[list[str], Found] = ([], {})
+    for delimiter, (number, cells) in opening_lines(document):
+        header = _distinct(cells)
+        found = layout.find(header, columns, f"{document.place}, line {number}")
+        if not layout.lacking(found):
+            return _under_header(document, delimiter, number, found)
+        if layout.text and not nearest[1] and len(cells) > 1 and _NAMES_A_PHOTO.fullmatch(cells[0][:1000]):
+            return _without_header(document, delimiter, number, layout)
+        if (len(found), len(cells) > 1) > (len(nearest[1]), len(nearest[0]) > 1) or not nearest[0]:
+            nearest = (header, found)
+    # As `mia ask` prints answers: an id, which has no blank and some digit, and a tab.
+    if layout.text and re.match(r"\s*[^\s0-9]*[0-9]\S*\t", document.text):
+        return _without_header(document, "\t", 1, layout)
+    raise NoHeaderError(f"{document.place}: {layout.complaint(*nearest, columns)}")
+
+
+def _distinct(header: list[str]) -> list[str]:
+    """Columns of one name are numbered, so that each is read or can be named. One with no name takes its place's."""
+    repeated = {name for name, count in Counter(header).items() if count > 1}
+    names = (f"{name} {at}" if name in repeated else name for at, name in enumerate(header, 1))
+    return [name if given else f"column {at}" for at, (name, given) in enumerate(zip(names, header, strict=True), 1)]
+
+
+def _under_header(document: Document, delimiter: str, first_line: int, found: Found) -> Iterator[Row]:
+    (_, written), *body = _cells(document, delimiter, first_line)
+    width = max(position for position, name in enumerate(written, 1) if name)
+    header = _distinct(written)[:width]
+    for used, (number, cells) in opening_lines(document):
+        if used == delimiter and number < first_line and len(cells) >= width and cells[0].isdigit() and cells[1]:
+            raise InputError(f"{document.place}, line {number}: a row stands above the header on line {first_line}")
+    read = [names[0] for names in found.values()]
+    short = []
+    for number, cells in body:
+        if cells == written or (cells[0].startswith("#") and len(cells) == 1 < width):
+            continue
+        row = Row(document.place, "line", number, dict(zip_longest(header, cells[:width], fillvalue="")))
+        if any(cells[width:]):
+            advice = f"enclose a cell that holds {delimiter!r} in quotation marks"
+            raise row.error(f"the row has {len(cells)} cells and the header has {width}; {advice}")
+        if len(cells) < width:
+            cut_off = number == body[-1][0] and not short and not document.text.endswith("\n")
+            if cut_off or any(name in header[len(cells) :] for name in read):
+                count = "one cell" if len(cells) == 1 else f"{len(cells)} cells"
+                raise row.error(f"the row has {count}, {reprlib.repr(cells)}, and the header has {width}")
+            short.append(number)
+        if lost := next((name for name in read if row.values[name] in _SPREADSHEET_ERRORS), None):
+            raise row.error(f"a spreadsheet replaced the {lost!r} with {row.values[lost]}; save the column as text")
+        yield row
+    if short:
+        log.warning("%s: rows have fewer cells than the header, and may be cut: line %s", document.place, a_few(short))
+
+
+def _without_header(document: Document, delimiter: str, first_line: int, layout: Layout) -> Iterator[Row]:
+    for number, cells in _cells(document, delimiter, 1):
+        if number < first_line and not any(cells[1:]):
+            continue  # a title
+        row = Row(document.place, "line", number, {})
+        is_key = _NAMES_A_PHOTO.fullmatch(cells[0][:1000]) or (delimiter == "\t" and cells[0] and number >= first_line)
+        if not is_key or len(cells) < 2 or any(cells[2:]):
+            expected = f"without a header, a row is an id or a photo's file name and its {layout.text}"
+            raise row.error(f"{expected}, not {reprlib.repr(cells)}")
+        row.key, row.shares_key, row.values = re.sub("#[0-9]+$", "", cells[0]), True, {"value": cells[1]}
+        yield row
 
 
 def opening_lines(document: Document) -> Iterator[tuple[str, Cells]]:
@@ -25,7 +104,7 @@ def opening_lines(document: Document) -> Iterator[tuple[str, Cells]]:
             yield delimiter, (number, [cell.strip() for cell in cells])
 
 
-def split_cells(document: Document, delimiter: str, first_line: int) -> list[Cells]:
+def _cells(document: Document, delimiter: str, first_line: int) -> list[Cells]:
     """The rows from `first_line` on that hold something, each with the number of the line that it starts on."""
     try:
         return _split(document, delimiter, first_line, quoted=True)
@@ -58,5 +137,5 @@ def _split(document: Document, delimiter: str, first_line: int, *, quoted: bool)
         cause = 'a quotation mark is out of place; enclose the cell in quotation marks and write those inside it as ""'
         if "field limit" in str(error):
             cause = f"a cell may hold at most {csv.field_size_limit():,} characters; is a quotation mark left open?"
-        raise InputError(f"{document.path}, line {number}: {cause}") from error
+        raise InputError(f"{document.place}, line {number}: {cause}") from error
     return rows

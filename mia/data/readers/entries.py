@@ -1,40 +1,40 @@
 """The photos that a file speaks of, gathered from its rows."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from mia.data.readers.ids import id_key
+from mia.data.readers.ids import id_key, split_named
 from mia.data.readers.rows import Row
 from mia.data.records import Id
-
-_SPLIT_NAMES = {
-    **dict.fromkeys(["train", "training", "restval"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
-    **dict.fromkeys(["test", "testing", "testdev", "teststd"], "test"),
-}
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """A photo as a file describes it. Where the file gives no id, `id` is the file name."""
+    """A photo as a file describes it. Where the file gives no id, `id` is the file name.
+
+    A `guessed_id` comes from a column called just `id`. `other_names` are fields that went unread, with their values,
+    which look like a photo's name.
+    """
 
     id: Id
     file_name: str | None = None
     split: str | None = None
     captions: tuple[str, ...] = ()
+    guessed_id: bool = field(default=False, compare=False)
+    other_names: tuple[tuple[str, str], ...] = field(default=(), compare=False)
 
 
-def split_named(name: str) -> str | None:
-    """`Validation`, `dev` and `val2014` are all `val`."""
-    return _SPLIT_NAMES.get(re.sub(r"[^a-z]", "", name.lower()))
+def split_of(row: Row, advice: str = "; to ignore the column, add --column split=") -> str | None:
+    name = row.values.get("split")
+    if name is None or not str(name).strip():
+        return None
+    if not (split := split_named(name) if isinstance(name, str) else None):
+        raise row.error(f"the split is {name!r}, not train, val or test{advice}")
+    return split
 
 
-def split_of(row: Row) -> str | None:
-    name = row.text("split")
-    if name and not split_named(name):
-        raise row.error(f"the split is {name!r}, not train, val or test; to ignore the column, add --column split=")
-    return split_named(name) if name else None
+def names_photo(row: Row) -> bool:
+    return row.id("image_id") is not None or row.id("file_name") is not None
 
 
 def photo_of(row: Row) -> tuple[Id, str | None]:
@@ -52,9 +52,12 @@ def adopt_plain_ids(rows: Sequence[Row]) -> None:
     """A column called just `id` may number the rows. It is the photos' id if it and the file names pair one to one."""
     plain = [row for row in rows if "id" in row.values and "image_id" not in row.values]
     pairs = {(str(row.id("id")), row.id("file_name")) for row in plain if "file_name" in row.values}
-    if len(pairs) == len({number for number, _ in pairs}) == len({name for _, name in pairs}):
-        for row in plain:
-            row.values["image_id"] = row.values["id"]
+    one_to_one = len(pairs) == len({number for number, _ in pairs}) == len({name for _, name in pairs})
+    # A number in the column of file names is the photo's own id.
+    adopt = one_to_one and all(isinstance(name, str) for _, name in pairs)
+    for row in plain:
+        if adopt or "file_name" not in row.values:
+            row.values |= {"image_id": row.values["id"], "guessed_id": True}
 
 
 class Entries:
@@ -62,28 +65,24 @@ class Entries:
 
     def __init__(self) -> None:
         self._positions: dict[str, int] = {}
-        self._ids: list[Id] = []
-        self._file_names: list[str | None] = []
-        self._splits: list[str | None] = []
+        self._entries: list[Entry] = []
         self.captions: list[list[str]] = []
-
-    def __contains__(self, image_id: Id) -> bool:
-        return id_key(image_id) in self._positions
 
     def add(self, row: Row) -> int:
         """The position of the row's photo."""
-        image_id, file_name = photo_of(row)
-        position = self._positions.setdefault(id_key(image_id), len(self._ids))
-        if position == len(self._ids):
-            self._ids.append(image_id)
-            self._file_names.append(None)
-            self._splits.append(None)
+        (image_id, file_name), split = photo_of(row), split_of(row)
+        position = self._positions.setdefault(id_key(image_id), len(self._entries))
+        if position == len(self._entries):
+            evidence = "guessed_id" in row.values, row.values.get("other_names", ())
+            self._entries.append(Entry(image_id, file_name, split, (), *evidence))
             self.captions.append([])
-        for what, known, value in ("file", self._file_names, file_name), ("split", self._splits, split_of(row)):
-            if value and known[position] not in (None, value):
-                raise row.error(f"photo {image_id!r} has the {what} {value!r} here, but {known[position]!r} earlier")
-            known[position] = value or known[position]
+        known = self._entries[position]
+        for what, earlier, value in ("file", known.file_name, file_name), ("split", known.split, split):
+            if value and earlier not in (None, value):
+                raise row.error(f"photo {image_id!r} has the {what} {value!r} here, but {earlier!r} earlier")
+        if (file_name and not known.file_name) or (split and not known.split):
+            self._entries[position] = replace(known, file_name=file_name or known.file_name, split=split or known.split)
         return position
 
     def finished(self) -> list[Entry]:
-        return list(map(Entry, self._ids, self._file_names, self._splits, map(tuple, self.captions)))
+        return [replace(entry, captions=tuple(own)) for entry, own in zip(self._entries, self.captions, strict=True)]

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple, Protocol
+from urllib.parse import unquote
 
 from mia.data.records import Id
 from mia.errors import InputError, a_few, log
@@ -13,6 +14,13 @@ from mia.errors import InputError, a_few, log
 PHOTO_SUFFIX = r"\.(?:jpe?g|jpe|jfif|png|webp|gif|bmp|tiff?|ppm|pgm|avif|heic|heif|mpo)"
 _SUFFIX = re.compile(PHOTO_SUFFIX + "$", re.IGNORECASE)
 _COCO_STEM = re.compile(r"(?:coco_[a-z-]+[0-9]{4}_)?([0-9]{12})", re.IGNORECASE)
+# Label Studio puts eight hexadecimal digits before an uploaded file's name, and Roboflow a digest after it.
+_UPLOADED = re.compile(r"[0-9a-f]{8}-(.+)|(.+)_(jpe?g|png|webp|bmp)\.rf\.\w+\.\w+", re.IGNORECASE)
+_SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training", "restval"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing", "testdev", "teststd"], "test"),
+}
 
 
 def id_key(name: Id) -> str:
@@ -22,6 +30,30 @@ def id_key(name: Id) -> str:
 
 def is_photo_name(name: Id) -> bool:
     return bool(_SUFFIX.search(id_key(name)))
+
+
+def without_address(name: str) -> str:
+    """The path in a URL such as `https://host/a%20b.jpg?size=2` or `/data/local-files/?d=b.jpg`; else `name`."""
+    if "://" not in name and "/?d=" not in name:
+        return name
+    path, _, query = name.partition("?")
+    return unquote(query.removeprefix("d=") if path.endswith("/") else path)
+
+
+def split_named(name: str) -> str | None:
+    """`Validation`, `dev` and `val2014` are all `val`."""
+    return _SPLIT_NAMES.get(re.sub(r"[^a-z]", "", name.lower()))
+
+
+def split_in_name(name: str) -> str | None:
+    """From names such as `val.txt`, `train-00000-of-00002.parquet` and `Flickr_8k.devImages.txt`."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", re.sub(r"(?i)test[-_]dev", "test", name))
+    splits = {split for word in words if (split := split_named(word))}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def split_in_folders(folders: Iterable[str]) -> str | None:
+    return next(filter(None, map(split_named, folders)), None)
 
 
 class Named(Protocol):
@@ -58,6 +90,13 @@ class _Path(NamedTuple):
         return self.core == other.core
 
 
+def two_readings(name: Id, by_id: str | None, by_file: str | None) -> InputError:
+    return InputError(
+        f"{name!r} could be the photo {by_file!r}, or {by_id!r}, which has that number in a column called just 'id'; "
+        "for the first, add --column id=, and for the second, rename that column image_id"
+    )
+
+
 class PhotoIndex:
     """Finds a photo's position among `photos` from the way that another file names it."""
 
@@ -73,7 +112,9 @@ class PhotoIndex:
             return self.find_file(name)
         if not self._warned and (namesakes := self._fitting(name)) and row not in namesakes:
             self._warned = True
-            other = self._photos[namesakes[0]].file_name
+            photo, other = self._photos[row], self._photos[namesakes[0]].file_name
+            if getattr(photo, "guessed_id", False):
+                raise two_readings(name, photo.file_name, other)
             log.warning("%r is one photo's id and also fits the file %r; such names are read as ids", name, other)
         return row
 
@@ -82,7 +123,7 @@ class PhotoIndex:
 
     def find_file(self, name: Id) -> int | None:
         """By a path, a bare name, a name without its suffix, or the number in a COCO name."""
-        rows = self._fitting(name)
+        rows = self._fitting(name) or self._fitting_before_upload(id_key(name))
         if len(rows) > 1:
             fits = a_few(self._photos[row].file_name or self._photos[row].id for row in rows)
             raise InputError(f"{name!r} could be any of {fits}; name the photo with its folder and suffix")
@@ -94,6 +135,14 @@ class PhotoIndex:
             return self._by_path[wanted]
         near = self._by_core.get(wanted.core.casefold(), [])
         return [row for row in near if wanted.agrees_with(self._paths[row])]
+
+    def _fitting_before_upload(self, name: str) -> list[int]:
+        """An address or an annotation tool's copy has folders of its own, and perhaps a longer name."""
+        path = without_address(name)
+        base = path.rpartition("/")[2]
+        if (renamed := _UPLOADED.fullmatch(base)) and is_photo_name(base):
+            return self._fitting(base) or self._fitting(renamed[1] or f"{renamed[2]}.{renamed[3]}")
+        return (self._fitting(path) or self._fitting(base)) if "://" in name or path != name else []
 
     @cached_property
     def _paths(self) -> list[_Path]:

@@ -1,118 +1,181 @@
-"""A system's captions or answers, and joining them to the references."""
+"""A system's captions or answers."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from mia.data.readers.columns import Columns, plain
+from mia.data.readers.columns import USUAL_NAMES, Columns, Layout, plain
 from mia.data.readers.delimited import opening_lines
-from mia.data.readers.documents import Document, open_document
-from mia.data.readers.entries import Entry, adopt_plain_ids, photo_of
-from mia.data.readers.ids import PhotoIndex, id_key
+from mia.data.readers.entries import Entry, adopt_plain_ids, names_photo, photo_of
+from mia.data.readers.ids import id_key
+from mia.data.readers.matching import OPTION, match_answers, match_captions
 from mia.data.readers.rows import Row
-from mia.data.readers.tables import PHOTO, Layout, is_keyed, keyed_rows, read_rows
+from mia.data.readers.shapes import Unfolder
+from mia.data.readers.sources import Source, Sources, names_of, open_sources
+from mia.data.readers.tables import Reader, Reading
+from mia.data.readers.texts import texts_of
 from mia.data.records import Id, Photo, Question
 from mia.errors import InputError, a_few
 from mia.files import StrPath
 
 Kind = Literal["captions", "answers"]
 
-_CAPTIONS = Layout("predicted captions or answers", (("image_id", "file_name", "id"), ("caption",)), second="caption")
-_ANSWERS = Layout("predicted answers", (("question_id", "id"), ("answer",)))
-_SIGNS_OF_ANSWERS = {"questionid", "qid", "quesid", "answer", "answers"}
+_PREDICTED = [
+    "pred(icted|iction)?s?|(pred|predicted|generated|gen|model|system|candidate)(caption|answer|text|output|response|report)s?"
+    "|(caption|answer)pred(icted|iction)?|generated|generations?|hyp|hypothes[ie]s|candidates?",
+    "pred(?!icate)(?!.*(ids?|scores?|time|conf|confidence|probs?|probability|len|length|type|tokens|index)$).+",
+]
+# Beside one of these, a caption or an answer is as likely to be the truth.
+_REPLY = "outputs?|responses?|completion"
+_WRAPPERS = ("predictions", "results", "annotations")
+_LAYOUTS = {
+    "captions": Layout(
+        "predicted captions",
+        (("image_id", "file_name", "id"), ("caption",)),
+        text="caption",
+        wrappers=_WRAPPERS,
+        names={
+            "caption": [
+                *_PREDICTED,
+                f"txt|captions?|{_REPLY}",
+                "sentences?|raw",
+                "texts?|description|comment",
+                "report|value",
+            ]
+        },
+        option=OPTION,
+    ),
+    "answers": Layout(
+        "predicted answers",
+        (("question_id", "id", "question", "file_name", "image_id"), ("answer",)),
+        text="answer",
+        wrappers=_WRAPPERS,
+        names={
+            "answer": [*_PREDICTED, f"answer|{_REPLY}", "answers|txt", "texts?|value", "label"],
+            "question": ["question", "query", "prompt"],
+        },
+        option=OPTION,
+    ),
+}
+_SIGNS: dict[Kind, str] = {
+    "captions": "(gt|groundtruth|pred|predicted|generated)?(caption|sentence)s?[0-9]*",
+    "answers": "question(ids?)?|qid|quesid|qas|qapairs|(gt|direct|multiplechoice|pred|predicted)?answers?[0-9]*",
+}
+_ANYTHING = Layout("records", (("image_id", "file_name", "question_id", "id", "question"),), ("caption", "answer"))
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """One text for each photo or question, under the file's own ids."""
+    """One text for each photo or question, under the file's own ids. `rows`, in their order, may say more."""
 
     kind: Kind
     texts: dict[Id, str]
     path: Path
+    rows: Sequence[Row] = ()
+    columns: Columns = field(default_factory=dict)
+    reading: Reading | None = None
 
-    def matched(self, references: Iterable[Entry | Photo | Question | Id], subset: bool = False) -> dict[Id, str]:
-        """The texts under the references' ids, in their order. Only `subset` lets references go unpredicted."""
-        entries = [_as_entry(reference) for reference in references]
+    def matched(
+        self, references: Iterable[Entry | Photo | Question | Id], subset: bool = False, photos: Sequence[Entry] = ()
+    ) -> dict[Id, str]:
+        """The texts under the references' ids, in their order. Only `subset` lets references go unpredicted.
+
+        `photos` are those that the questions are about.
+        """
+        items = [item if isinstance(item, Entry | Photo | Question) else Entry(item) for item in references]
         unit = "images" if self.kind == "captions" else "questions"
-        rows = self._rows(PhotoIndex(entries))
-        _refuse_duplicates([entries[row].id for row in rows if row is not None], self.path)
+        try:
+            rows = match_captions(self, items) if self.kind == "captions" else match_answers(self, items, photos)
+        except InputError as error:
+            raise error if str(error).startswith(str(self.path)) else InputError(f"{self.path}: {error}") from None
+        _refuse_duplicates([items[row].id for row in rows if row is not None], self.path)
         texts = {row: text for row, text in zip(rows, self.texts.values(), strict=True) if row is not None}
         extra = [name for name, row in zip(self.texts, rows, strict=True) if row is None]
-        missing = [entry.id for row, entry in enumerate(entries) if row not in texts]
+        missing = [item.id for row, item in enumerate(items) if row not in texts]
         faults = []
         if extra:
             faults.append(f"{len(extra)} of {len(rows)} predictions have no references: {a_few(extra)}")
         if missing and (not subset or not texts):
             advice = "" if extra else "; to score only those, add --subset"
-            covered = f"the predictions cover {len(texts)} of {len(entries)} {unit}"
+            covered = f"the predictions cover {len(texts)} of {len(items)} {unit}"
             faults.append(f"{covered} ({len(missing)} missing: {a_few(missing)}){advice}")
         if faults:
             raise InputError(f"{self.path}: {'; '.join(faults)}")
-        return {entries[row].id: texts[row] for row in sorted(texts)}
-
-    def _rows(self, index: PhotoIndex) -> list[int | None]:
-        """All by id or all by file name, so that a stray id 7 is not taken for the photo 7.jpg."""
-        by_id = [index.find_id(name) for name in self.texts]
-        if None not in by_id or self.kind == "answers":
-            return by_id
-        try:
-            by_file = [index.find_file(name) for name in self.texts]
-        except InputError as error:
-            raise InputError(f"{self.path}: {error}") from error
-        return min(by_id, by_file, key=lambda rows: rows.count(None))
+        return {items[row].id: texts[row] for row in sorted(texts)}
 
 
-def read_predictions(path: StrPath, columns: Columns | None = None) -> Predictions:
-    """Captions or answers, whichever the file's columns say that it holds."""
-    document = open_document(path)
-    if document.json in ([], {}):
+def read_predictions(path: StrPath, columns: Columns | None = None, references: Sources = None) -> Predictions:
+    """Captions or answers, whichever `columns` name, or else the `references` hold, or else the file's fields say."""
+    [source], reader = open_sources(path), Reader(columns)
+    if all(document.value in ([], {}) for document in source.documents):
         raise InputError(f"{path}: the file holds no predictions")
-    kind = _kind(document, columns or {})
-    if kind == "answers":
-        role, rows = "answer", read_rows(document, _ANSWERS, columns)
-        names = [_question_of(row) for row in rows]
-    else:
-        keyed = is_keyed(document, _CAPTIONS, columns)
-        role = "caption"
-        rows = keyed_rows(document, "image_id", role) if keyed else read_rows(document, _CAPTIONS, columns)
-        adopt_plain_ids([row for row in rows if not any(name in row.values for name in PHOTO[:2])])
-        names = [photo_of(row)[0] for row in rows]
-    _refuse_duplicates(names, document.path)
+    truths = open_sources(references)
+    named: list[Kind] = [kind for kind, layout in _LAYOUTS.items() if layout.text in reader.columns]  # type: ignore[misc]
+    expected, own = _kinds(truths), _kinds([source])
+    kind: Kind = next(iter(named or [kind for kind in own if kind in expected] or expected or own), "captions")
+    layout = _LAYOUTS[kind]
+    try:
+        rows = reader.rows([source], layout)
+    except InputError as error:
+        if own and kind not in own and not named:
+            raise InputError(f"{error} ({names_of(truths)} holds {kind})") from error
+        raise
+    if kind == "captions":
+        adopt_plain_ids([row for row in rows if "file_name" not in row.values])
+    names = [photo_of(row)[0] if kind == "captions" else _question_of(row, reader) for row in rows]
+    _refuse_duplicates(names, source.path)
     texts = {}
-    for name, row in zip(names, rows, strict=True):
-        if (text := row.text(role)) is None:
-            raise row.error(f"{name!r} has no {role}")
-        texts[name] = text
-    return Predictions(kind, texts, document.path)
+    for name, row, found in zip(names, rows, texts_of(rows, str(layout.text)), strict=True):
+        if len(found) != 1:
+            raise row.error(
+                f"expected one {layout.text}, found {len(found)}" if found else f"{name!r} has no {layout.text}"
+            )
+        texts[name] = found[0]
+    return Predictions(kind, texts, source.path, rows, reader.columns, reader.readings[0])
 
 
-def _kind(document: Document, columns: Columns) -> Kind:
-    if "caption" in columns or "answer" in columns:
-        return "captions" if "caption" in columns else "answers"
-    if document.json is None:
+def is_named_prediction(column: str) -> bool:
+    return any(re.fullmatch(pattern, plain(column)) for pattern in _PREDICTED)
+
+
+def _kinds(sources: Sequence[Source]) -> list[Kind]:
+    """What the names of the first record's fields suggest. Answers come first: a VQA set may have captions too."""
+    if not sources:
+        return []
+    document = sources[0].documents[0]
+    if document.value is None:
         # Only a row of several known names is a header: a caption may well be the word "answer".
-        headers = (cells for _, (_, cells) in opening_lines(document))
-        fields = next((cells for cells in headers if len(_ANSWERS.find(cells, columns, str(document.path))) > 1), [])
+        known = "|".join(pattern for patterns in (*USUAL_NAMES.values(), _PREDICTED) for pattern in patterns)
+        lines = ([plain(cell).rstrip("0123456789") for cell in cells] for _, (_, cells) in opening_lines(document))
+        names = next((line for line in lines if sum(bool(re.fullmatch(known, name)) for name in line) > 1), [])
     else:
-        records = document.member("annotations", "questions", "results", "predictions", "data") or document.json
-        first = records[0] if isinstance(records, list) else records
-        fields = list(first) if isinstance(first, dict) else []
-    return "answers" if _SIGNS_OF_ANSWERS & {plain(field) for field in fields} else "captions"
+        try:
+            first = next(Unfolder(document, _ANYTHING, {}).records(document.value), None)
+        except InputError:  # the reader proper explains it, with the user's columns in hand
+            return []
+        names = [plain(name) for name in first.values] if first else []
+    return [kind for kind in reversed(_SIGNS) if any(re.fullmatch(_SIGNS[kind], name) for name in names)]
 
 
-def _question_of(row: Row) -> Id:
-    question_id = row.id("question_id" if "question_id" in row.values else "id")
-    if question_id is None:
-        raise row.error("the question_id is empty")
-    return question_id
-
-
-def _as_entry(reference: Entry | Photo | Question | Id) -> Entry:
-    if isinstance(reference, Entry | Photo):
-        return Entry(reference.id, reference.file_name)
-    return Entry(reference.id if isinstance(reference, Question) else reference)
+def _question_of(row: Row, reader: Reader) -> Id:
+    if reader.columns.get("question_id") == "":
+        row.values.pop("id", None)
+    if role := next((role for role in ("question_id", "id") if role in row.values), None):
+        if (question_id := row.id(role)) is None:
+            raise row.error("the question_id is empty")
+        row.values["question_id"] = question_id
+        return question_id
+    if "question" not in row.values:
+        photo = reader.readings[0].name_of("image_id", "file_name") or "NAME"
+        raise row.error(
+            f"an answer needs its question or the question's id; name that with {OPTION} question_id=NAME, "
+            f"or, if each photo has one question, add {OPTION} question_id={photo}"
+        )
+    about = f" about {photo_of(row)[0]}" if names_photo(row) else ""
+    return f"{row.unit} {row.number}: {row.text('question')}{about}"
 
 
 def _refuse_duplicates(names: Sequence[Id], path: Path) -> None:

@@ -1,15 +1,17 @@
 """Questions about photos and their answers: VQA's official files, and tables."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from mia.data.readers.columns import Columns
-from mia.data.readers.documents import Paths, as_paths, open_document
-from mia.data.readers.entries import Entries, Entry, photo_of
-from mia.data.readers.ids import PhotoIndex, id_key
+from mia.data.readers.columns import Columns, Layout
+from mia.data.readers.entries import Entries, Entry, names_photo, photo_of
+from mia.data.readers.ids import PhotoIndex, id_key, split_named
 from mia.data.readers.rows import Row
-from mia.data.readers.tables import Layout, read_rows
+from mia.data.readers.shapes import holds_records
+from mia.data.readers.sources import Sources, open_sources
+from mia.data.readers.tables import Reader
+from mia.data.readers.texts import texts_of
 from mia.data.records import Id, Question
 from mia.errors import InputError, a_few
 
@@ -17,8 +19,11 @@ _PHOTO = ("file_name", "image_id")
 _ID = ("question_id", "id")
 _ANSWER = ("answer", "main_answer")
 _TYPES = ("question_type", "answer_type")
-_QUESTIONS = Layout("questions", (("question",), _PHOTO), (*_ID, *_ANSWER, *_TYPES, "split"))
-_ANSWERS = Layout("answers", (_ANSWER,), (*_ID, *_PHOTO, *_TYPES, "question"))
+_NEEDS_ID = "an answer needs a 'question_id'; name the column with --column question_id=NAME"
+_QUESTIONS = Layout(
+    "questions", (("question",), _PHOTO), (*_ID, *_ANSWER, *_TYPES, "split", "rejected"), wrappers=("questions",)
+)
+_ANSWERS = Layout("answers", (_ANSWER,), (*_ID, *_PHOTO, *_TYPES, "question", "split", "rejected"), text="answer")
 
 
 @dataclass(frozen=True)
@@ -29,18 +34,21 @@ class QuestionSet:
     questions: list[Question]
 
 
-def read_questions(questions: Paths, answers: Paths | None = (), columns: Columns | None = None) -> QuestionSet:
+def read_questions(questions: Sources, answers: Sources = (), columns: Columns | Reader | None = None) -> QuestionSet:
     """Join questions to answers by id. A file of questions is answered wholly or, like a test set, not at all."""
-    entries = Entries()
-    files = [read_rows(open_document(path), _QUESTIONS, columns) for path in as_paths(questions)]
+    reader, entries, answers = Reader.of(columns), Entries(), open_sources(answers)
+    rows = _with_answers(reader.rows(questions, _QUESTIONS))
     asked = {}
-    for key, (question_id, row) in _by_id(row for rows in files for row in rows).items():
+    for key, (question_id, row) in _by_id(rows, renumber=not answers).items():
         if not (text := (row.text("question") or "").strip()):
             raise row.error(f"question {question_id!r} is empty")
         asked[key] = _answered(Question(question_id, entries.add(row), text), row)
     photos = entries.finished()
 
-    given = _by_id(_answer_rows(answers, columns, numbered=False))
+    rows_of_answers = _with_answers(reader.rows(answers, _ANSWERS))
+    if unnumbered := next((row for row in rows_of_answers if row.values.keys().isdisjoint(_ID)), None):
+        raise unnumbered.error(_NEEDS_ID)
+    given = _by_id(rows_of_answers, renumber=False)
     if strays := [(question_id, row) for key, (question_id, row) in given.items() if key not in asked]:
         ids = a_few(question_id for question_id, _ in strays)
         raise strays[0][1].error(f"{len(strays)} of {len(given)} answers belong to no question: {ids}")
@@ -50,24 +58,28 @@ def read_questions(questions: Paths, answers: Paths | None = (), columns: Column
         asked[key] = _answered(asked[key], row)
 
     result = list(asked.values())
-    start = 0
-    for rows in files:
-        part, start = result[start : start + len(rows)], start + len(rows)
+    files = defaultdict(list)
+    for row, question in zip(rows, result, strict=True):
+        files[row.source, row.split].append(question)
+    for (source, _), part in files.items():
         missing = [question.id for question in part if not question.answers and id_key(question.id) not in given]
         if missing and any(id_key(question.id) in given for question in part):
             raise InputError(
-                f"{rows[0].path}: {len(missing)} of {len(part)} questions are not in the answers: {a_few(missing)}; "
+                f"{source}: {len(missing)} of {len(part)} questions are not in the answers: {a_few(missing)}; "
                 "put questions that have no answers in a file of their own"
             )
     return QuestionSet(photos, result)
 
 
-def read_answers(paths: Paths, columns: Columns | None = None) -> QuestionSet:
+def read_answers(paths: Sources, columns: Columns | Reader | None = None) -> QuestionSet:
     """What scoring needs, from the answers alone. A question's text is empty unless the file has it."""
     entries = Entries()
     questions = []
-    for question_id, row in _by_id(_answer_rows(paths, columns, numbered=True)).values():
-        if not _names_photo(row):
+    for question_id, row in _by_id(_with_answers(Reader.of(columns).rows(paths, _ANSWERS)), renumber=True).values():
+        if row.values.keys().isdisjoint((*_ID, *_PHOTO, "question")):
+            raise row.error(_NEEDS_ID)
+        row.values.pop("split", None)
+        if not names_photo(row):
             row.values["image_id"] = f"photo of question {question_id}"
         question = _answered(Question(question_id, entries.add(row), (row.text("question") or "").strip()), row)
         if not question.answers:
@@ -76,22 +88,32 @@ def read_answers(paths: Paths, columns: Columns | None = None) -> QuestionSet:
     return QuestionSet(entries.finished(), questions)
 
 
-def _answer_rows(paths: Paths | None, columns: Columns | None, *, numbered: bool) -> list[Row]:
-    """`numbered` allows a table of questions with their answers to go without ids."""
-    rows = [row for path in as_paths(paths) for row in read_rows(open_document(path), _ANSWERS, columns)]
-    for row in rows:
-        if "question_id" not in row.values and "id" not in row.values and not (numbered and "question" in row.values):
-            raise row.error("an answer needs a 'question_id'; name the column with --column question_id=NAME")
+def _with_answers(rows: list[Row]) -> list[Row]:
+    """Blanks that only pad a list are no answers. In the official records they are what someone typed."""
+    for row, texts in zip(rows, texts_of(rows, "answer"), strict=True):
+        row.values["answer"] = texts if holds_records(row.values.get("answer")) else list(filter(str.strip, texts))
     return rows
 
 
-def _by_id(rows: Iterable[Row]) -> dict[str, tuple[Id, Row]]:
-    """Questions with no column of ids are numbered from 0."""
+def _by_id(rows: Sequence[Row], *, renumber: bool) -> dict[str, tuple[Id, Row]]:
+    """Questions with no column of ids are numbered from 0.
+
+    With `renumber`, ids may start again in each split: the test split keeps its own, and the others become `train/7`.
+    """
+    ids = [
+        row.id("question_id" if "question_id" in row.values else "id") if row.values.keys() & _ID else at
+        for at, row in enumerate(rows)
+    ]
+    if renumber and len(set(map(str, ids))) < len(ids):
+        splits = [split_named(str(row.values.get("split"))) for row in rows]
+        if len(set(zip(splits, map(str, ids), strict=True))) == len(ids):
+            ids = [
+                id_ if split in (None, "test") or id_ is None else f"{split}/{id_}"
+                for split, id_ in zip(splits, ids, strict=True)
+            ]
     found: dict[str, tuple[Id, Row]] = {}
     repeats = []
-    for position, row in enumerate(rows):
-        role = "question_id" if "question_id" in row.values else "id"
-        question_id = row.id(role) if role in row.values else position
+    for question_id, row in zip(ids, rows, strict=True):
         if question_id is None:
             raise row.error("the question_id is empty")
         if found.setdefault(id_key(question_id), (question_id, row))[1] is not row:
@@ -105,7 +127,7 @@ def _by_id(rows: Iterable[Row]) -> dict[str, tuple[Id, Row]]:
 
 
 def _answered(question: Question, row: Row) -> Question:
-    answers = row.texts("answer") if row.values.get("answer") != "" else []
+    answers = row.values["answer"]
     main = row.text("main_answer") or (Counter(answers).most_common(1)[0][0] if answers else None)
     return replace(
         question,
@@ -116,13 +138,9 @@ def _answered(question: Question, row: Row) -> Question:
     )
 
 
-def _names_photo(row: Row) -> bool:
-    return any(row.id(role) is not None for role in _PHOTO)
-
-
 def _check_same_photo(question: Question, row: Row, photos: list[Entry], index: PhotoIndex) -> None:
     """Two data sets can share question ids; the photo tells that the files do not belong together."""
-    if _names_photo(row):
+    if names_photo(row):
         name = photo_of(row)[0]
         if index.find_id(name) != question.photo and index.find_file(name) != question.photo:
             expected = photos[question.photo].id

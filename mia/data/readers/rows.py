@@ -5,8 +5,8 @@ import json
 import math
 import re
 import reprlib
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from mia.data.records import Id
@@ -17,20 +17,29 @@ _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 # NumPy prints no commas, and Python would read ['a dog' 'a cat'] as the one text 'a doga cat'.
 _NUMPY_TEXTS = re.compile(rf"\[(?:(?:{_QUOTED.pattern})\s*)++\]")
 _NUMBERS = re.compile(r"\[[-0-9.]+(?:, ?[-0-9.]+)++\]")
+_WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?")
+_ROUNDED_NUMBER = re.compile(r"[0-9][.,][0-9]+E\+[0-9]+", re.IGNORECASE)
 
 
 @dataclass(slots=True)
 class Row:
-    """`values` are keyed by role. `unit` and `number` say where the record is: line 3, annotation 12."""
+    """`source`, `unit` and `number` say where the record is: a.csv, line 3.
 
-    path: Path
+    `values` are keyed by the file's own names at first, and by role once it is a table's row. `split` and `key` are
+    the names that it stood under. `shares_key` tells one of a list under that key from the key's only record.
+    """
+
+    source: str
     unit: str
     number: int
     values: dict[str, Any]
+    split: str | None = None
+    key: Id | None = None
+    shares_key: bool = False
 
     @property
     def place(self) -> str:
-        return f"{self.path}, {self.unit} {self.number}"
+        return f"{self.source}, {self.unit} {self.number}"
 
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.place}: {cause}")
@@ -57,7 +66,9 @@ class Row:
     def texts(self, role: str) -> list[str]:
         """From a text, a list of texts, or a list of records such as {"answer": ...}."""
         value = self.values.get(role)
-        if isinstance(value, list):
+        if isinstance(value, dict):  # Hugging Face keeps a list of records as a record of lists
+            value = _text_inside(value)
+        if isinstance(value, list | tuple):
             return [self._as_text(item, role) for item in value if item is not None]
         return [] if value is None else [self._as_text(value, role)]
 
@@ -83,13 +94,27 @@ def _text_inside(record: dict[str, Any]) -> Any:
     return " ".join(tokens) if isinstance(tokens, list) and all(isinstance(t, str) for t in tokens) else record
 
 
-def unpack_list(cell: str) -> Any:
+def unpack_list(cell: Any, row: Row) -> Any:
     """A list that was written into one cell, as JSON or as Python or NumPy prints it; any other cell as it is."""
-    if cell.endswith("]") and (cell[:2] in ('["', "['", "[{", "[]") or _NUMBERS.fullmatch(cell)):
-        spelt = f"[{','.join(_QUOTED.findall(cell))}]" if _NUMPY_TEXTS.fullmatch(cell) else cell
-        for parse in (json.loads, ast.literal_eval):
-            try:
-                return parse(spelt)
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                continue
+    if not isinstance(cell, str) or not (cell[:2] in ('["', "['", "[{") or cell == "[]" or _NUMBERS.fullmatch(cell)):
+        return cell
+    spelt = f"[{','.join(_QUOTED.findall(cell))}]" if _NUMPY_TEXTS.fullmatch(cell) else cell
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            return parse(spelt)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    if cell.endswith("]") or "]" not in cell:
+        raise row.error(f"the list {reprlib.repr(cell)} is cut short or damaged")
     return cell
+
+
+def restore_numbers(rows: Sequence[Row]) -> None:
+    """Cells and keys have no types, so a column of ids that are all written as plain whole numbers becomes numbers."""
+    for role in ("image_id", "file_name", "question_id", "id"):
+        filled = [row for row in rows if row.values.get(role)]
+        if all(_WHOLE_NUMBER.fullmatch(str(row.values[role])) for row in filled):
+            for row in filled:
+                row.values[role] = int(str(row.values[role]).partition(".")[0])
+        elif rounded := next((row for row in filled if _ROUNDED_NUMBER.fullmatch(str(row.values[role]))), None):
+            raise rounded.error(f"a spreadsheet rounded the {role} to {rounded.values[role]}; save the column as text")

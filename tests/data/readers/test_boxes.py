@@ -32,7 +32,7 @@ def test_each_file_numbers_its_own_categories(saved):
     paths = [saved(instances(), "a.json"), saved(other, "b.json")]
     assert [boxes[0].label for boxes in read_boxes(paths).boxes] == ["cat", "bird"]
     with pytest.raises(InputError, match="image 1 is also in an earlier file"):
-        read_boxes([paths[0], paths[0]])
+        read_boxes([paths[0], saved(instances(), "c.json")])
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,135 @@
+"""Which reference each prediction belongs to, by all that its record says. Where that is two things, we ask."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from mia.data.readers.columns import Layout, plain
+from mia.data.readers.entries import Entry, names_photo, photo_of
+from mia.data.readers.ids import PhotoIndex, id_key
+from mia.data.readers.rows import Row
+from mia.data.records import Id, Question
+from mia.errors import InputError, log
+
+if TYPE_CHECKING:
+    from mia.data.readers.predictions import Predictions
+
+OPTION = "--prediction-column"
+_PHOTOS = Layout("photos", (("file_name", "image_id"),))
+
+Matches = list[int | None]
+
+
+def match_captions(predictions: "Predictions", photos: Sequence[Any]) -> Matches:
+    """All by id or all by file name, so that a stray id 7 is not taken for the photo 7.jpg."""
+    index, rows, columns = PhotoIndex(photos), predictions.rows, predictions.columns
+    by_id = [index.find_id(name) for name in predictions.texts]
+    if not rows or not predictions.reading or (columns.get("image_id") and None not in by_id):
+        return by_id if None not in by_id else _fuller(by_id, list(map(index.find_file, predictions.texts)))
+    names = [_file_name(row) for row in rows]
+    try:
+        by_file = [index.find_file(name) for _, name in names]
+    except InputError:
+        if None in by_id or columns.get("file_name"):
+            raise
+        return by_id
+    if columns.get("file_name") and None not in by_file:
+        return by_file
+    id_field = predictions.reading.name_of("image_id", "id", "file_name")
+    for row, (field, name), first, second in zip(rows, names, by_id, by_file, strict=True):
+        if first is None or second in (None, first) or not photos[second].file_name:
+            continue
+        states_both = name != photo_of(row)[0]
+        if not states_both and (None in by_id or None in by_file):
+            continue
+        readings = f"{photos[first].file_name!r} by its id, or {photos[second].file_name!r} by its file name"
+        is_sure = "image_id" in row.values and "guessed_id" not in row.values
+        if is_sure and not states_both and not getattr(photos[first], "guessed_id", False):
+            log.warning("%s: the photo could be %s; going by ids", row.place, readings)
+            break
+        file_field = (field or predictions.reading.name_of("file_name")) if states_both else id_field
+        advice = f"choose with {OPTION} image_id={id_field} or {OPTION} file_name={file_field}"
+        raise row.error(f"the photo could be {readings}; {advice}")
+    return _fuller(by_id, by_file)
+
+
+def _file_name(row: Row) -> tuple[str | None, Id]:
+    """The best that a row has for a file name, with its field if that is not the usual one."""
+    image_id, file_name = photo_of(row)
+    return next(iter(row.values.get("other_names", ())), (None, file_name or image_id))
+
+
+def _fuller(by_id: Matches, by_file: Matches) -> Matches:
+    return min(by_id, by_file, key=lambda rows: rows.count(None))
+
+
+def match_answers(predictions: "Predictions", questions: Sequence[Any], photos: Sequence[Entry]) -> Matches:
+    """By question id, checked against the photo and the question's text; without ids, by those."""
+    positions = {id_key(question.id): position for position, question in enumerate(questions)}
+    by_id = [positions.get(id_key(name)) for name in predictions.texts]
+    rows = predictions.rows
+    if not rows or not all(isinstance(question, Question) for question in questions):
+        return by_id
+    evidence = _Evidence(questions, photos)
+    id_field = predictions.columns.get("question_id")
+    if id_field and photos and _PHOTOS.find([id_field], {}, "") and not evidence.ids_are_photos():
+        for row in rows:
+            row.values["file_name"] = row.values["question_id"]
+        return evidence.match(rows)
+    if not all("question_id" in row.values for row in rows):
+        return evidence.match(rows)
+    for row, position in zip(rows, by_id, strict=True):
+        if position is not None and (clash := evidence.contradiction(row, questions[position])):
+            photo = predictions.reading and predictions.reading.name_of("file_name", "image_id")
+            raise row.error(
+                f"{clash} than that of question {questions[position].id!r} in the references; if only the ids differ, "
+                f"add {OPTION} question_id={'' if 'question' in row.values else photo} to join without them"
+            )
+    return by_id
+
+
+class _Evidence:
+    """What the references say of each question besides its id."""
+
+    def __init__(self, questions: Sequence[Question], photos: Sequence[Entry]) -> None:
+        self._questions, self._photos, self._index = questions, photos, PhotoIndex(photos)
+        self._texts: set[str] | None = None
+
+    def ids_are_photos(self) -> bool:
+        return all(question.photo in self._fits(question.id) for question in self._questions)
+
+    def contradiction(self, row: Row, question: Question) -> str | None:
+        if names_photo(row) and (fits := self._photos_of(row)) and question.photo not in fits:
+            return f"{photo_of(row)[0]!r} is another photo"
+        if (text := row.text("question")) and plain(text) != plain(question.text):
+            self._texts = self._texts or {plain(question.text) for question in self._questions}
+            # A prompt may hold more than the question, so only another question's very words count against it.
+            if plain(text) in self._texts:
+                return f"{text!r} is another question"
+        return None
+
+    def match(self, rows: Sequence[Row]) -> Matches:
+        by_photo, by_text = all(map(names_photo, rows)) and bool(self._photos), "question" in rows[0].values
+        waiting: dict[tuple[int | None, str], list[int]] = defaultdict(list)
+        for position, question in enumerate(self._questions):
+            waiting[question.photo if by_photo else None, plain(question.text) if by_text else ""].append(position)
+        matches: Matches = []
+        for row in rows:
+            photo = self._index.find(photo_of(row)[1] or photo_of(row)[0]) if by_photo else None
+            fitting = waiting[photo, plain(row.text("question") or "") if by_text else ""]
+            # The same words about the same photo are one question, asked twice.
+            if len(fitting) > 1 and not (by_photo and by_text):
+                raise row.error(f"it fits {len(fitting)} questions; give each answer its question_id")
+            matches.append(fitting.pop(0) if len(fitting) > 1 else next(iter(fitting), None))
+        return matches
+
+    def _photos_of(self, row: Row) -> set[int]:
+        image_id, file_name = photo_of(row)
+        return self._fits(file_name or image_id) or self._fits(image_id)
+
+    def _fits(self, name: Id) -> set[int]:
+        rows = [self._index.find_id(name)]
+        with contextlib.suppress(InputError):
+            rows.append(self._index.find_file(name))
+        return {row for row in rows if row is not None}

@@ -1,0 +1,197 @@
+"""`mia score` on the files that people have. Each gets its right score, or advice that leads to it.
+
+The six captions share no word, so ROUGE-L is the share of the photos that get their own caption.
+"""
+
+import gzip
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from mia.cli import main
+
+TRUTH = {number: f"{word}one {word}two {word}three" for number, word in enumerate("abcdef", 1)}
+ORDER = [3, 1, 6, 2, 4, 5]
+RECORDS = [{"image_id": number, "caption": TRUTH[number]} for number in ORDER]
+FRAME = pd.DataFrame(RECORDS)
+ASKED = [{"image": f"{n}.jpg", "question": f"What is {n}?", "answer": f"thing{n}"} for n in TRUTH]
+
+
+def write(name, content):
+    if isinstance(content, pd.DataFrame):
+        content = content.to_csv(index=False)
+    if not isinstance(content, str | bytes):
+        content = json.dumps(content)
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return name
+
+
+@pytest.fixture
+def score(tmp_path, monkeypatch, capsys):
+    """The score out of 100, or the message of a refusal. `score.said` is what went to standard error."""
+    monkeypatch.chdir(tmp_path)
+    images = [{"id": number, "file_name": f"{number}.jpg"} for number in TRUTH]
+    write("truth.json", {"images": images, "annotations": RECORDS})
+
+    def run(predictions, references="truth.json", options=""):
+        status = main(["score", "--json", "--references", references, "--predictions", predictions, *options.split()])
+        out, run.said = capsys.readouterr()
+        if status:
+            assert status == 2
+            return run.said.splitlines()[-1]
+        record = json.loads(out)
+        return round(record["overall"] if "overall" in record else 100 * record["ROUGE_L"])
+
+    return run
+
+
+def advised(score, predictions, references, advice, name=""):
+    """The score that comes of following `advice`, which the refusal must give."""
+    assert advice in score(predictions, references)
+    return score(predictions, references, advice.replace("NAME", name))
+
+
+SHAPES = {
+    **{orient: FRAME.to_json(orient=orient) for orient in ("index", "columns", "records", "split", "table", "values")},
+    "indexed by id": FRAME.set_index("image_id").to_json(),
+    "indexed by id, by row": FRAME.set_index("image_id").to_json(orient="index"),
+    "a plain id under a row's number": FRAME.rename(columns={"image_id": "id"}).to_json(orient="index"),
+    "the COCO toolkit's": {str(r["image_id"]): [{"id": 9, "caption": r["caption"]}] for r in RECORDS},
+    "under a split": {"test": RECORDS},
+    "keyed under a split": {"test": TRUTH},
+    "among settings": {"model": "mine", "beam": 3, "samples": RECORDS},
+    "keyed among settings": {"model": "mine", "predictions": TRUTH},
+    "beside the references": {"annotations": [r | {"caption": "no"} for r in RECORDS], "predictions": RECORDS},
+    "a key a line": "".join(json.dumps({f"{n}.jpg": text}) + "\n" for n, text in TRUTH.items()),
+    "gzipped": gzip.compress(FRAME.to_json(orient="records", lines=True).encode()),
+    "mia caption": "".join(f"{n}.jpg\t{text}\n" for n, text in TRUTH.items()),
+    "mia caption --json": [{"image_id": f"{n}.jpg", "file_name": f"{n}.jpg", "caption": t} for n, t in TRUTH.items()],
+    "an experiment's": {"ids": list(TRUTH), "texts": list(TRUTH.values()), "CIDEr": [0.5] * 6},
+    "a row's number and a photo's": [{"id": at, "image": n, "caption": TRUTH[n]} for at, n in enumerate(ORDER, 1)],
+    "a tool's export": [
+        {"id": at, "captioning": f"/data/upload/3/9f8e7d6c-{n}.jpg", "caption": TRUTH[n]}
+        for at, n in enumerate(ORDER, 1)
+    ],
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_shape_serves_as_predictions_and_as_references(score, shape):
+    write("file", SHAPES[shape])
+    assert score("file") == 100
+    if shape not in ("beside the references", "a tool's export"):
+        assert score(write("plain.json", RECORDS), "file") == 100
+
+
+def test_a_text_file_for_each_photo(score):
+    for number, text in TRUTH.items():
+        write(f"out/{number}.txt", (text if number < 4 else "no") + "\r\n")
+    assert score("out") == 50
+
+
+@pytest.mark.parametrize("truth", ["caption", "answer", "ground_truth"])
+@pytest.mark.parametrize("own", ["prediction", "Predicted Caption", "pred_blip", "generated_text"])
+def test_a_table_of_results_scores_its_predictions(score, truth, own):
+    table = pd.DataFrame({"image": [f"{n}.jpg" for n in TRUTH], "question": "What?", truth: TRUTH.values(), own: "zzz"})
+    write("results.csv", table if truth == "answer" else table.drop(columns="question"))
+    assert score("results.csv", "results.csv") == 0
+    assert f"from {own!r}" in score.said and f"not read: {truth!r}" in score.said
+
+
+@pytest.mark.parametrize("references", ["results.csv", "truth.json"])
+@pytest.mark.parametrize("own", ["blip2", "output"])
+def test_the_truth_is_not_scored_while_another_column_goes_unread(score, references, own):
+    write("results.csv", FRAME.assign(**{own: ["x", "y", "z", *FRAME.caption[3:]]}))
+    assert advised(score, "results.csv", references, "--prediction-column caption=NAME", own) == 50
+
+
+def test_a_caption_beside_its_reference_could_be_either(score):
+    write("results.csv", FRAME.assign(reference="zzz"))
+    assert advised(score, "results.csv", "results.csv", "--column caption=NAME", "reference") == 0
+
+
+def test_two_systems_in_one_table_need_a_choice(score):
+    write("results.csv", FRAME.assign(pred_a="zzz", pred_b=FRAME.caption))
+    assert advised(score, "results.csv", "truth.json", "--prediction-column caption=NAME", "pred_b") == 100
+
+
+@pytest.mark.parametrize(
+    ("content", "advice", "name"),
+    [
+        (FRAME.rename(columns={"caption": "blip"}), "caption=NAME", "blip"),
+        (FRAME.rename(columns={"caption": "answer"}).to_dict("records"), "caption=NAME", "answer"),
+        (FRAME.rename(columns={"image_id": "sample"}), "image_id=NAME", "sample"),
+        (FRAME.rename(columns={"image_id": "sample"}).to_json(orient="index"), "image_id=NAME", "sample"),
+        (FRAME.rename(columns={"image_id": "sample"}).to_json(), "image_id=NAME", "sample"),
+        ({str(n): {"id": 7 - n, "caption": text} for n, text in TRUTH.items()}, "image_id=key", ""),
+        ([{"image_id": 7 - n, "file_name": f"{n}.jpg", "caption": TRUTH[n]} for n in TRUTH], "file_name=file_name", ""),
+        ([{"image_id": 7 - n, "url": f"http://a/{n}.jpg?x", "caption": TRUTH[n]} for n in TRUTH], "file_name=url", ""),
+    ],
+)
+def test_advice_about_predictions_works(score, content, advice, name):
+    assert advised(score, write("file", content), "truth.json", f"--prediction-column {advice}", name) == 100
+
+
+def test_a_number_that_is_a_rows_id_and_another_photos_name_needs_a_choice(score):
+    write("rows.json", [{"id": at, "image": f"{n}.jpg", "caption": TRUTH[n]} for at, n in enumerate(ORDER, 1)])
+    write("mine.json", RECORDS)
+    assert advised(score, "mine.json", "rows.json", "--prediction-column file_name=image_id") == 100
+    assert advised(score, "mine.json", "rows.json", "--prediction-column image_id=image_id") == 0
+
+
+def test_rejected_captions_are_no_references(score):
+    spam = [{"image_id": n, "caption": "spam", "is_rejected": n < 4, "is_precanned": n >= 4} for n in range(1, 8)]
+    kept = [record | {"is_rejected": False, "is_precanned": False} for record in RECORDS]
+    write("vizwiz.json", {"images": [{"id": n} for n in range(1, 8)], "annotations": spam + kept})
+    write("spam.json", dict.fromkeys(range(1, 8), "spam"))
+    assert score("spam.json", "vizwiz.json") == 0
+    assert "Left out 7 records marked as rejected or precanned (--column rejected= keeps them)" in score.said
+    assert score("spam.json", "vizwiz.json", "--column rejected=") == 100
+
+
+@pytest.mark.parametrize("marked", ["<start> {} <end>", "<s>{}</s><pad><pad>", "startseq {} endseq", "[CLS] {} [SEP]"])
+def test_markers_are_not_words(score, marked):
+    write("marked.json", {number: marked.format(text) for number, text in TRUTH.items()})
+    assert score(write("wrong.json", dict.fromkeys(TRUTH, marked.format("zzz"))), "marked.json") == 0
+    assert f"the markers {marked.partition('{')[0].strip()!r}" in score.said
+    assert score("marked.json") == 100
+
+
+def test_an_emptied_prediction_is_named_by_its_line(score):
+    assert score(write("mine.csv", FRAME.assign(caption=["", "", "", *FRAME.caption[3:]]))) == 50
+    assert "mine.csv, line 2: the caption is empty, as it is in 2 more records" in score.said
+
+
+ANSWERS = {
+    "mia ask": "".join(f"{at}\t{one['answer']}\n" for at, one in enumerate(ASKED)),
+    "keyed": {str(at): one["answer"] for at, one in enumerate(ASKED)},
+    "an experiment's": {"ids": list(range(6)), "texts": [one["answer"] for one in ASKED], "overall": [0] * 6},
+    "LLaVA's": [{"question_id": at, "prompt": "Say.", "text": one["answer"]} for at, one in enumerate(ASKED)],
+    "no ids": ASKED[::-1],
+    "no ids, by row": pd.DataFrame(ASKED[::-1]).to_json(orient="index"),
+}
+
+
+@pytest.mark.parametrize("shape", ANSWERS)
+def test_every_shape_of_answers(score, shape):
+    assert score(write("file", ANSWERS[shape]), write("asked.json", ASKED)) == 100
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ""])
+def test_answers_by_photo_alone(score, suffix):
+    asked = [one | {"image": one["image"].replace(".jpg", suffix)} for one in ASKED]
+    write("mine.json", [{"image": one["image"], "answer": one["answer"]} for one in asked[::-1]])
+    assert advised(score, "mine.json", write("asked.json", asked), "--prediction-column question_id=image") == 100
+    assert "fits 2 questions" in score(
+        "mine.json", write("twice.json", asked * 2), "--prediction-column question_id=image"
+    )
+
+
+@pytest.mark.parametrize("evidence", [("image", "question"), ("question",), ("image",)])
+def test_question_ids_that_the_record_contradicts_are_not_taken(score, evidence):
+    own = [{"id": at} | {key: one[key] for key in (*evidence, "answer")} for at, one in enumerate(ASKED[::-1])]
+    advice = "--prediction-column question_id=" + ("image" if evidence == ("image",) else " ")
+    assert advised(score, write("mine.json", own), write("asked.json", ASKED), advice) == 100
