@@ -16,6 +16,9 @@ from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
+from mia.data.dataset import CACHE_VARIABLE
 from mia.errors import InputError, log
 from mia.files import locked, written_aside
 from mia.metrics.wordnet import base_forms
@@ -106,8 +109,8 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _index_path(digest: str) -> Path:
-    root = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute()
-    return root / "mia" / "meteor" / f"paraphrases-{digest}.sqlite"
+    root = Path(os.environ.get(CACHE_VARIABLE) or user_cache_path("mia")).expanduser().absolute()
+    return root / "meteor" / f"paraphrases-{digest}.sqlite"
 
 
 def _cached_index(table: Path, digest: str) -> sqlite3.Connection:
@@ -124,7 +127,7 @@ def _cached_index(table: Path, digest: str) -> sqlite3.Connection:
     except (OSError, InputError, sqlite3.OperationalError) as error:
         index = sqlite3.connect(":memory:", check_same_thread=False)
         _fill(index, table)
-        log.warning("METEOR's paraphrases could not be cached (%s); XDG_CACHE_HOME names another folder", error)
+        log.warning("METEOR's paraphrases could not be cached (%s); MIA_CACHE names another folder", error)
         return index
 
 

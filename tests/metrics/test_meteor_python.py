@@ -31,7 +31,7 @@ def made_up(tmp_path, monkeypatch):
         gzip.compress(b"0.1\nright next to\nbeside\n0.2\nright next to\nby\n")
     )
     monkeypatch.setenv("MIA_METEOR", str(folder))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("MIA_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("PATH", "")
     return folder
 
