@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +14,18 @@ from mia.errors import InputError, a_few, log
 from mia.metrics.scores import Measure, Scores, aligned, json_number, shown
 
 CONFIDENCE = 0.95
+POWER = 0.8  # a test set is large enough for a difference if it shows it four times in five
 FEWEST_RESAMPLES, MOST_RESAMPLES = 100, 1_000_000
 _FEW_ITEMS = 50
 _DRAWS_AT_ONCE = 1 << 21
+SECOND_HIGHER, FIRST_HIGHER = "second is higher", "first is higher"
+NOISE, SAME, UNDEFINED = "could be noise", "no difference", "undefined"
+_SUMMARIES = {
+    SECOND_HIGHER: "The second is higher, by more than noise, on {}.",
+    FIRST_HIGHER: "The first is higher, by more than noise, on {}.",
+    NOISE: "The difference cannot be told from noise on {}.",
+    SAME: "They are equal on {}.",
+}
 
 
 class Difference(NamedTuple):
@@ -27,6 +37,22 @@ class Difference(NamedTuple):
     low: float
     high: float
     p: float
+
+    @property
+    def verdict(self) -> str:
+        if math.isnan(self.p):
+            return UNDEFINED
+        if not self.difference:
+            return SAME
+        if self.p >= 1 - CONFIDENCE:
+            return NOISE
+        return SECOND_HIGHER if self.difference > 0 else FIRST_HIGHER
+
+    @property
+    def detectable(self) -> float:
+        """The smallest true difference that a test set of this size shows reliably, if the noise is normal."""
+        quantile = NormalDist().inv_cdf
+        return (self.high - self.low) / 2 * (1 + quantile(POWER) / quantile((1 + CONFIDENCE) / 2))
 
 
 @dataclass(frozen=True)
@@ -44,6 +70,33 @@ class Comparison:
         losses = sorted((id_ for id_ in change if change[id_] < 0), key=lambda id_: change[id_])
         return gains[:count] + losses[:count]
 
+    def items_needed(self, key: str) -> int | None:
+        """For a difference that could be noise: roughly how large a test set would show it, were it real."""
+        found = self.differences[key]
+        if found.verdict != NOISE:
+            return None
+        # Noise shrinks with the root of the size. A handful of items can agree by luck, and so seem to have none.
+        needed = max(len(self.first.ids) * max((found.detectable / found.difference) ** 2, 2), _FEW_ITEMS)
+        return int(float(f"{needed:.2g}"))
+
+    def summary(self, key: str) -> list[str]:
+        """The verdicts as sentences, and whether the test set is too small for the difference in `key`."""
+        sentences = [
+            sentence.format(", ".join(keys))
+            for verdict, sentence in _SUMMARIES.items()
+            if (keys := [name for name, found in self.differences.items() if found.verdict == verdict])
+        ]
+        items, unit = len(self.first.ids), self.first.unit
+        if items < _FEW_ITEMS:
+            sentences.append(f"Too small a test set: with fewer than {_FEW_ITEMS} {unit}, trust no verdict.")
+        elif needed := self.items_needed(key):
+            found, scale = self.differences[key], self.first.measure(key).scale
+            sentences.append(
+                f"Too small a test set for {found.difference * scale:+.2f} in {key}: {items:,} {unit} reliably show "
+                f"{found.detectable * scale:.2f} or more, and this would take about {needed:,}."
+            )
+        return sentences
+
     def to_json(self) -> dict[str, Any]:
         figures = {
             key: {name: json_number(value) for name, value in difference._asdict().items()}
@@ -51,17 +104,21 @@ class Comparison:
         }
         return figures | {
             self.first.unit: len(self.first.ids),
+            "verdicts": {key: difference.verdict for key, difference in self.differences.items()},
+            "needed": {key: needed for key in self.differences if (needed := self.items_needed(key))},
             "signatures": self.first.signatures | {"test": self.signature},
         }
 
     def __str__(self) -> str:
-        rows = [("", "first", "second", "difference", f"{CONFIDENCE:.0%} interval", "p")]
-        for key, (*figures, p) in self.differences.items():
+        rows = [("", "first", "second", "difference", f"{CONFIDENCE:.0%} interval", "p", "")]
+        for key, found in self.differences.items():
+            *figures, p = found
             first, second, *changes = (figure * self.first.measure(key).scale for figure in figures)
             difference, low, high = (shown(change, "+.2f") for change in changes)
-            rows.append((key, shown(first), shown(second), difference, f"[{low}, {high}]", shown(p, ".4f")))
+            interval = f"[{low}, {high}]"
+            rows.append((key, shown(first), shown(second), difference, interval, shown(p, ".4f"), found.verdict))
         signatures = "\n".join([*dict.fromkeys(self.first.signatures.values()), self.signature])
-        return f"{self.first.heading}\n{aligned(rows, '<>>>>>')}\n\n{signatures}"
+        return f"{self.first.heading}\n{aligned(rows, '<>>>>><')}\n\n{signatures}"
 
 
 def compare_scores(first: Scores, second: Scores, *, resamples: int = 2000, seed: int = 0) -> Comparison:

@@ -79,3 +79,32 @@ def test_systems_must_be_scored_alike():
         difference([1, 2], [1, 2, 3])
     with pytest.raises(InputError, match="Bleu_1 was not scored alike"):
         compare_scores(score_captions(REFERENCES, PREDICTIONS), score_captions(REFERENCES | {1: ["a"]}, PREDICTIONS))
+
+
+def shifted(standard_errors):
+    """400 items whose mean difference has a standard error of 0.05."""
+    noise = np.random.default_rng(0).normal(size=400)
+    return compare_scores(system(np.zeros(400)), system((noise - noise.mean()) / noise.std() + standard_errors / 20))
+
+
+@pytest.mark.parametrize(
+    ("standard_errors", "verdict"), [(3, "second is higher"), (-3, "first is higher"), (1, "could be noise")]
+)
+def test_the_verdict_is_in_words(standard_errors, verdict):
+    comparison = shifted(standard_errors)
+    assert comparison.to_json()["verdicts"] == {"score": verdict}
+    assert str(comparison).splitlines()[2].endswith(verdict)
+    assert any("Too small" in sentence for sentence in comparison.summary("score")) == (standard_errors == 1)
+
+
+def test_the_size_that_a_difference_needs():
+    # Power of 80% at the 5% level takes 1.96 + 0.84 standard errors, so 2.8 squared times the items.
+    assert shifted(1).items_needed("score") == pytest.approx(400 * 2.8**2, rel=0.1)
+    assert shifted(1).differences["score"].detectable == pytest.approx(2.8 / 20, rel=0.05)
+    assert shifted(3).items_needed("score") is None
+
+
+def test_a_handful_of_items_is_flagged_and_equal_systems_are_called_equal():
+    few = compare_scores(system([0, 0, 0]), system([1, 1, 1]))
+    assert few.items_needed("score") == 50 and "fewer than 50 images" in few.summary("score")[-1]
+    assert compare_scores(system([1] * 60), system([1] * 60)).summary("score") == ["They are equal on score."]
