@@ -8,17 +8,19 @@ from mia.version import __version__
 
 if TYPE_CHECKING:
     from mia.api import load, train
+    from mia.api.photo_text import score_photo_text
     from mia.data_prep import prepare
     from mia.nn.adapter import Adapter
     from mia.nn.mia import MIA
 
-__all__ = ["MIA", "Adapter", "InputError", "__version__", "load", "prepare", "train"]
+__all__ = ["MIA", "Adapter", "InputError", "__version__", "load", "prepare", "score_photo_text", "train"]
 
 _HOMES = {
     "MIA": "mia.nn.mia",
     "Adapter": "mia.nn.adapter",
     "load": "mia.api",
     "prepare": "mia.data_prep",
+    "score_photo_text": "mia.api.photo_text",
     "train": "mia.api",
 }
 

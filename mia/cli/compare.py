@@ -2,20 +2,24 @@
 
 import argparse
 import json
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mia.cli.options import SPLITS
+from mia.cli.photo_scores import Scored, open_photos, score_systems
 from mia.cli.score import add_file_options, add_scoring_options, check_options_fit, read_options
-from mia.errors import InputError, unknown
+from mia.errors import InputError, a_few, unknown
 
 if TYPE_CHECKING:
+    from mia.api.photo_text import PhotoScorer
     from mia.data.readers import Predictions
     from mia.metrics import Comparison
     from mia.metrics.references import Options, References
 
-_WIDEST_TEXT = 200
+_WIDEST_TEXT, _WIDEST_SENTENCE = 200, 100
+_SYSTEMS = ("first", "second")
 
 
 def add_command(commands: Any) -> None:
@@ -31,44 +35,59 @@ def add_command(commands: Any) -> None:
     add("--resamples", type=int, default=2000, metavar="N", help="default: 2000")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
     add("--show", type=int, default=3, metavar="N", help="list the N largest gains and losses (default: 3)")
-    add("--by", metavar="SCORE", help="the score that ranks them (default: CIDEr, or else the first)")
+    add(
+        "--by",
+        metavar="SCORE",
+        help="the score that matters most, which ranks them (default: CIDEr, or else the first)",
+    )
     add_scoring_options(parser)
     add_file_options(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from mia.metrics.captions import empty_ids
     from mia.metrics.comparison import check_resampling, compare_scores
-    from mia.metrics.references import match_systems
 
     check_resampling(arguments.resamples, arguments.seed)
     if arguments.show < 0:
         raise InputError(f"--show must not be negative, and is {arguments.show}")
-    systems, references = _read(arguments, read_options(arguments))
-    texts = match_systems(systems, references, arguments.subset)
-    comparison = compare_scores(*references.score(texts), resamples=arguments.resamples, seed=arguments.seed)
+    paths = [Path(arguments.first), Path(arguments.second)]
+    has_references = bool(arguments.references) or any(map(Path.is_dir, paths))
+    options, photos = read_options(arguments, has_references), open_photos(arguments)
+    systems, references = _read(paths, arguments, options, photos)
+    scored = score_systems(systems, references, photos, options, arguments.subset)
+    comparison = compare_scores(*scored.scores, resamples=arguments.resamples, seed=arguments.seed)
     key = _ranking_key(arguments.by, list(comparison.differences))
-    examples = _examples(comparison, key, arguments.show, texts, references)
+    examples = _examples(comparison, key, arguments.show, scored, "reference" if references else "photo")
+    empty = dict(zip(_SYSTEMS, map(empty_ids, scored.texts), strict=True))
     if arguments.json:
         names = {"first": arguments.first, "second": arguments.second}
-        print(json.dumps(comparison.to_json() | {"systems": names, "ranked_by": key, "largest": examples}, indent=1))
-    else:
-        print(f"first:  {arguments.first}\nsecond: {arguments.second}\n\n{comparison}")
-        _print_examples(examples, key, comparison.first.measure(key).scale)
+        more = {"systems": names, "empty": empty, "ranked_by": key, "largest": examples}
+        print(json.dumps(comparison.to_json() | more, indent=1))
+        return
+    sentences = comparison.summary(key) + [
+        f"Empty {systems[0].kind} count against the {name}: {len(ids):,} of {len(scored.texts[0]):,} ({a_few(ids, 3)})."
+        for name, ids in empty.items()
+        if ids
+    ]
+    summary = "\n".join(textwrap.fill(sentence, _WIDEST_SENTENCE, subsequent_indent="  ") for sentence in sentences)
+    print(f"first:  {arguments.first}\nsecond: {arguments.second}\n\n{summary}\n\n{comparison}")
+    _print_examples(examples, key, comparison.first.measure(key).scale)
 
 
-def _read(arguments: argparse.Namespace, options: "Options") -> tuple[list["Predictions"], "References"]:
+def _read(
+    paths: Sequence[Path], arguments: argparse.Namespace, options: "Options", photos: "PhotoScorer | None"
+) -> tuple[list["Predictions"], "References | None"]:
     """Files come first, so that a fault in one shows before a run spends minutes predicting."""
-    from mia.data.readers import Predictions, parse_columns, read_predictions
+    from mia.data.readers import Predictions, open_sources, parse_columns, read_predictions
     from mia.metrics.references import read_references, references_of_run
 
-    paths = [Path(arguments.first), Path(arguments.second)]
     runs = [path for path in dict.fromkeys(paths) if path.is_dir()]
     columns = parse_columns(arguments.prediction_column)
-    systems = {path: read_predictions(path, columns) for path in paths if path not in runs}
-    if not runs and not arguments.references:
-        raise InputError("two files of predictions need --references FILE to be scored against")
-    for path in [*(arguments.references or ()), *options.boxes, *options.idf_references]:
+    sources = open_sources(arguments.references)
+    systems = {path: read_predictions(path, columns, sources) for path in paths if path not in runs}
+    for path in [*options.boxes, *options.idf_references]:
         if not Path(path).exists():
             raise InputError(f"{path}: no such file")
 
@@ -76,7 +95,9 @@ def _read(arguments: argparse.Namespace, options: "Options") -> tuple[list["Pred
     if runs:
         from mia.api import load
 
-        for path, model in [(path, load(path)) for path in runs]:
+        for path, model in [(path, load(path, device=arguments.device)) for path in runs]:
+            if photos:
+                photos.warn_if_backbone(model.run.extractor, path)
             given, texts = model.predict_split(data=arguments.data, split=arguments.split)
             own.append(given)
             systems[path] = Predictions("captions" if isinstance(given, Mapping) else "answers", dict(texts), path)
@@ -84,8 +105,10 @@ def _read(arguments: argparse.Namespace, options: "Options") -> tuple[list["Pred
     if first.kind != second.kind:
         raise InputError(f"{first.path} holds {first.kind}, but {second.path} holds {second.kind}")
     check_options_fit(arguments, first.kind, first.path)
-    if arguments.references:
-        return [first, second], read_references(arguments.references, first.kind, options)
+    if sources:
+        return [first, second], read_references(sources, first.kind, options)
+    if not runs:
+        return [first, second], None
     if own[0] != own[-1]:
         raise InputError(f"{runs[0]} and {runs[1]} have different {arguments.split} sets; choose one with --data DATA")
     return [first, second], references_of_run(own[0], options)
@@ -98,17 +121,15 @@ def _ranking_key(chosen: str | None, keys: Sequence[str]) -> str:
     return by_lower_case.get((chosen or "cider").lower(), keys[0])
 
 
-def _examples(
-    comparison: "Comparison", key: str, count: int, texts: Sequence[Mapping[Any, str]], references: "References"
-) -> list[dict[str, Any]]:
+def _examples(comparison: "Comparison", key: str, count: int, scored: Scored, described: str) -> list[dict[str, Any]]:
     first, second = comparison.first.each(key), comparison.second.each(key)
     return [
         {
             "id": id_,
             "difference": second[id_] - first[id_],
-            "reference": references.describe(id_),
-            "first": texts[0][id_],
-            "second": texts[1][id_],
+            described: scored.describe(id_),
+            "first": scored.texts[0][id_],
+            "second": scored.texts[1][id_],
         }
         for id_ in comparison.largest(key, count)
     ]
@@ -121,5 +142,5 @@ def _print_examples(examples: Sequence[Mapping[str, Any]], key: str, scale: floa
         print(f"\nLargest differences in {key}")
     for example in examples:
         print(f"{one_line(example['id'])}  {example['difference'] * scale:+.2f}")
-        for name in ("reference", "first", "second"):
+        for name in filter(example.__contains__, ("reference", "photo", *_SYSTEMS)):
             print(f"  {name:<9}  {one_line(example[name])[:_WIDEST_TEXT]}")

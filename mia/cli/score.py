@@ -1,4 +1,4 @@
-"""`mia score`: captions or answers against references. It imports no torch."""
+"""`mia score`: captions or answers against references. Without --images it imports no torch."""
 
 import argparse
 import json
@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mia.cli.photo_scores import add_photo_options, open_photos, score_systems
 from mia.errors import InputError
 
 if TYPE_CHECKING:
@@ -13,16 +14,19 @@ if TYPE_CHECKING:
 
 DEFAULT_METRICS = "bleu,rouge,cider,endings"
 _ONLY_FOR = {
-    "captions": ("metrics", "boxes", "idf_references", "lexicons", "write_spice_input", "spice_output"),
+    "captions": ("metrics", "images", "boxes", "idf_references", "lexicons", "write_spice_input", "spice_output"),
     "answers": ("rules",),
 }
-_READ_BY = {"boxes": ("chair", "bias"), "idf_references": ("cider",), "lexicons": ("bias",)}
+_NEED_REFERENCES = ("idf_references", "column", "write_spice_input", "spice_output")
+_READ_BY = {"images": ("clipscore",), "boxes": ("chair", "bias"), "idf_references": ("cider",), "lexicons": ("bias",)}
 
 
 def add_command(commands: Any) -> None:
-    description = "Score predicted captions or VQA answers against references, joined by id."
+    description = (
+        "Score predicted captions or VQA answers against references, joined by id, or captions against their photos."
+    )
     parser = commands.add_parser("score", help="score captions or answers", description=description)
-    parser.add_argument("--references", required=True, action="append", metavar="FILE", help="captions or answers")
+    parser.add_argument("--references", action="append", metavar="FILE", help="captions or answers")
     parser.add_argument("--predictions", required=True, metavar="FILE", help="one caption or answer for each id")
     parser.add_argument("--subset", action="store_true", help="score only the ids that have a prediction")
     parser.add_argument("--each", action="store_true", help="also give each image's or question's own scores")
@@ -37,8 +41,8 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--metrics",
         metavar="NAMES",
-        help="for captions, any of bleu,rouge,cider,meteor,spice,bias,chair,endings; meteor is meteor-official where "
-        f"Java allows, else meteor-approx (default: {DEFAULT_METRICS})",
+        help="for captions, any of bleu,rouge,cider,meteor,spice,bias,chair,endings and, with --images, clipscore "
+        f"(default: {DEFAULT_METRICS})",
     )
     parser.add_argument(
         "--rules",
@@ -49,6 +53,7 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> None:
 
 def add_file_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    add_photo_options(parser)
     add("--boxes", action="append", metavar="FILE", help="true objects (COCO instances), for chair and bias")
     add("--idf-references", action="append", metavar="FILE", help="captions that give CIDEr-D its word weights")
     add("--lexicons", metavar="FILE", help="JSON word lists that replace those of bias")
@@ -57,24 +62,25 @@ def add_file_options(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print JSON")
 
 
-def read_options(arguments: argparse.Namespace) -> "Options":
+def read_options(arguments: argparse.Namespace, has_references: bool) -> "Options":
     """Check the options, and that what they need is installed, before any file is read."""
     from mia.data.readers import parse_columns
     from mia.metrics import check_metrics
     from mia.metrics.references import Options
 
-    names = arguments.metrics
-    if names is None:
-        names = DEFAULT_METRICS + (",chair" if arguments.boxes else "") + (",bias" if arguments.lexicons else "")
-    if "spice" in names.lower():
+    names = _metric_names(arguments, has_references)
+    if "spice" in names:
         from mia.text.tagging import import_spacy_without_torch
 
         import_spacy_without_torch()
-    metrics = check_metrics(names)
+    of_texts = [name for name in names if name != "clipscore"]
+    metrics = check_metrics(of_texts) if of_texts or not names else ()
+    if ("clipscore" in names or arguments.scorer) and not arguments.images:
+        raise InputError("clipscore needs the photos: add --images DIR")
     if "chair" in metrics and not arguments.boxes:
         raise InputError("chair needs each photo's true objects: add --boxes FILE, such as COCO's instances file")
     for option, readers in _READ_BY.items():
-        if getattr(arguments, option) and not set(readers) & set(metrics):
+        if getattr(arguments, option) and not set(readers) & set(names):
             raise InputError(f"{_flag(option)} is read only by {' and '.join(readers)}, which --metrics leaves out")
     return Options(
         metrics,
@@ -84,6 +90,24 @@ def read_options(arguments: argparse.Namespace) -> "Options":
         arguments.lexicons,
         parse_columns(arguments.column),
     )
+
+
+def _metric_names(arguments: argparse.Namespace, has_references: bool) -> list[str]:
+    from mia.metrics.caption_metrics import listed
+
+    if arguments.metrics is None:
+        brought = {"chair": arguments.boxes, "bias": arguments.lexicons, "clipscore": arguments.images}
+        names = listed(DEFAULT_METRICS if has_references else []) + [name for name in brought if brought[name]]
+    else:
+        names = listed(arguments.metrics)
+    if not has_references:
+        needy = [name for name in names if name != "clipscore"]
+        needy += [_flag(option) for option in _NEED_REFERENCES if getattr(arguments, option, None)]
+        if needy and arguments.images:
+            raise InputError(f"only clipscore runs without references; for {', '.join(needy)}, add --references FILE")
+        if not arguments.images:
+            raise InputError("predictions need --references FILE to be scored against, or for clipscore --images DIR")
+    return names
 
 
 def check_options_fit(arguments: argparse.Namespace, kind: str, place: object) -> None:
@@ -98,7 +122,7 @@ def _flag(option: str) -> str:
 
 
 def _check_nothing_is_overwritten(arguments: argparse.Namespace) -> None:
-    lists = [*arguments.references, *(arguments.boxes or ()), *(arguments.idf_references or ())]
+    lists = [*(arguments.references or ()), *(arguments.boxes or ()), *(arguments.idf_references or ())]
     inputs = filter(None, [*lists, arguments.predictions, arguments.lexicons, arguments.spice_output])
     written = arguments.write_spice_input
     if written and Path(written).resolve() in {Path(path).resolve() for path in inputs}:
@@ -107,17 +131,16 @@ def _check_nothing_is_overwritten(arguments: argparse.Namespace) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from mia.data.readers import open_sources, parse_columns, read_predictions
-    from mia.metrics.references import match_systems, read_references
+    from mia.metrics.references import read_references
 
     _check_nothing_is_overwritten(arguments)
-    options = replace(
-        read_options(arguments), spice_input=arguments.write_spice_input, spice_output=arguments.spice_output
-    )
+    options = read_options(arguments, bool(arguments.references))
+    options = replace(options, spice_input=arguments.write_spice_input, spice_output=arguments.spice_output)
     sources = open_sources(arguments.references)
     predictions = read_predictions(arguments.predictions, parse_columns(arguments.prediction_column), sources)
     check_options_fit(arguments, predictions.kind, predictions.path)
-    references = read_references(sources, predictions.kind, options)
-    [scores] = references.score(match_systems([predictions], references, arguments.subset))
+    references = read_references(sources, predictions.kind, options) if sources else None
+    [scores] = score_systems([predictions], references, open_photos(arguments), options, arguments.subset).scores
     if arguments.json:
         print(json.dumps(scores.to_json(each=arguments.each), indent=1))
     else:

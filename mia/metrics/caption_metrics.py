@@ -13,6 +13,7 @@ from mia.metrics.meteor_approx import approximate_statistics
 from mia.metrics.meteor_official import meteor_command, official_statistics
 from mia.metrics.meteor_python import python_statistics
 from mia.metrics.meteor_tables import MissingTablesError, load_tables, meteor_folder
+from mia.metrics.photo_text import PHOTO_TEXT
 from mia.metrics.rouge import rouge_l
 from mia.metrics.scores import Measure, describe_references
 from mia.metrics.wordnet import load_wordnet
@@ -135,15 +136,21 @@ METRICS = {
 }
 
 
+def listed(names: Iterable[str] | str) -> list[str]:
+    return [name.lower() for name in (names.replace(",", " ").split() if isinstance(names, str) else names)]
+
+
 def check_metrics(names: Iterable[str] | str) -> tuple[str, ...]:
     """The names as `score_captions` runs them. Call this before long work: it fails at once if one cannot run."""
-    names = [name.lower() for name in (names.replace(",", " ").split() if isinstance(names, str) else names)]
+    names = listed(names)
     if not names:
         raise InputError(f"no metric was named. Choose from: meteor, {', '.join(METRICS)}")
     chosen = tuple(dict.fromkeys(_best_meteor() if name == "meteor" else name for name in names))
     for name in chosen:
+        if name == PHOTO_TEXT:
+            raise InputError(f"{name} needs the photos: use `mia score --images DIR`, or mia.score_photo_text")
         if name not in METRICS:
-            raise unknown("metric", name, ["meteor", *METRICS])
+            raise unknown("metric", name, ["meteor", PHOTO_TEXT, *METRICS])
     for check in filter(None, (METRICS[name].check for name in chosen)):
         check()
     return chosen

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from mia.data.records import Id
 from mia.errors import InputError, a_few, log
@@ -10,6 +11,8 @@ from mia.metrics.caption_metrics import METRICS, check_metrics
 from mia.metrics.corpus import Corpus
 from mia.metrics.joining import join
 from mia.metrics.scores import Measure, Scores, describe_references
+from mia.text.markers import markers_in
+from mia.text.ptb import tokenize
 
 MAX_CHARACTERS = 20_000
 
@@ -36,10 +39,12 @@ def score_captions(
     names = check_metrics(metrics)
     predictions = join(list(references), predictions, "images", subset)
     references = {id_: references[id_] for id_ in predictions}
-    _check_references(references, "references")
+    check_references(references, "references")
     if idf_references is not None:
-        _check_references(idf_references, "idf_references")
-    _check_lengths({id_: [text] for id_, text in predictions.items()}, "predictions")
+        check_references(idf_references, "idf_references")
+    check_predictions(predictions)
+    if markers := markers_in(chain(predictions.values(), *references.values())):
+        log.warning("The captions hold %s, which count as words; take them out before scoring", a_few(markers))
 
     ids = list(predictions)
     objects = None if boxes is None else _objects(ids, boxes)
@@ -66,7 +71,7 @@ def _official_spice(corpus: Corpus, to_write: StrPath | None, to_read: StrPath |
     return measures
 
 
-def _check_references(references: Mapping[Id, Sequence[str]], what: str) -> None:
+def check_references(references: Mapping[Id, Sequence[str]], what: str) -> None:
     if not references:
         raise InputError(f"there are no {what}")
     if wrong := [
@@ -78,6 +83,15 @@ def _check_references(references: Mapping[Id, Sequence[str]], what: str) -> None
             f"the {what} of an image must be a list of one or more strings, unlike those of {a_few(wrong)}"
         )
     _check_lengths(references, what)
+
+
+def check_predictions(predictions: Mapping[Id, str]) -> None:
+    _check_lengths({id_: [text] for id_, text in predictions.items()}, "predictions")
+
+
+def empty_ids(texts: Mapping[Id, str]) -> list[Id]:
+    """Those whose text is nothing but blanks and punctuation."""
+    return [id_ for id_, text in texts.items() if not text[:1].isalpha() and not tokenize(text)]
 
 
 def _check_lengths(captions: Mapping[Id, Sequence[str]], what: str) -> None:

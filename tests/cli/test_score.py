@@ -111,6 +111,16 @@ def test_comparing_captions(printed):
     assert "second     a horse [2J with a\n" in printed(command)
 
 
+def test_a_comparison_opens_with_its_verdict_and_says_whose_captions_are_empty(printed):
+    write("empty.json", results(PREDICTIONS | {2: "..."}))
+    lines = printed(f"{COMPARE} good.json empty.json --references references.json --metrics cider").splitlines()
+    assert lines[3:6] == [
+        "The difference cannot be told from noise on CIDEr.",
+        "Too small a test set: with fewer than 50 images, trust no verdict.",
+        "Empty captions count against the second: 1 of 3 (2).",
+    ]
+
+
 def test_comparing_answers(printed):
     record = printed(f"{COMPARE} no.json yes.json --references answers.json --json")
     assert (record["overall"]["difference"], record["overall"]["p"]) == (20, 1)
@@ -135,7 +145,8 @@ def test_comparing_a_subset_takes_the_images_that_both_have(printed):
         (f"{SCORE} good.json --write-spice-input ./good.json", "would overwrite"),
         ("score --references answers.json --predictions no.json --metrics bleu", "--metrics is only for captions"),
         (f"{COMPARE} good.json worse.json", "need --references"),
-        (f"{COMPARE} good.json no.json --references references.json", "good.json holds captions, but no.json holds"),
+        (f"{COMPARE} good.json no.json --references references.json", "(references.json holds captions)"),
+        (f"{COMPARE} good.json no.json --images .", "good.json holds captions, but no.json holds"),
         (f"{COMPARE} good.json one.json --references references.json", "one.json: the predictions cover 1 of 3"),
         (f"{COMPARE} good.json worse.json --references references.json --by SPICE", "unknown score for --by"),
         (f"{COMPARE} good.json worse.json --references references.json --resamples 5", "from 100"),
@@ -148,6 +159,7 @@ def test_bad_input_exits_2_with_its_cause(capsys, command, message):
 
 
 def test_scoring_needs_neither_torch_nor_java(request):
+    pytest.importorskip("pycocoevalcap")
     program = "import sys; from mia.cli import main; sys.exit(main(sys.argv[1:]) or 'torch' in sys.modules)"
     command = [sys.executable, "-c", program, *f"{SCORE} good.json --metrics bleu,cider,meteor --json".split()]
     environment = {"PATH": "", "PYTHONPATH": str(request.config.rootpath)}

@@ -127,3 +127,10 @@ def test_metric_names():
         check_metrics(["cider-d"])
     with pytest.raises(InputError, match="no metric"):
         check_metrics(",")
+
+
+def test_start_and_end_markers_are_warned_of(caplog):
+    score_captions(REFERENCES, PREDICTIONS)
+    assert not caplog.text
+    score_captions(REFERENCES | {2: ["a cat </s>"]}, PREDICTIONS | {1: "<start> a dog"})
+    assert "hold '<start>', '</s>', which count as words" in caplog.text

@@ -1,0 +1,90 @@
+"""A CLIP (Radford et al. 2021) or a SigLIP (Zhai et al. 2023), whole: photos and texts as vectors of one space."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.nn.functional import normalize
+from torchvision.transforms.functional import center_crop, resize
+from tqdm import tqdm
+
+from mia.data.photos import PhotoLike, open_photo
+from mia.errors import InputError, a_few, log
+from mia.extractors.hub_models import load_model, load_tokenizer
+from mia.extractors.network import choose_device, fast_precision, has_bfloat16, to_pixels
+from mia.extractors.preprocessing import PROCESSOR_CONFIG, preprocessing_of_spec, preprocessing_of_weights
+from mia.extractors.vision_transformers import SIGLIP_KINDS
+from mia.extractors.weights import Weights
+
+_CLASSES = {"clip": "CLIPModel", "siglip": "SiglipModel"}
+_AT_ONCE = 16
+
+
+class DualEncoder:
+    """Its embeddings are [N, E], in float32 and of unit length."""
+
+    def __init__(self, weights: Weights, device: str | None = None) -> None:
+        settings = weights.settings()
+        self.name, self._weights, self._kind = weights.name, weights, str(settings.get("model_type"))
+        if self._kind not in _CLASSES:
+            raise InputError(f"{self.name}: not a CLIP or a SigLIP with both towers, as transformers saves them")
+        if self._kind == "clip" and not weights.file(PROCESSOR_CONFIG):
+            raise InputError(f"{self.name}: has no {PROCESSOR_CONFIG}, which says how to scale a photo's pixels")
+        self._device = choose_device(device)
+        self._preprocessing = preprocessing_of_weights(weights, self._kind)
+        self._tokenizer = load_tokenizer(weights)
+        self._model = load_model(_CLASSES[self._kind], settings, weights.tensors, self.name).to(self._device)
+        self._side = self._model.config.vision_config.image_size
+        self.digest = weights.digest(weights.tensors).removeprefix("sha256:")[:8]
+        self.precision = "bf16" if has_bfloat16(self._device) else "fp32"
+
+    def is_backbone(self, spec: Mapping[str, Any]) -> bool:
+        """Whether the extractor that `spec` describes has our weights, under whatever name."""
+        grid = SIGLIP_KINDS.get(str(spec.get("kind")))
+        return grid is not None and spec.get("weights") == self._weights.digest(grid.digested(self._weights))
+
+    def embeds_as(self, spec: Mapping[str, Any]) -> bool:
+        """Whether that extractor's embeddings are ours: it also reads photos at our size, scaled as we scale them."""
+        same_size = spec.get("options", {}).get("size", self._side) == self._side
+        return self.is_backbone(spec) and same_size and preprocessing_of_spec(spec) == self._preprocessing
+
+    def embed_photos(self, photos: Sequence[PhotoLike]) -> np.ndarray:
+        def features(batch: Sequence[PhotoLike]) -> Any:
+            framed = [self._framed(open_photo(photo)) for photo in batch]
+            pixels = to_pixels(framed, (self._side, self._side), self._device, self._preprocessing)
+            return self._model.get_image_features(pixels)
+
+        return self._embed(photos, features, "photo")
+
+    def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
+        length = self._model.config.text_config.max_position_embeddings
+        texts = [text.lower() for text in texts]  # both were trained so, and SigLIP 2's tokenizer leaves it to us
+        lengths = map(len, self._tokenizer(texts, verbose=False)["input_ids"])
+        if long := [text[:60] for text, tokens in zip(texts, lengths, strict=True) if tokens > length]:
+            log.warning("%s reads %d tokens, so it cuts %d captions: %s", self.name, length, len(long), a_few(long, 2))
+        # SigLIP pools its last position, padding or not, so every text must be as long as those it was trained on.
+        padding = "max_length" if self._kind == "siglip" else "longest"
+
+        def features(batch: Sequence[str]) -> Any:
+            tokens = self._tokenizer(batch, padding=padding, max_length=length, truncation=True, return_tensors="pt")
+            return self._model.get_text_features(tokens["input_ids"].to(self._device))
+
+        return self._embed(texts, features, "caption")
+
+    def _framed(self, photo: Image.Image) -> Image.Image:
+        """CLIP looks at the square in the middle, and SigLIP at the whole photo, stretched."""
+        if self._kind == "siglip":
+            return photo
+        return center_crop(resize(photo, self._side, Image.Resampling.BICUBIC), self._side)
+
+    @torch.inference_mode()
+    def _embed(self, items: Sequence[Any], features: Callable[[Sequence[Any]], Any], unit: str) -> np.ndarray:
+        pooled = []
+        progress = tqdm(total=len(items), desc=f"Embedding {unit}s", unit=unit, delay=2, disable=None, leave=False)
+        with progress, fast_precision(self._device):
+            for start in range(0, len(items), _AT_ONCE):
+                pooled.append(features(items[start : start + _AT_ONCE]).pooler_output.float().cpu())
+                progress.update(len(pooled[-1]))
+        return normalize(torch.cat(pooled)).numpy()
