@@ -1,6 +1,7 @@
 """Prepare VQA v2 (Goyal et al. 2017): train2014 for training, val2014 for validation and test2015 for the server.
 
-Unpack the photos, questions and annotations from visualqa.org into one folder. The test files are optional.
+Unpack the photos, questions and annotations from visualqa.org into one folder. The test files are optional, and
+so are the photos with --features.
 
     vqa/train2014/  vqa/v2_OpenEnded_mscoco_train2014_questions.json  vqa/v2_mscoco_train2014_annotations.json
     vqa/val2014/    vqa/v2_OpenEnded_mscoco_val2014_questions.json    vqa/v2_mscoco_val2014_annotations.json
@@ -15,8 +16,9 @@ from pathlib import Path
 
 from mia.cli import run_command
 from mia.cli.prepare import add_feature_options, prepare_and_report
-from mia.data.photos import find_photos
+from mia.data.readers import read_questions
 
+PARTS = {"train": "train2014", "val": "val2014", "test": "test2015"}
 HELD_OUT = 1000
 
 
@@ -31,18 +33,19 @@ def main() -> None:
     arguments = parser.parse_args()
     root = arguments.download
 
-    parts = {"train2014": "train", "val2014": "val"}
-    if (root / "test2015").is_dir():
-        parts["test2015"] = "test"
-    splits = {photo.name: split for part, split in parts.items() for photo in find_photos(root / part)}
+    questions = {split: root / f"v2_OpenEnded_mscoco_{part}_questions.json" for split, part in PARTS.items()}
+    if not questions["test"].is_file() or not (arguments.features or (root / PARTS["test"]).is_dir()):
+        del questions["test"]
+    splits = None
     if arguments.train_on_val:
-        validation = sorted(name for name, split in splits.items() if split == "val")
+        splits = {photo.id: split for split, path in questions.items() for photo in read_questions(path).photos}
+        validation = sorted(id_ for id_, split in splits.items() if split == "val")
         splits |= dict.fromkeys(validation[arguments.hold_out :], "train")
     prepare_and_report(
         arguments,
         images=root,
         captions=arguments.captions,
-        questions=[root / f"v2_OpenEnded_mscoco_{part}_questions.json" for part in parts],
+        questions=list(questions.values()),
         answers=[root / f"v2_mscoco_{part}_annotations.json" for part in ("train2014", "val2014")],
         splits=splits,
     )

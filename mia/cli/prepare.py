@@ -14,13 +14,20 @@ def add_command(commands: Any) -> None:
         help="make a data set from photos and their annotations",
         description="Make a data set from photos and their annotations. The same command goes on where it stopped.",
     )
-    parser.add_argument("--images", metavar="DIR", help="the photos, in this folder or below it")
+    parser.add_argument(
+        "--images", metavar="DIR", help="the photos, in this folder or below it, unless the records hold them"
+    )
     parser.add_argument("--out", metavar="DATA", required=True, help="the folder to make")
 
-    files = parser.add_argument_group("annotations", "Each takes one file or several.")
+    files = parser.add_argument_group(
+        "annotations",
+        "Each takes files or folders. A table is CSV, TSV, JSON, JSON Lines, Parquet or .xlsx, gzipped or not.",
+    )
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "FILE"}
-    files.add_argument("--captions", **several, help="COCO or Karpathy JSON, Flickr8k's tokens, CSV, TSV, JSON Lines")
-    files.add_argument("--questions", **several, help="VQA JSON, CSV, TSV or JSON Lines")
+    files.add_argument(
+        "--captions", **several, help="a table, COCO or Karpathy JSON, tar shards, text files beside photos"
+    )
+    files.add_argument("--questions", **several, help="a table, or VQA JSON")
     files.add_argument("--answers", **several, help="their answers, if these are kept apart")
     files.add_argument("--boxes", **several, help="COCO instances: true objects, for CHAIR and for training")
     files.add_argument("--column", action="append", metavar="ROLE=NAME", help="name a column, as in caption=text_en")

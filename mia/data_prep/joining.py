@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from mia.data.photos import photo_id
 from mia.data.readers import Entry, PhotoIndex, id_key
+from mia.data.readers.entries import check_guessed_ids
 from mia.data.records import Id, Question, TrueBox
 from mia.errors import InputError
 
@@ -37,11 +38,12 @@ class Catalogue:
         """The sample of each entry of one kind of annotation, made if this is its first mention."""
         earlier = PhotoIndex(list(self.samples))
         joined: dict[Sample, Entry] = {}
-        for entry in entries:
-            try:
-                sample = self._sample_of(entry, earlier)
-            except InputError as error:
-                raise InputError(f"{place}: {error}") from error
+        try:
+            check_guessed_ids(entries, self._file_index, "--column")
+            samples = [self._sample_of(entry, earlier) for entry in entries]
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from error
+        for entry, sample in zip(entries, samples, strict=True):
             if sample in joined:
                 raise InputError(
                     f"{place}: {joined[sample].id!r} and {entry.id!r} are both the photo {sample.file_name}"
@@ -58,7 +60,7 @@ class Catalogue:
         # A bare id means what an earlier file said it means, before it means a file of that name.
         name = entry.file_name or entry.id
         if not entry.file_name and (known := earlier.find(name)) is not None:
-            self._file_by_other_names(entry, self._file_index.find_file(self.samples[known].file_name))
+            self._file_by_other_names(entry, self._file_index.find_only_file(self.samples[known].file_name))
             return self.samples[known]
         file = self._file_by_other_names(entry, self._file_index.find_file(name))
         if file is None and (known := earlier.find_file(name)) is not None:
@@ -76,8 +78,8 @@ class Catalogue:
 
     def _file_by_other_names(self, entry: Entry, by_id: int | None) -> int | None:
         """A field that went unread may name the photo where the id does not, or contradict the id."""
-        for column, name in entry.other_names:
-            file = self._file_index.find_file(name)
+        for column, name in () if entry.guessed_id else entry.other_names:
+            file = self._file_index.find_only_file(name)
             if by_id is not None and file not in (None, by_id):
                 raise InputError(
                     f"the id {entry.id!r} fits {self._files[by_id].file_name}, but its {column!r} is {name!r}; "

@@ -1,7 +1,9 @@
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from mia.cli import main
@@ -73,7 +75,8 @@ def test_concepts_are_attached(album):
 @pytest.fixture
 def run_script(monkeypatch):
     def run(name, *options):
-        monkeypatch.setattr(sys, "argv", [name, "images", "--out=data", "--backbone=pixels", *options])
+        extractor = [] if "--features=features" in options else ["--backbone=pixels"]
+        monkeypatch.setattr(sys, "argv", [name, "images", "--out=data", *extractor, *options])
         with pytest.raises(SystemExit, match=r"^0$"):
             runpy.run_path(str(SCRIPTS / name), run_name="__main__")
         return PreparedData("data")
@@ -127,7 +130,8 @@ def test_the_script_for_flickr8k(album, run_script):
     ("options", "splits"),
     [([], ["test", "train", "val", "val"]), (["--train-on-val", "--hold-out=1"], ["test", "train", "val", "train"])],
 )
-def test_the_script_for_vqa_v2(album, run_script, options, splits):
+@pytest.mark.parametrize("features", [False, True])
+def test_the_script_for_vqa_v2(album, run_script, options, splits, features):
     for part, ids in {"test2015": [1], "train2014": [9], "val2014": [42, 73]}.items():
         album.add(*(f"{part}/{coco_name(part, id)}" for id in ids))
         asked = [{"image_id": id, "question_id": id * 1000} for id in ids]
@@ -138,6 +142,25 @@ def test_the_script_for_vqa_v2(album, run_script, options, splits):
         if part != "test2015":
             answers = {"multiple_choice_answer": "me", "answers": [{"answer": "me"}] * 10}
             album.write(f"images/v2_mscoco_{part}_annotations.json", {"annotations": [q | answers for q in asked]})
-    data = run_script("vqa_v2.py", *options)
-    assert [photo.split for photo in data.photos] == splits
-    assert [(q.id, len(q.answers)) for q in data.questions] == [(1000, 0), (9000, 10), (42000, 10), (73000, 10)]
+        if features:
+            shutil.rmtree(album.images / part)
+            save_features(ids)
+    data = run_script("vqa_v2.py", *options, *["--features=features"] * features)
+    assert {photo.id: photo.split for photo in data.photos} == dict(zip([1, 9, 42, 73], splits, strict=True))
+    assert {q.id: len(q.answers) for q in data.questions} == {1000: 0, 9000: 10, 42000: 10, 73000: 10}
+
+
+def save_features(names):
+    Path("features").mkdir(exist_ok=True)
+    for name in names:
+        np.save(f"features/{name}.npy", np.ones((2, 4)))
+
+
+@pytest.mark.parametrize(
+    ("names", "ids"),
+    [(["42", "9"], [42, 9]), (["COCO_val2014_000000000042"], [42]), (["007", "7"], ["007", "7"])],
+)
+def test_imported_features_keep_numbers_as_ids(names, ids):
+    save_features(names)
+    assert main(["prepare", "--features=features", "--out=data"]) == 0
+    assert [photo.id for photo in PreparedData("data").photos] == ids

@@ -123,6 +123,7 @@ def test_two_systems_in_one_table_need_a_choice(score):
     [
         (FRAME.rename(columns={"caption": "blip"}), "caption=NAME", "blip"),
         (FRAME.rename(columns={"caption": "answer"}).to_dict("records"), "caption=NAME", "answer"),
+        (FRAME.rename(columns={"image_id": "sample"}).assign(id=range(1, 7)), "image_id=NAME", "sample"),
         (FRAME.rename(columns={"image_id": "sample"}), "image_id=NAME", "sample"),
         (FRAME.rename(columns={"image_id": "sample"}).to_json(orient="index"), "image_id=NAME", "sample"),
         (FRAME.rename(columns={"image_id": "sample"}).to_json(), "image_id=NAME", "sample"),

@@ -9,10 +9,11 @@ from mia.data.readers.features import FeatureSource, open_features
 from mia.data.readers.ids import PhotoIndex, id_key
 from mia.data.readers.predictions import Predictions, read_predictions
 from mia.data.readers.questions import QuestionSet, read_answers, read_questions
+from mia.data.readers.roles import Reading
 from mia.data.readers.sentences import read_text_groups
 from mia.data.readers.sources import Sources, open_sources
 from mia.data.readers.splits import read_splits
-from mia.data.readers.tables import Reader, Reading
+from mia.data.readers.tables import Reader
 
 __all__ = [
     "Boxes",

@@ -20,11 +20,11 @@ USUAL_NAMES: Mapping[str, Sequence[str]] = {
     "file_name": ["filenames?", f"{_PHOTO}(name|file|filename|path)s?", f"{_PHOTO}s?|file|jpg|png", "(file)?path"],
     "caption": [
         "txt",
-        f"{_TRUE}(caption|text|sentence)s?|gts?|groundtruths?",
+        f"{_TRUE}(caption|text|sentence)s?|gts?|(ground)?truths?",
         "captions?|references?",
         "sentences?|raw|refs",
         "texts?|description|comment",
-        "report|phrase|truth|target|value",
+        "report|phrase|target|value",
         "prediction",
     ],
     "split": ["split", "subset|set|partition"],
@@ -32,9 +32,9 @@ USUAL_NAMES: Mapping[str, Sequence[str]] = {
     "question": ["question", "query", "text|prompt|user"],
     "answer": [
         "(direct|accepted|acceptable|valid)?answers",
-        f"{_TRUE}answers?|gts?|groundtruths?",
+        f"{_TRUE}answers?|gts?|(ground)?truths?",
         "answer|references?",
-        "labels?|truth|target|assistant|value",
+        "labels?|target|assistant|value",
         "prediction",
     ],
     "main_answer": ["multiplechoiceanswer|mainanswer"],
@@ -94,6 +94,11 @@ class Layout:
     def roles(self) -> list[str]:
         return [role for group in (*self.needs, self.extras) for role in group]
 
+    @property
+    def own_id(self) -> str:
+        """What a column called just `id` may be."""
+        return "question_id" if "question_id" in self.roles else "image_id"
+
     def find(self, header: Iterable[str], columns: Columns, place: str) -> Found:
         """The columns of each role that `header` has: one, or several for `caption_1`, `caption_2`, ..."""
         try:
@@ -113,6 +118,9 @@ class Layout:
         advice = " ".join(f"{self.option} {group[0]}=NAME" for group in lacking)
         otherwise = "" if found else ", or add a header if there is none"
         return f"expected {self.what}, but there is no {wanted} among {names}; name it with {advice}{otherwise}"
+
+
+NAMES_A_PHOTO = Layout("photos", (("file_name", "image_id"),))
 
 
 @lru_cache(maxsize=256)

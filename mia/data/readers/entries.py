@@ -1,19 +1,20 @@
 """The photos that a file speaks of, gathered from its rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from mia.data.readers.ids import id_key, split_named
+from mia.data.readers.ids import PhotoIndex, id_key, split_named
 from mia.data.readers.rows import Row
 from mia.data.records import Id
+from mia.errors import InputError
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
     """A photo as a file describes it. Where the file gives no id, `id` is the file name.
 
-    A `guessed_id` comes from a column called just `id`. `other_names` are fields that went unread, with their values,
-    which look like a photo's name.
+    A `guessed_id` comes from a column called just `id`. `other_names` are unread fields, with their values, that may
+    name the photo: those that look like a photo's name or, beside a guessed id, all.
     """
 
     id: Id
@@ -48,6 +49,10 @@ def photo_of(row: Row) -> tuple[Id, str | None]:
     return image_id, file_name
 
 
+def entry_of(row: Row, split: str | None = None) -> Entry:
+    return Entry(*photo_of(row), split, (), "guessed_id" in row.values, row.values.get("other_names", ()))
+
+
 def adopt_plain_ids(rows: Sequence[Row]) -> None:
     """A column called just `id` may number the rows. It is the photos' id if it and the file names pair one to one."""
     plain = [row for row in rows if "id" in row.values and "image_id" not in row.values]
@@ -58,6 +63,19 @@ def adopt_plain_ids(rows: Sequence[Row]) -> None:
     for row in plain:
         if adopt or "file_name" not in row.values:
             row.values |= {"image_id": row.values["id"], "guessed_id": True}
+
+
+def check_guessed_ids(entries: Sequence[Entry], index: PhotoIndex, option: str) -> None:
+    """Refuse a plain `id` if another column, too, gives each record a photo of its own, and not the same one."""
+    guessed = [entry for entry in entries if entry.guessed_id and entry.other_names]
+
+    def photos(names: Iterable[Id]) -> list[int | None]:
+        return [row if (row := index.find_id(name)) is not None else index.find_only_file(name) for name in names]
+
+    for column, _ in guessed[0].other_names if len(guessed) > 1 else ():
+        rivals = photos(dict(entry.other_names).get(column, "") for entry in guessed)
+        if len(set(rivals) - {None}) == len(guessed) and rivals != photos(entry.id for entry in guessed):
+            raise InputError(f"the photo could be in any of 'id', {column!r}; choose with {option} image_id=NAME")
 
 
 class Entries:
@@ -73,8 +91,7 @@ class Entries:
         (image_id, file_name), split = photo_of(row), split_of(row)
         position = self._positions.setdefault(id_key(image_id), len(self._entries))
         if position == len(self._entries):
-            evidence = "guessed_id" in row.values, row.values.get("other_names", ())
-            self._entries.append(Entry(image_id, file_name, split, (), *evidence))
+            self._entries.append(entry_of(row, split))
             self.captions.append([])
         known = self._entries[position]
         for what, earlier, value in ("file", known.file_name, file_name), ("split", known.split, split):

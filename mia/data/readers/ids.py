@@ -129,6 +129,11 @@ class PhotoIndex:
             raise InputError(f"{name!r} could be any of {fits}; name the photo with its folder and suffix")
         return rows[0] if rows else None
 
+    def find_only_file(self, name: Id) -> int | None:
+        """As `find_file`, for a name that is only evidence: None if several photos fit."""
+        rows = self._fitting(name) or self._fitting_before_upload(id_key(name))
+        return rows[0] if len(rows) == 1 else None
+
     def _fitting(self, name: Id) -> list[int]:
         wanted = _Path.of(name)
         if wanted in self._by_path:

@@ -15,8 +15,7 @@ def use_keys(rows: Sequence[Row], layout: Layout, columns: Columns, unread: Sequ
     if all(isinstance(row.key, str) for row in keyed):
         restore_numbers(keys)
     count_rows = {key.id("id") for key in keys} == set(range(len(keys)))
-    own_id = "question_id" if "question_id" in layout.roles else "image_id"
-    used = None
+    own_id, used = layout.own_id, None
     for row, key in zip(keyed, keys, strict=True):
         name, values = key.values["id"], row.values
         if row.shares_key and own_id == "image_id":

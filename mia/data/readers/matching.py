@@ -1,12 +1,11 @@
 """Which reference each prediction belongs to, by all that its record says. Where that is two things, we ask."""
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from mia.data.readers.columns import Layout, plain
-from mia.data.readers.entries import Entry, names_photo, photo_of
+from mia.data.readers.columns import NAMES_A_PHOTO, plain
+from mia.data.readers.entries import Entry, check_guessed_ids, entry_of, names_photo, photo_of
 from mia.data.readers.ids import PhotoIndex, id_key
 from mia.data.readers.rows import Row
 from mia.data.records import Id, Question
@@ -16,7 +15,6 @@ if TYPE_CHECKING:
     from mia.data.readers.predictions import Predictions
 
 OPTION = "--prediction-column"
-_PHOTOS = Layout("photos", (("file_name", "image_id"),))
 
 Matches = list[int | None]
 
@@ -27,6 +25,7 @@ def match_captions(predictions: "Predictions", photos: Sequence[Any]) -> Matches
     by_id = [index.find_id(name) for name in predictions.texts]
     if not rows or not predictions.reading or (columns.get("image_id") and None not in by_id):
         return by_id if None not in by_id else _fuller(by_id, list(map(index.find_file, predictions.texts)))
+    check_guessed_ids(list(map(entry_of, rows)), index, OPTION)
     names = [_file_name(row) for row in rows]
     try:
         by_file = [index.find_file(name) for _, name in names]
@@ -57,7 +56,8 @@ def match_captions(predictions: "Predictions", photos: Sequence[Any]) -> Matches
 def _file_name(row: Row) -> tuple[str | None, Id]:
     """The best that a row has for a file name, with its field if that is not the usual one."""
     image_id, file_name = photo_of(row)
-    return next(iter(row.values.get("other_names", ())), (None, file_name or image_id))
+    others = () if "guessed_id" in row.values else row.values.get("other_names", ())
+    return next(iter(others), (None, file_name or image_id))
 
 
 def _fuller(by_id: Matches, by_file: Matches) -> Matches:
@@ -73,7 +73,7 @@ def match_answers(predictions: "Predictions", questions: Sequence[Any], photos: 
         return by_id
     evidence = _Evidence(questions, photos)
     id_field = predictions.columns.get("question_id")
-    if id_field and photos and _PHOTOS.find([id_field], {}, "") and not evidence.ids_are_photos():
+    if id_field and photos and NAMES_A_PHOTO.find([id_field], {}, "") and not evidence.ids_are_photos():
         for row in rows:
             row.values["file_name"] = row.values["question_id"]
         return evidence.match(rows)
@@ -129,7 +129,4 @@ class _Evidence:
         return self._fits(file_name or image_id) or self._fits(image_id)
 
     def _fits(self, name: Id) -> set[int]:
-        rows = [self._index.find_id(name)]
-        with contextlib.suppress(InputError):
-            rows.append(self._index.find_file(name))
-        return {row for row in rows if row is not None}
+        return {row for row in (self._index.find_id(name), self._index.find_only_file(name)) if row is not None}

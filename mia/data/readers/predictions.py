@@ -12,10 +12,11 @@ from mia.data.readers.delimited import opening_lines
 from mia.data.readers.entries import Entry, adopt_plain_ids, names_photo, photo_of
 from mia.data.readers.ids import id_key
 from mia.data.readers.matching import OPTION, match_answers, match_captions
+from mia.data.readers.roles import Reading
 from mia.data.readers.rows import Row
 from mia.data.readers.shapes import Unfolder
 from mia.data.readers.sources import Source, Sources, names_of, open_sources
-from mia.data.readers.tables import Reader, Reading
+from mia.data.readers.tables import Reader
 from mia.data.readers.texts import texts_of
 from mia.data.records import Id, Photo, Question
 from mia.errors import InputError, a_few

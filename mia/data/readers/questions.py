@@ -90,6 +90,10 @@ def read_answers(paths: Sources, columns: Columns | Reader | None = None) -> Que
 
 def _with_answers(rows: list[Row]) -> list[Row]:
     """Blanks that only pad a list are no answers. In the official records they are what someone typed."""
+    answered = {row.source for row in rows if "answer" in row.values}
+    for row in rows:
+        if row.source in answered and "main_answer" not in row.values:
+            row.values.setdefault("answer", None)
     for row, texts in zip(rows, texts_of(rows, "answer"), strict=True):
         row.values["answer"] = texts if holds_records(row.values.get("answer")) else list(filter(str.strip, texts))
     return rows

@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -76,7 +76,7 @@ class Unfolder:
 
     def _wrapper(self, value: dict[str, Any]) -> str | None:
         """The member that holds the records, where the others only describe them."""
-        named = self._likeliest([name for name in value if name.casefold() in self._wrappers])
+        named = [name for wrapper in self._wrappers for name in value if name.casefold() == wrapper]
         lists = [name for name in named if holds_records(value[name])]
         if lists:
             return next((name for name in lists if self._is_whole(value[name][0])), lists[0])
@@ -87,15 +87,11 @@ class Unfolder:
                 isinstance(c, dict) and c is not member and c.keys() == member.keys() for c in value.values()
             )
             return None if is_column else named[0]
-        if named and value[named[0]] == []:
+        if named and isinstance(member, list) and not all(isinstance(item, str | int) for item in member or [{}]):
             return named[0]
         fitting = [name for name in value if holds_records(value[name]) and self._is_whole(value[name][0])]
         is_keyed = all(isinstance(member, list) for member in value.values())
         return fitting[0] if len(fitting) == 1 and not is_keyed else None
-
-    def _likeliest(self, names: list[str]) -> list[str]:
-        order = {name: rank for rank, name in enumerate(self._wrappers)}
-        return sorted(names, key=lambda name: order.get(name.casefold(), len(order)))
 
     def _warn_of_others(self, value: dict[str, Any], read: list[str]) -> None:
         others = [name for name in value if name not in read and name.casefold() not in _ABOUT_THE_FILE]
@@ -120,7 +116,7 @@ class Unfolder:
                     f"expected {self._layout.what} as objects with named fields, found {reprlib.repr(item)}"
                 )
             # JSON Lines may key each line's record: {"42": "a dog"}.
-            elif lines and len(item) == 1 and not self._find(item) and not self._is_whole(merged(item)):
+            elif lines and len(item) == 1 and not self._find(item) and not self._is_whole(_merged(item)):
                 yield from (replace(one, unit="line", number=row.number) for one in self._keyed(item, split))
                 continue
             yield row
@@ -131,7 +127,7 @@ class Unfolder:
             is_tags = self._layout.text == "concept" and not (
                 isinstance(item, dict) and any(isinstance(v, list | str) for v in item.values())
             )
-            many = holds_records(item) and not is_tags and all(isinstance(one, dict) for one in item)
+            many = holds_records(item) and not is_tags
             for record in item if many else [item if isinstance(item, dict) and not is_tags else {"value": item}]:
                 yield Row(self._document.place, "entry", number, record, split, key, shares_key=many)
 
@@ -158,30 +154,35 @@ class Unfolder:
             row.values = dict(zip(header, cells, strict=True))
             yield row
 
-    def opened(self, row: Row, depth: int = 0) -> list[Row]:
+    def opened(self, row: Row, around: dict[str, Any] | None = None, depth: int = 0) -> list[Row]:
         """The records inside one that lacks a column, each with the fields around it; none if they lack it too."""
-        record = merged(row.values)
+        own = _merged(row.values)
+        record = (around or {}) | own
         if not self._layout.lacking(self._find(record), keyed=True):
             return [replace(row, values=record)]
-        for name in (
-            self._likeliest([name for name in record if holds_records(record[name])]) if depth < MAX_NESTING else ()
-        ):
-            around = {other: value for other, value in record.items() if other not in (name, "id")}
-            key = record.get("id") if row.key is None else row.key
-            items = _exchanges(record[name], self._layout.text == "caption") or record[name]
-            inner = [
-                replace(row, values=around | item, key=key, shares_key=True) for item in items if isinstance(item, dict)
-            ]
-            if any(opened := [self.opened(one, depth + 1) for one in inner]):
-                return [found for one, own in zip(inner, opened, strict=True) for found in own or [one]]
+        # Where a tool has a list of annotations, an empty one included, its other lists are a model's or drafts.
+        lists = [name for name in own if name in self._layout.wrappers] or list(own)
+        for name in lists if depth < MAX_NESTING else ():
+            if holds_records(own[name]):
+                outer = {other: value for other, value in record.items() if other not in (name, "id")}
+                key = record.get("id") if row.key is None else row.key
+                items = _exchanges(own[name], self._layout.text == "caption") or own[name]
+                inner = [replace(row, values=item, key=key, shares_key=True) for item in items]
+                if any(opened := [self.opened(one, outer, depth + 1) for one in inner]):
+                    return [found for one, some in zip(inner, opened, strict=True) for found in some or [one]]
         return []
 
 
 def holds_records(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and isinstance(value[0], dict) and "bytes" not in value[0]
+    return (
+        isinstance(value, list)
+        and bool(value)
+        and all(isinstance(item, dict) for item in value)
+        and "bytes" not in value[0]
+    )
 
 
-def merged(record: dict[str, Any]) -> dict[str, Any]:
+def _merged(record: dict[str, Any]) -> dict[str, Any]:
     """With the fields of the objects inside it, as under `data` or `row`, among its own."""
     inner = {name: value for name, value in record.items() if isinstance(value, dict) and "bytes" not in value}
     fields = {str(name): value for item in inner.values() for name, value in item.items()}
@@ -192,11 +193,9 @@ def _exchanges(turns: list[Any], as_captions: bool) -> list[dict[str, Any]]:
     """A conversation's questions and answers, as instruction data such as LLaVA's has them."""
     exchanges: list[dict[str, Any]] = []
     for turn in turns:
-        if not isinstance(turn, Mapping):
-            return []
         speaker, text = turn.get("from", turn.get("role")), turn.get("value", turn.get("content"))
         if holds_records(text):
-            text = " ".join(str(part.get("text") or "") for part in text if isinstance(part, dict))
+            text = " ".join(str(part.get("text") or "") for part in text)
         if speaker in _ASKERS and isinstance(text, str):
             exchanges.append({"question": text.replace("<image>", "").strip()})
         elif speaker in _ANSWERERS and exchanges:

@@ -47,6 +47,9 @@ FORMS = {
     "other order": table([row[::-1] for row in ROWS]),
     "an index column": table([[number or "", *row] for number, row in enumerate(ROWS)]),
     "ids as floats": table([ROWS[0], *([float(id_), *rest] for id_, *rest in ROWS[1:])]),
+    "one name for two columns": table(
+        [["id", "image", "caption", "caption"], [42, "a.jpg", FIRST, SECOND], [7, "b.jpg", THIRD, ""]]
+    ),
     "two files joined": "\ufeff" + table(ROWS[:2]) + "\ufeff" + table([ROWS[0], *ROWS[2:]]),
     "numbered columns": table(
         [["id", "image", "caption_1", "caption_2"], [42, "a.jpg", FIRST, SECOND], [7, "b.jpg", THIRD, ""]]
@@ -139,6 +142,42 @@ def test_empty_captions_stay_with_their_photo_to_be_counted(saved):
     assert [entry.captions for entry in entries] == [("", "..."), ("None", "NA")]
 
 
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        ("image,caption_1,caption_2\na.jpg,a\nb.jpg,b,c\n", "fewer cells than the header, and may be cut: line 2"),
+        ('{"id": 1, "text": "a"}\n\n{"id": 2, "text": null}', "line 3: the caption is empty"),
+        ({"train": RECORDS, "extra": RECORDS}, "read 'train', and not 'extra'"),
+    ],
+)
+def test_what_may_be_lost_is_named(saved, caplog, content, warning):
+    read_captions(saved(content))
+    assert warning in caplog.text
+
+
+@pytest.mark.parametrize("caption", ["“CAFÉ”", "„Gruß“", "«\xa0café\xa0»", "5 €"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le"])
+def test_short_texts_are_not_taken_for_another_encoding(saved, caption, encoding):
+    content = f"image,caption\n0.jpg,{caption}\n1.jpg,x\n".encode(encoding)
+    assert read_captions(saved(content))[0].captions == (caption,)
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "groups"),
+    [
+        ("A dog, running\r\n\r\n2 cats", "a.txt", [(None, ["A dog, running"]), (None, ["2 cats"])]),
+        ('"A dog"\n"A cat"\n', "a.jsonl", [(None, ["A dog"]), (None, ["A cat"])]),
+        ('["a", "b"]\n["c"]\n', "a.jsonl", [(None, ["a", "b"]), (None, ["c"])]),
+        ('text\n"A dog, running"', "a.csv", [(None, ["A dog, running"])]),
+        ([{"caption": "a", "source": "web"}], "a.json", [(None, ["a"])]),
+        ("a.jpg#0\ta\na.jpg#1\tb", "a.txt", [("a.jpg", ["a", "b"])]),
+        *((FORMS[form], "a", [(42, [FIRST, SECOND]), (7, [THIRD])]) for form in ("a title", "COCO", "Karpathy")),
+    ],
+)
+def test_captions_without_photos(saved, content, name, groups):
+    assert readers.read_text_groups(saved(content, name)) == groups
+
+
 def test_unquoted_tabs_keep_their_quotation_marks(saved):
     entries = read_captions(saved('a.jpg#0\t"A dog\nb.jpg#0\ta cat"\nb.jpg#1\t"Hi" he said\n'))
     assert [(entry.id, entry.captions) for entry in entries] == [
@@ -178,6 +217,13 @@ FAULTS = {
     "any of 'text', 'description'; choose with --column": "image,text,description\na.jpg,a,b",
     "line 2: the row has 3 cells and the header has 2": "image,caption\na.jpg,a dog, running",
     "line 3: the row has one cell": "image,caption\na.jpg,a dog\nrunning",
+    "line 2: the row has 2 cells, .*and the header has 3": "image,source,caption\na.jpg,a dog\nb.jpg,web,a cat\n",
+    "line 3: the row has 2 cells": "image,caption,source\na.jpg,a dog,web\nb.jpg,a c",
+    "line 2: the list .* is cut short": "image,captions\na.jpg,\"['a dog', 'a c\"",
+    "line 2: a spreadsheet replaced the 'caption' with #NAME": "image,caption\na.jpg,#NAME?",
+    "line 1: a row stands above the header on line 2": "1,a dog\nimage_id,caption\n2,a cat",
+    "line 3: holds a zero byte": "image,caption\na.jpg,a dog\nb.jpg,a c\0\0\0",
+    "the columns do not have the same rows: 2 in 'image', and 1 in 'caption'": {"image": [1, 2], "caption": ["a"]},
     "line 3: the row names no photo": "image,caption\na.jpg,a dog\n,a cat",
     "line 2: a quotation mark is out of place": 'image,caption\na.jpg,"a dog\nb.jpg,a cat"\n',
     "line 2: a spreadsheet rounded the image_id": "image_id,caption\n1.23457E+11,a dog",

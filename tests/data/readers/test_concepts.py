@@ -1,8 +1,9 @@
 import json
+import math
 
 import pytest
 
-from mia.data.readers import is_word_list, read_concepts, read_word_list
+from mia.data.readers import is_word_list, read_concepts, read_scored_concepts, read_word_list
 from mia.errors import InputError
 
 TAGS = '[{"class": "dog", "conf": 0.2}, {"class": "Tennis  Ball", "conf": 0.9}]'
@@ -66,6 +67,11 @@ def test_word_lists(saved, content):
 def test_other_files_are_no_word_lists(saved, content, message):
     with pytest.raises(InputError, match=message):
         read_word_list(saved(content))
+
+
+def test_a_repeated_concept_keeps_its_best_score(saved):
+    found = read_scored_concepts(saved({"1": [["dog", 0.2], ["cat", 0.5], ["Dog", 0.7]], "2": ["dog"]}))
+    assert list(found[1].items()) == [("dog", 0.7), ("cat", 0.5)] and math.isnan(found[2]["dog"])
 
 
 def test_the_real_tags(shared_data):

@@ -1,0 +1,142 @@
+"""Giving each field of a record its role, and keeping account of the fields that have none."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mia.data.readers.columns import NAMES_A_PHOTO, Columns, Found, Layout, plain
+from mia.data.readers.embedded import EmbeddedPhotos, is_embedded
+from mia.data.readers.folders import Part
+from mia.data.readers.ids import is_photo_name, split_named, without_address
+from mia.data.readers.rows import Row, unpack_list
+from mia.data.readers.shapes import Unfolder
+from mia.errors import a_few
+
+FURTHER_PHOTOS = "photos after the first of a record, which alone gets its text"
+_LISTS = ("caption", "answer", "concept", "file_name")
+_ROW_NUMBERS = ("index", "unnamed0", "column1", "row")
+
+
+@dataclass
+class Reading:
+    """What became of one source's fields: those `used` for each role, and the `unread`, with up to two values each."""
+
+    path: Path
+    files: list[Path]
+    used: dict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
+    unread: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    def name_of(self, *roles: str) -> str | None:
+        """The field that was read for the first of `roles` that has one."""
+        return next((name for role in roles for name in self.used.get(role, ())), None)
+
+    @property
+    def passed_over(self) -> list[str]:
+        return [name for name in self.unread if not any(name in names for names in self.used.values())]
+
+    def __str__(self) -> str:
+        used = ", ".join(f"{role} from {a_few(names, 2)}" for role, names in self.used.items())
+        return used + (f"; not read: {a_few(self.passed_over, 12)}" if self.passed_over else "")
+
+
+class _Plan(NamedTuple):
+    found: Found
+    others: list[str]
+    whole: bool
+
+
+@dataclass
+class RoleFinder:
+    """Turns the records of one part into rows of `layout`."""
+
+    part: Part
+    layout: Layout
+    columns: Columns
+    reading: Reading
+    embedded: EmbeddedPhotos
+    _plans: dict[tuple[str, ...], _Plan] = field(default_factory=dict)
+
+    def rows(self, records: Iterable[Row]) -> Iterator[Row]:
+        unfolder = Unfolder(self.part.document, self.layout, self.columns)
+        names_key = "key" in self.columns.values()
+        for outer in records:
+            if names_key and outer.key is not None:
+                outer.values = {"key": outer.key} | outer.values
+            if (plan := self._plan(outer)).whole or self.part.document.value is None:
+                yield self._by_role(outer, plan)
+            else:
+                yield from (self._by_role(row, self._plan(row)) for row in unfolder.opened(outer) or [outer])
+
+    def _plan(self, row: Row) -> _Plan:
+        if (header := tuple(row.values)) not in self._plans:
+            found = self.layout.find(header, self.columns, row.place)
+            others = [name for name in header if not any(name in names for names in found.values())]
+            self._plans[header] = _Plan(found, others, not self.layout.lacking(found))
+            for role, names in found.items():
+                self.reading.used[role] |= dict.fromkeys(names)
+        return self._plans[header]
+
+    def _by_role(self, row: Row, plan: _Plan) -> Row:
+        record, row.values = row.values, {}
+        for role, names in plan.found.items():
+            value = record[names[0]] if len(names) == 1 else [record[name] for name in names if record[name] != ""]
+            row.values[role] = unpack_list(value, row) if role in _LISTS else value
+        for name in plan.others:
+            if len(seen := self.reading.unread[name]) < 2 and isinstance(record[name], str | int | float):
+                seen.add(str(record[name]))
+        if self.columns.get("file_name") != "":
+            if self.part.document.binary:
+                self._take_embedded(row, record, plan)
+            if "file_name" in row.values:
+                self._take_one_name(row)
+            elif plan.others:
+                self._look_for_names(row, {name: record[name] for name in plan.others})
+        if not plan.whole and self.layout.lacking(row.values, keyed=row.key is not None):
+            raise row.error(self.layout.complaint(record, row.values, self.columns))
+        return row
+
+    def _take_embedded(self, row: Row, record: dict[str, Any], plan: _Plan) -> None:
+        held = [name for name in plan.found.get("file_name", ()) if is_embedded(record[name])]
+        if not (held := held or [name for name in plan.others if is_embedded(record[name])]):
+            return
+        chosen = self._only(row, self.layout.find(held, {}, row.place).get("file_name", held))
+        photos = record[chosen] if isinstance(record[chosen], list) else [record[chosen]]
+        split = split_named(str(row.values.get("split"))) or row.split or self.part.split
+        given = row.values.get("file_name")
+        name = self.embedded.add(photos[0], given if isinstance(given, str) else None, split, row)
+        row.values["file_name"] = [name, *(f"photo {number}" for number in range(2, len(photos) + 1))]
+
+    def _take_one_name(self, row: Row) -> None:
+        name = row.values["file_name"]
+        if isinstance(name, dict):
+            name = next((name[names[0]] for names in NAMES_A_PHOTO.find(name, {}, row.place).values()), name)
+        if isinstance(name, list):
+            self.reading.left_out[FURTHER_PHOTOS] += [f"{row.place}: {further}" for further in name[1:]]
+            name = name[0] if name else None
+        row.values["file_name"] = name
+
+    def _look_for_names(self, row: Row, others: dict[str, Any]) -> None:
+        """A photo's name is known by its look under any heading. Beside an id, it is evidence for the join."""
+        names = {name: value for name, value in others.items() if _looks_like_photo(value)}
+        if "image_id" in row.values:
+            row.values["other_names"] = tuple(names.items())
+        elif names:
+            distinct = {without_address(value).rpartition("/")[2]: name for name, value in names.items()}
+            row.values["file_name"] = names[self._only(row, list(distinct.values()))]
+        elif "id" in row.values and self.layout.own_id == "image_id":
+            rivals = ((name, value) for name, value in others.items() if plain(name) not in _ROW_NUMBERS)
+            row.values["other_names"] = tuple((name, str(value)) for name, value in rivals if type(value) in (int, str))
+
+    def _only(self, row: Row, names: list[str]) -> str:
+        if len(names) > 1:
+            advice = f"choose with {self.layout.option} file_name=NAME"
+            raise row.error(f"the photo could be in any of {a_few(names)}; {advice}")
+        self.reading.used["file_name"][names[0]] = None
+        return names[0]
+
+
+def _looks_like_photo(value: Any) -> bool:
+    return isinstance(value, str) and "." in value and is_photo_name(without_address(value.strip()))
