@@ -28,6 +28,7 @@ setup(
         "numpy>=1.26,<3",
         "pillow>=10.3",
         "platformdirs>=4,<5",
+        "psutil>=5.9",
         "pycocotools>=2.0.8,<3",
         "pydantic>=2.7,<3",
         "safetensors>=0.4.3,<1",

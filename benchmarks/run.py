@@ -23,15 +23,18 @@ import torch
 
 from mia import MIA
 from mia.api.recipes import resolve_recipe
+from mia.data.collate import pad_groups
 from mia.data.readers import read_captions
+from mia.decoding import Judge
 from mia.nn.packing import Captions
 from mia.structures import Features, Images
-from mia.tasks.captioning.examples import CaptionBatch, padded
-from mia.tasks.captioning.objectives import Reward, SelfCritical
+from mia.tasks.captioning.examples import CaptionBatch
+from mia.tasks.captioning.objectives import SelfCritical
 from mia.text.ptb import tokenize
-from mia.text.vocabulary import EOS, Vocabulary
+from mia.text.vocabulary import Vocabulary
 from mia.training import Hardware, fit, predict
 
+SPECIAL = Vocabulary.special
 WORDS, STEPS, BATCH, BEAM_BATCH, BEAM = 9487, 16, 10, 50, 3
 #: The costs of ImageCaptioning.pytorch on this work, measured on another occasion.
 PEER = {"up-down": {"xe": 440, "scst": 460, "beam": 500}, "transformer": {"xe": 490, "scst": 670, "beam": 1010}}
@@ -61,7 +64,7 @@ class Work:
         words = Vocabulary.from_sentences(itertools.chain(*sentences)).words[:WORDS]
         self.words = words + [f"<{number}>" for number in range(WORDS - len(words))]
         vocabulary = Vocabulary(self.words)
-        self.references = [[[*vocabulary.encode(sentence), EOS] for sentence in own] for own in sentences]
+        self.references = [[[*vocabulary.encode(sentence), SPECIAL.eos] for sentence in own] for own in sentences]
         self.features, self.repeats = torch.rand(BEAM_BATCH, 36, 2048).half(), repeats
         self.clock: list[float] = []
 
@@ -74,8 +77,9 @@ class Work:
 
     def batch(self, items: Sequence[int], epoch: int) -> CaptionBatch:
         self.clock.append(time.perf_counter())
-        tokens = padded([self.references[item] for item in items])
-        return CaptionBatch(self.images(len(items)), Captions.from_tokens(tokens), tuple(items))
+        references = [self.references[item] for item in items]
+        captions = Captions.from_tokens(pad_groups(references, SPECIAL.pad), SPECIAL)
+        return CaptionBatch(self.images(len(items)), captions, references.copy)
 
     def lap(self, task: Any, recipe: Any) -> float:
         self.clock.clear()
@@ -98,13 +102,13 @@ def time_mia(name: str, work: Work, precision: str) -> dict[str, float]:
     keys = {"refiner": "none", "epochs": 1, "lr": 1e-6, "max_length": STEPS, "validation_beam": BEAM}
     kind, recipe = resolve_recipe(name, keys | {"device": "cpu", "precision": precision})
     task: Any = kind(recipe, 2048, {"words": work.words})
-    task.model.to_words[-1].bias.data[EOS] = -100
+    task.model.to_words[-1].bias.data[SPECIAL.eos] = -100
     times = {"xe": work.lap(task, recipe)}
-    task.objective = SelfCritical(Reward(work.references), 5, "greedy", STEPS)
+    task.objective = SelfCritical(Judge.of(task.tokenizer, work.references), 5, "greedy", STEPS)
     times["scst"] = work.lap(task, recipe)
     hardware, examples = Hardware.choose("cpu", precision), BeamWork(work)
-    assert all(len(caption.split()) == STEPS for caption in predict(task, examples, hardware))
-    return times | {"beam": seconds(lambda: predict(task, examples, hardware), work.repeats)}
+    assert all(len(caption.split()) == STEPS for caption in predict(task, task.predict, examples, hardware))
+    return times | {"beam": seconds(lambda: predict(task, task.predict, examples, hardware), work.repeats)}
 
 
 def time_plain(name: str, work: Work) -> dict[str, float]:
@@ -118,7 +122,8 @@ def time_plain(name: str, work: Work) -> dict[str, float]:
     batches = itertools.cycle([work.references[at : at + BATCH] for at in range(0, len(work), BATCH)])
     jobs = {
         "xe": lambda: plain.update(
-            optimizer, plain.cross_entropy(model, features[:BATCH], padded(next(batches)).flatten(0, 1))
+            optimizer,
+            plain.cross_entropy(model, features[:BATCH], pad_groups(next(batches), SPECIAL.pad).flatten(0, 1)),
         ),
         "scst": lambda: plain.update(optimizer, plain.self_critical(model, features[:BATCH], next(batches), STEPS)),
         "beam": lambda: plain.beam_search(model, features, BEAM, STEPS),
@@ -147,7 +152,7 @@ def mia_rates(repeats: int) -> dict[str, float]:
     gigaflop = 4 * 32 * 49 * 6 * (4 * 512**2 + 2 * 512 * 2048 + 2 * 49 * 512) / 1e9
 
     def in_trainer() -> None:
-        with Hardware.choose("cpu", "fp32").forward_pass():
+        with Hardware.choose("cpu", "fp32").forward_pass(module):
             fused = module(*inputs).fused
         fused.square().sum().backward()
 

@@ -10,14 +10,26 @@ if TYPE_CHECKING:
     from mia.api import load, train
     from mia.api.photo_text import score_photo_text
     from mia.data_prep import prepare
+    from mia.encoding import PhotoEncoder
     from mia.nn.adapter import Adapter
     from mia.nn.mia import MIA
 
-__all__ = ["MIA", "Adapter", "InputError", "__version__", "load", "prepare", "score_photo_text", "train"]
+__all__ = [
+    "MIA",
+    "Adapter",
+    "InputError",
+    "PhotoEncoder",
+    "__version__",
+    "load",
+    "prepare",
+    "score_photo_text",
+    "train",
+]
 
 _HOMES = {
     "MIA": "mia.nn.mia",
     "Adapter": "mia.nn.adapter",
+    "PhotoEncoder": "mia.encoding",
     "load": "mia.api",
     "prepare": "mia.data_prep",
     "score_photo_text": "mia.api.photo_text",

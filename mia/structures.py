@@ -14,12 +14,19 @@ from torch import Tensor
 Nested = TypeVar("Nested")
 
 
-def map_tensors(function: Callable[[Tensor], Tensor], value: Nested) -> Nested:
-    """Apply `function` to every tensor inside dataclasses, tuples, lists and dicts, keeping their shape."""
+def map_tensors(
+    function: Callable[[Tensor], Tensor], value: Nested, instead: Callable[[Any], Any] | None = None
+) -> Nested:
+    """Apply `function` to every tensor inside dataclasses, tuples, lists and dicts, keeping their shape.
+
+    `instead` is first shown everything else. What it returns, unless None, takes that thing's place.
+    """
 
     def visit(item: Any) -> Any:
         if isinstance(item, Tensor):
             return function(item)
+        if instead and (replacement := instead(item)) is not None:
+            return replacement
         if dataclasses.is_dataclass(item) and not isinstance(item, type):
             return type(item)(**{part.name: visit(getattr(item, part.name)) for part in dataclasses.fields(item)})
         if isinstance(item, Mapping):
@@ -67,16 +74,27 @@ class Features(Batch):
 
 
 @dataclass(frozen=True)
+class ScoredFeatures(Features):
+    """Embedded concepts. scores [B, C] says how sure their source was of each, from 0 to 1."""
+
+    scores: Tensor | None = None
+
+
+@dataclass(frozen=True)
 class Images(Batch):
     """All that a model may know about a batch of photos.
 
-    regions   the extractor's features [B, N, F]; a grid cell counts as a region
-    boxes     [B, N, 4]: x1, y1, x2, y2 as fractions of the photo's width and height
-    concepts  word ids [B, C] by falling score, padded with 0 (the vocabulary's PAD)
-    extras    inputs that only some models read, such as a scene graph; each tensor is batch-first
+    regions          the extractor's features [B, N, F]; a grid cell counts as a region
+    boxes            [B, N, 4]: x1, y1, x2, y2 as fractions of the photo's width and height
+    concepts         word ids [B, C] by falling score, padded with 0
+    extras           inputs that only some models read, such as a scene graph; each tensor is batch-first
+    concept_scores   [B, C], from 0 to 1
+    concept_vectors  [B, C, E], if the model embeds concepts from their word vectors
     """
 
     regions: Features
     boxes: Tensor
     concepts: Tensor
     extras: Mapping[str, Any] = field(default_factory=dict)
+    concept_scores: Tensor | None = None
+    concept_vectors: Tensor | None = None

@@ -1,6 +1,6 @@
 """Training a run and using one. docs/api.md lists what is public."""
 
-from mia.api.captioning import CaptioningEnsemble, CaptioningModel
+from mia.api.captioning import CaptioningModel
 from mia.api.model import Model
 from mia.api.training import train
 from mia.api.vqa import VQAModel
@@ -20,9 +20,12 @@ def load(run: StrPath, *others: StrPath, device: str = "auto", precision: str = 
     With `others`, an ensemble of captioners that share a vocabulary.
     """
     hardware = Hardware.choose(device, precision)
-    models = []
-    for opened in map(Run.open, (run, *others)):
+    first, *rest = runs = [Run.open(folder) for folder in (run, *others)]
+    for opened in runs:
         if opened.task not in _KINDS:
             raise InputError(f"{opened.folder}: {unknown('task', opened.task, _KINDS)}")
-        models.append(_KINDS[opened.task](opened, hardware))
-    return CaptioningEnsemble(models) if others else models[0]
+        if rest and opened.task != "captioning":
+            raise InputError(f"{opened.folder}: only captioners form an ensemble, and this run is none")
+    if rest:
+        return CaptioningModel(first, hardware, [CaptioningModel(other, hardware) for other in rest])
+    return _KINDS[first.task](first, hardware)

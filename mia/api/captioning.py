@@ -1,97 +1,80 @@
-"""Loaded captioners, alone or as an ensemble."""
+"""A loaded captioner, alone or with other runs as an ensemble."""
 
+import functools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from PIL import Image
-
-from mia.api.model import Model, PhotoLike, opened_in_batches
-from mia.config.recipes import with_overrides
+from mia.api.model import Model
+from mia.config.settings import part_of
 from mia.data.dataset import PreparedData
-from mia.decoding import Ensemble
+from mia.decoding import Decoding, Judge
+from mia.encoding import OpenedPhotos, opened_in_batches
 from mia.errors import InputError
-from mia.metrics.cider import Rarities
-from mia.structures import Images
-from mia.tasks.captioning.examples import Photos
-from mia.tasks.captioning.recipe import DECODING_KEYS
-from mia.tasks.captioning.writing import load_rarities, training_rarities
-from mia.training import Task, predict
-from mia.training.run import RARITIES_NAME
+from mia.models.captioning.captioner import Captioner
+from mia.models.captioning.ensemble import Ensemble
+from mia.tasks.captioning.examples import Uncaptioned, captioned_rows
+from mia.tasks.captioning.ngrams import judge_of_data
+from mia.training import Hardware, predict
+from mia.training.run import NGRAMS_NAME, Run
+
+if TYPE_CHECKING:
+    from mia.data.photos import PhotoLike
 
 
 class CaptioningModel(Model):
-    def caption(self, photos: Iterable[PhotoLike], **decoding: Any) -> list[str]:
-        """A caption for each path or PIL image. `decoding` changes keys of the recipe, such as `beam`."""
-        writer = self._writer(decoding)
-        captions: list[str] = []
-        for batch in opened_in_batches(photos, "Captioning"):
-            inputs = self._inputs(batch)
-            with self.predicting():
-                captions += writer.predict(inputs)
-        return captions
+    """With `others`, the word probabilities of all are averaged. This run gives the decoding keys and the data."""
 
-    def _inputs(self, photos: Sequence[Image.Image]) -> Any:
-        return self.read_photos(photos)[0]
-
-    def decode_with(self, decoding: dict[str, Any]) -> None:
-        """Ready the task to write under the recipe's decoding keys, but for these."""
-        self.task.decoding = keys = with_overrides(self.recipe, decoding, DECODING_KEYS)
-        if keys.consensus and not keys.temperature and self.task.rarities is None:
-            self.task.rarities = self._rarities()
-
-    def _rarities(self) -> Rarities:
-        if (path := self.run.folder / RARITIES_NAME).exists():
-            return load_rarities(path, self.run.stamp)
-        try:
-            return training_rarities(self.open_data(None), self.task.vocabulary)
-        except InputError as error:
-            raise InputError(
-                f"{self.run.folder}: has no {RARITIES_NAME}, so consensus needs the data set that it was trained on, "
-                f"in {self.run.data['path']}; put that back, or use consensus=0"
-            ) from error
-
-    def _writer(self, decoding: dict[str, Any]) -> Task:
-        self.decode_with(decoding)
-        return self.task
-
-    def _predict(self, examples: Any, decoding: dict[str, Any]) -> list[str]:
-        return predict(self._writer(decoding), examples, self.hardware)
-
-
-class CaptioningEnsemble(CaptioningModel):
-    """Averages its members' word probabilities. The first member gives the decoding keys and the default data."""
-
-    def __init__(self, members: Sequence[Model]) -> None:
-        first = members[0]
-        for member in members:
-            if not isinstance(member, CaptioningModel):
-                raise InputError(f"{member.run.folder}: only captioners form an ensemble, and this run is none")
-            if member.run.vocabularies["words"] != first.run.vocabularies["words"]:
+    def __init__(self, run: Run, hardware: Hardware, others: Sequence[Model] = ()) -> None:
+        super().__init__(run, hardware)
+        for other in others:
+            if other.run.vocabularies["words"] != run.vocabularies["words"]:
                 raise InputError(
-                    f"{member.run.folder}: its vocabulary is not that of {first.run.folder}; "
+                    f"{other.run.folder}: its vocabulary is not that of {run.folder}; "
                     "train the members of an ensemble on the same captions, with the same min_count"
                 )
-        self.members = members
-        self.run, self.hardware, self.recipe, self.task = first.run, first.hardware, first.recipe, first.task
+        self.others = others
+        self._network = Ensemble([each.task.model for each in (self, *others)]).eval() if others else self.task.model
 
-    def examples(self, data: PreparedData, split: str, *, scored: bool) -> Photos:
-        each = [member.examples(data, split, scored=scored) for member in self.members]
-        return Photos(data, each[0].rows, lambda rows: [examples.images(rows) for examples in each])
+    @property
+    def network(self) -> Captioner:
+        return self._network
 
-    def _inputs(self, photos: Sequence[Image.Image]) -> list[Images]:
-        return [member.read_photos(photos)[0] for member in self.members]
+    def caption(self, photos: "Iterable[PhotoLike]", **decoding: Any) -> list[str]:
+        """A caption for each photo. `decoding` changes keys of the recipe, such as `beam`."""
+        write, captions = functools.partial(self.task.write, self.network, *self.decoding(decoding)), []
+        for batch in opened_in_batches(photos, "Captioning"):
+            inputs = self.inputs(batch)
+            with self.predicting():
+                captions += write(inputs)
+        return captions
 
-    def _writer(self, decoding: dict[str, Any]) -> Task:
-        self.decode_with(decoding)
-        return _Together([member.task for member in self.members])
+    def inputs(self, photos: OpenedPhotos) -> Any:
+        each = [member.read_photos(photos)[0] for member in (self, *self.others)]
+        return each if self.others else each[0]
+
+    def examples(self, data: PreparedData, split: str, *, scored: bool) -> Uncaptioned:
+        own = super().examples(data, split, scored=scored)
+        each = [own, *(other.examples(data, split, scored=scored) for other in self.others)]
+        return Uncaptioned(data, own.rows, functools.partial(_of_each, each)) if self.others else own
+
+    def decoding(self, changes: dict[str, Any], data: PreparedData | None = None) -> tuple[Decoding, Judge | None]:
+        """The recipe's decoding keys, but for these `changes`; and a judge, if they need one."""
+        keys = part_of(Decoding, self.recipe, **changes)
+        if not keys.needs_judge or self.task.judge:
+            return keys, self.task.judge if keys.needs_judge else None
+        try:
+            data = data if data and captioned_rows(data, "train") else self.open_data(None)
+        except InputError as error:
+            raise InputError(
+                f"{self.run.folder}: has no {NGRAMS_NAME}, so consensus needs training captions, and its data set is "
+                f"no longer in {self.run.data['path']}; put that back, name one with --data DATA, or use consensus=0"
+            ) from error
+        return keys, judge_of_data(data, self.task.tokenizer)
+
+    def _predict(self, examples: Any, data: PreparedData, decoding: dict[str, Any]) -> list[str]:
+        write = functools.partial(self.task.write, self.network, *self.decoding(decoding, data))
+        return predict(self.network, write, examples, self.hardware)
 
 
-class _Together(Task):
-    def __init__(self, tasks: Sequence[Any]) -> None:
-        super().__init__()
-        self.tasks = tasks
-
-    def predict(self, batch: Sequence[Images]) -> list[str]:
-        models, first = [task.model for task in self.tasks], self.tasks[0]
-        contexts = [model.encode(images) for model, images in zip(models, batch, strict=True)]
-        return first.spell(first.write(Ensemble(models), contexts))
+def _of_each(each: Sequence[Uncaptioned], rows: Sequence[int]) -> list[Any]:
+    return [examples.images(rows) for examples in each]

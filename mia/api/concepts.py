@@ -1,42 +1,50 @@
 """Which concepts a run reads from a data set."""
 
-from dataclasses import replace
 from pathlib import Path
 
-from mia.config import Recipe
-from mia.data.dataset import MANIFEST, PreparedData
-from mia.data_prep.concepts import Concepts, concepts_for, concepts_from, load_concept_predictor
-from mia.data_prep.concepts.building import Builder
-from mia.data_prep.concepts.features import has_features_of
-from mia.data_prep.concepts.sources import open_source
+from mia.concepts import Concepts, concepts_for
+from mia.concepts.building import borrowed
+from mia.concepts.similarity import ConceptVectors
+from mia.concepts.sources import load_source
+from mia.concepts.table import table_with
+from mia.data.dataset import PreparedData
+from mia.encoding import EncodedData
 from mia.errors import InputError
+from mia.registry import concept_sources
+from mia.tasks.recipe import Recipe
 from mia.training.run import CONCEPTS_NAME, Run
 
 
-def concepts_of_recipe(data: PreparedData, recipe: Recipe, device: str) -> Concepts:
-    """The data set's own concepts, or those that the key `concepts` names as `mia prepare --concepts` would."""
-    if not recipe.concepts:
-        return concepts_for(data, recipe.concept_folds, device=device)
-    if (Path(recipe.concepts) / MANIFEST).exists() and (twin := PreparedData(recipe.concepts)).photos == data.photos:
-        # The same photos under another backbone: its table serves as it is, held-out folds included.
-        concepts = concepts_for(twin, recipe.concept_folds, device=device)
-        elsewhere = not has_features_of(data, concepts.predictor.extractor)
-        return replace(concepts, predictor=replace(concepts.predictor, own_extractor=elsewhere))
-    builder = Builder(data, device)
-    folder = open_source(recipe.concepts, None, device)(builder)
-    if recipe.concept_folds > 1 and folder.name.startswith("concepts-learnt-"):
-        folder = builder.held_out(Concepts.open(folder), recipe.concept_folds)
-    return Concepts.open(folder)
+def encode_data(data: PreparedData, recipe: Recipe, device: str, run: Run | None, *, to_train: bool) -> EncodedData:
+    """`data` with the concepts of `run`, or else with those that the recipe names."""
+    if not recipe.reads_concepts:
+        return EncodedData(data)
+    concepts = _of_run(data, run, recipe, device, to_train) if run else _of_recipe(data, recipe, device)
+    if recipe.concept_embedding == "table":
+        return EncodedData(data, concepts)
+    vectors = ConceptVectors(concepts.source, data.extractor, device)
+    vectors([{word for row in range(len(data.photos)) for word in concepts.of(row)}])  # once, not in each worker
+    return EncodedData(data, concepts, vectors)
 
 
-def concepts_of_run(data: PreparedData, run: Run, recipe: Recipe, device: str) -> Concepts:
-    """The concepts that the run was trained with or, on other data, what its concept extractor gives."""
-    predictor = load_concept_predictor(run.folder / CONCEPTS_NAME)
-    same_data = data.fingerprint == run.data.get("fingerprint")
-    if same_data and (not recipe.concepts or Path(recipe.concepts).exists()):
-        concepts = concepts_of_recipe(data, recipe, device)
-        if concepts.fingerprint == run.data.get("concepts"):
-            return concepts
-    if same_data and predictor.head is None:
-        raise InputError(f"{data.folder}: no longer has the concepts of {run.folder}, from {predictor.source}")
-    return concepts_from(data, predictor, device=device)
+def _of_recipe(data: PreparedData, recipe: Recipe, device: str) -> Concepts:
+    return concepts_for(data, recipe.concept_folds, device=device, source=recipe.concepts, options=recipe.options)
+
+
+def _of_run(data: PreparedData, run: Run, recipe: Recipe, device: str, to_train: bool) -> Concepts:
+    """The table that the run was trained on or, on other data, what its source gives."""
+    same_data, wanted = data.fingerprint == run.data.get("fingerprint"), run.data.get("concepts")
+    if same_data and (table := table_with(data, wanted, run.data.get("concept_table", "concepts-*"))):
+        return table
+    source = load_source(run.folder / CONCEPTS_NAME, device)
+    at_hand = not recipe.concepts or recipe.concepts in concept_sources or Path(recipe.concepts).exists()
+    # Only the table itself holds a file's concepts, and the training photos' held-out ones.
+    if same_data and at_hand and (to_train or source.from_file or Path(recipe.concepts or "-").is_dir()):
+        table = _of_recipe(data, recipe, device)
+        if table.fingerprint == wanted:
+            return table
+    if not source.from_file:
+        return borrowed(data, source, device)
+    if same_data:
+        raise InputError(f"{data.folder}: no longer has the concepts of {run.folder}, from {source.description}")
+    return concepts_for(data, device=device)

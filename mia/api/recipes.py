@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mia.config import Recipe, read_recipe, resolve
+from mia.concepts.embedding import ConceptSettings
+from mia.config import read_recipe
+from mia.config.settings import keys_of
 from mia.errors import InputError, unknown
-from mia.registry import refiners
-from mia.tasks.base import RecipeTask, keyword_defaults
+from mia.tasks.base import RecipeTask
 from mia.tasks.captioning.task import CaptioningTask
+from mia.tasks.recipe import Recipe
+from mia.tasks.refining import RefinerSettings
 from mia.tasks.vqa.task import VQATask
 from mia.training.run import CONFIG_NAME, Run
 
@@ -17,27 +20,41 @@ TASKS: dict[str, type[RecipeTask]] = {task.name: task for task in (CaptioningTas
 _FORMER_VALUES = {("0.1.0", "small", "scst"): {"epochs": 6, "lr": 1e-4}}
 
 
-def resolve_recipe(name: str, overrides: Mapping[str, Any]) -> tuple[type[RecipeTask], Recipe]:
-    """A run that starts from another (`init`) takes that one's network unless the overrides say otherwise."""
+def resolve_recipe(
+    name: str, overrides: Mapping[str, Any], begun: Run | None = None
+) -> tuple[type[RecipeTask], Recipe]:
+    """A run that starts from another (`init`) takes that one's network unless the overrides say otherwise.
+
+    The command that made the run `begun` goes on meaning that run, though the recipe be tuned or the parent moved.
+    """
     file = read_recipe(name)
     if file.task not in TASKS:
         raise InputError(f"{name}: {unknown('task', file.task, TASKS)}")
-    task = TASKS[file.task]
-    defaults = keyword_defaults(task.models[file.model])
-    recipe = resolve(task.recipe_type, file, defaults, overrides)
-    if recipe.init:
-        parent = Run.open(recipe.init)
-        if parent.recipe.get("model") != file.model:
-            raise InputError(f"init={recipe.init}: that run is a {parent.recipe.get('model')}, not a {file.model}")
-        inherited = recipe_of(parent).network_keys()
-        start = {"init": str(Path(recipe.init).resolve())}
-        recipe = resolve(task.recipe_type, file, defaults, {**inherited, **overrides, **start})
-    refiners[recipe.refiner]
-    return task, recipe
+    task, overrides = TASKS[file.task], _former_values(begun) | dict(overrides)
+    if not (init := task.recipe_type.peek(file, overrides, "init")):
+        return task, task.recipe_type.resolve(file, overrides)
+    start = Path(init).resolve()
+    if begun and begun.has_weights and (former := begun.recipe.get("init")) and not Path(former).exists():
+        parent, start = begun, Path(former)
+    else:
+        parent = Run.open(init)
+    if parent.recipe.get("model") != file.model:
+        raise InputError(f"init={init}: that run is a {parent.recipe.get('model')}, not a {file.model}")
+    inherited = _inherited(recipe_of(parent), str(overrides.get("refiner", parent.recipe.get("refiner"))))
+    return task, task.recipe_type.resolve(file, overrides | {"init": str(start)}, inherited)
 
 
-def former_values(run: Run) -> dict[str, Any]:
-    """The overrides under which the command that began `run` still means the same run."""
+def _inherited(parent: Recipe, refiner: str) -> dict[str, Any]:
+    """A refiner that is new to the network takes its keys from the recipe, and so do concepts that are new to it."""
+    new = {} if refiner == parent.refiner else keys_of(RefinerSettings)
+    if new and not parent.reads_concepts:
+        new |= keys_of(ConceptSettings)
+    return {key: value for key, value in parent.network_keys().items() if key not in new}
+
+
+def _former_values(run: Run | None) -> dict[str, Any]:
+    if run is None:
+        return {}
     former = _FORMER_VALUES.get((run.release, str(run.recipe.get("size")), str(run.recipe.get("objective"))), {})
     return {key: value for key, value in former.items() if run.recipe.get(key) == value}
 
@@ -45,7 +62,6 @@ def former_values(run: Run) -> dict[str, Any]:
 def recipe_of(run: Run) -> Recipe:
     """The recipe that a run saved. Keys that are newer than the run take their defaults."""
     try:
-        task = TASKS[run.task]
-        return task.recipe_type.from_keys(keyword_defaults(task.models[run.recipe["model"]]) | run.recipe)
+        return TASKS[run.task].recipe_type.from_keys(run.recipe)
     except (KeyError, TypeError, InputError) as error:
         raise InputError(f"{run.folder / CONFIG_NAME}: its recipe cannot be used: {error}") from error

@@ -1,26 +1,40 @@
 """`mia train`: from a recipe and a data set to a run's folder."""
 
 import contextlib
+import shutil
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from mia.api.concepts import concepts_of_recipe, concepts_of_run
-from mia.api.recipes import former_values, recipe_of, resolve_recipe
-from mia.config import Recipe
-from mia.config.settings import MACHINE_KEYS
+from mia.api.concepts import encode_data
+from mia.api.recipes import recipe_of, resolve_recipe
+from mia.concepts.photos import names_of
 from mia.data.dataset import PreparedData
+from mia.encoding import EncodedData
 from mia.errors import InputError, log
 from mia.extractors import check_same_extractor
-from mia.files import StrPath, check_destination, locked, read_json
-from mia.tasks.base import RecipeTask, Source
+from mia.files import StrPath, check_destination, locked, read_json, write_json
+from mia.tasks.base import RecipeTask
+from mia.tasks.recipe import Recipe
 from mia.training import Hardware, fit
-from mia.training.run import CONCEPTS_NAME, CONFIG_NAME, RARITIES_NAME, STAGES_NAME, VOCABULARIES_NAME, Run
-from mia.training.trainer import RESULT_NAME, RESUME_NAME
+from mia.training.log import CURVES_NAME, LOG_NAME
+from mia.training.run import (
+    CONCEPTS_NAME,
+    CONFIG_NAME,
+    NGRAMS_NAME,
+    STAGES_NAME,
+    TRAINED_ON_NAME,
+    VOCABULARIES_NAME,
+    Run,
+)
+from mia.training.settings import MACHINE_KEYS
+from mia.training.trainer import RESULT_NAME, WEIGHTS_NAME
 
-#: What a run's folder may hold before its config is written.
-_BEFORE_CONFIG = {CONCEPTS_NAME, RARITIES_NAME, STAGES_NAME, VOCABULARIES_NAME}
+#: What a run's folder may hold before anything has been learnt.
+_HEAD = (CONFIG_NAME, VOCABULARIES_NAME, CONCEPTS_NAME, NGRAMS_NAME, TRAINED_ON_NAME)
+_LOGS = (LOG_NAME, CURVES_NAME)
 
 
 def train(recipe: str, data: StrPath | PreparedData, out: StrPath, **overrides: Any) -> dict[str, Any]:
@@ -29,93 +43,123 @@ def train(recipe: str, data: StrPath | PreparedData, out: StrPath, **overrides: 
     Under torchrun or accelerate, every process makes this call.
     """
     out = Path(out)
-    begun = (out / CONFIG_NAME).exists()
-    kind, settings = resolve_recipe(str(recipe), (former_values(Run.open(out)) if begun else {}) | overrides)
+    begun = _begun(out)
+    kind, settings = resolve_recipe(str(recipe), overrides, begun)
     data = data if isinstance(data, PreparedData) else PreparedData(data)
     hardware = Hardware.choose(settings.device, settings.precision).with_other_processes()
     if begun:
-        if _same_run(out, settings, data).finished:
+        _check_same_run(begun, settings, data)
+        if begun.finished:
+            begun.weights()
             log.info("%s is trained already", out)
             return read_json(out / RESULT_NAME)
     else:
-        check_destination(out, "a run", allowed=_BEFORE_CONFIG)
-    kind.check(settings, data)
-    with torch.random.fork_rng(devices=[]):
-        kind.rehearse(settings, data.features.dim)
+        is_ours = (out / CONFIG_NAME).exists()  # the log is written after that
+        check_destination(out, "a run", allowed=[*_HEAD, STAGES_NAME, *(_LOGS if is_ours else ())])
+    goes_on = begun is not None and begun.has_weights
+    if not goes_on:
+        kind.check(settings, data)
+        _check_buildable(kind, settings, data.features.dim, hardware)
     with locked(out) if hardware.is_main else contextlib.nullcontext(), torch.random.fork_rng(devices=[]):
         hardware.wait()
-        start = Path(settings.init) if settings.init else None
-        if not start and (earlier := settings.earlier_stage()):
+        start = Path(settings.init) if settings.init and not goes_on else None
+        if not (settings.init or goes_on) and (earlier := settings.earlier_stage()):
             start = out / STAGES_NAME / "first"
             train(recipe, data, start, **settings.network_keys(), **settings.machine_and_seed(), **earlier)
-        return _train(kind, settings, data, out, Run.open(start) if start else None, hardware)
+        if parent := start and Run.open(start):
+            check_same_extractor(parent.extractor, data.extractor, data.folder)
+        keeps_concepts = parent and parent.data.get("concepts") and not (settings.init and "concepts" in overrides)
+        lender = begun or (parent if keeps_concepts else None)
+        encoded = encode_data(data, settings, str(hardware.device), lender, to_train=True)
+        run = begun or _new_run(kind, settings, encoded, out, parent)
+        if run.data.get("concepts") != (encoded.concepts and encoded.concepts.fingerprint):
+            raise InputError(f"{out}: was begun with other concepts than {data.folder} has now; use a new folder")
+        if hardware.is_main:
+            if not begun:
+                _write_head(run, encoded, parent)
+            kind.run_files(run, data)
+        hardware.wait()
+        return _train(kind, settings, encoded, run, parent, hardware)
 
 
 def _train(
-    kind: type[RecipeTask], recipe: Recipe, data: PreparedData, out: Path, parent: Run | None, hardware: Hardware
+    kind: type[RecipeTask], recipe: Recipe, encoded: EncodedData, run: Run, parent: Run | None, hardware: Hardware
 ) -> dict[str, Any]:
-    if parent:
-        check_same_extractor(parent.extractor, data.extractor, data.folder)
-    source = _source(kind, recipe, data, parent, str(hardware.device))
-    begun = (out / CONFIG_NAME).exists()
-    run = _same_run(out, recipe, data) if begun else _new_run(kind, recipe, source, out, parent)
-    if run.data.get("concepts") != (source.concepts and source.concepts.fingerprint):
-        raise InputError(f"{out}: was begun with other concepts than {data.folder} has now; use a new folder")
-
     torch.manual_seed(recipe.seed)
-    task = kind(recipe, run.feature_dim, run.vocabularies)
-    if parent:
-        if parent.recipe.get("finetune"):
-            task.use_extractor(run.extractor)
-        parent.load_into(task.model)
-    task.use_extractor(run.extractor)
-    hardware.wait()
-    if hardware.is_main and not begun:
-        if source.concepts:
-            source.concepts.save_predictor(out / CONCEPTS_NAME)
-        task.keep_with(run, source)
-        run.write()
-    if not parent and not (out / RESUME_NAME).exists():
-        task.initialise(source, out / STAGES_NAME, hardware)
-
-    validation = task.scored_examples(source, "val")
+    task = kind(recipe, run.feature_dim, run.vocabularies, run)
+    if recipe.freeze_host:
+        task.freeze_host()
+    if not run.has_weights:
+        task.initialise(encoded, parent, run.folder / STAGES_NAME, hardware)
+    validation = task.examples(encoded, "val")
     if hardware.is_main:
         log.info("Training %s on %s", recipe.model, hardware.describe())
         if not len(validation):
-            log.warning("%s has nothing to validate on, so the last epoch's weights are kept", data.folder)
-    examples = task.training_examples(source)
-    return fit(task, recipe, examples, validation, folder=out, hardware=hardware, stamp=run.stamp, name=recipe.model)
+            log.warning("%s has nothing to validate on, so the last epoch's weights are kept", encoded.data.folder)
+    return fit(
+        task,
+        recipe,
+        task.training_examples(encoded),
+        validation,
+        folder=run.folder,
+        hardware=hardware,
+        stamp=run.stamp,
+        name=recipe.model,
+        start_competes=parent is not None and parent.recipe.get("refiner") != recipe.refiner,
+    )
 
 
-def _source(kind: type[RecipeTask], recipe: Recipe, data: PreparedData, parent: Run | None, device: str) -> Source:
-    if not kind.reads_concepts(recipe):
-        return Source(data)
-    if parent and (parent.folder / CONCEPTS_NAME).exists():
-        return Source(data, concepts_of_run(data, parent, recipe, device))
-    return Source(data, concepts_of_recipe(data, recipe, device))
+def _begun(out: Path) -> Run | None:
+    """The run in `out`. One that has learnt nothing yet does not count, so that a corrected command can replace it."""
+    if not (out / CONFIG_NAME).exists():
+        return None
+    run = Run.open(out)
+    return run if run.has_weights or any((out / name).exists() for name in (WEIGHTS_NAME, STAGES_NAME)) else None
 
 
-def _new_run(kind: type[RecipeTask], recipe: Recipe, source: Source, out: Path, parent: Run | None) -> Run:
-    data, concepts = source.data, source.concepts
-    about = {
-        "path": str(data.folder.resolve()),
-        "fingerprint": data.fingerprint,
-        "concepts": concepts and concepts.fingerprint,
-        "concept_precision_at_10": concepts and concepts.precision,
-    }
-    vocabularies = parent.vocabularies if parent else kind.vocabularies(recipe, source)
+def _check_buildable(kind: type[RecipeTask], recipe: Recipe, feature_dim: int, hardware: Hardware) -> None:
+    """Build the model once, to find a fault of the recipe (heads that do not divide the width) before any work."""
+
+    def build() -> RecipeTask:
+        with torch.random.fork_rng(devices=[]):
+            return kind(recipe, feature_dim, defaultdict(lambda: ["word"]))
+
+    weights = 0
+    with contextlib.suppress(Exception), torch.device("meta"):  # a user's model may need real tensors
+        weights = sum(parameter.numel() for parameter in build().parameters())
+    hardware.check_room(weights)
+    build()
+
+
+def _new_run(kind: type[RecipeTask], recipe: Recipe, encoded: EncodedData, out: Path, parent: Run | None) -> Run:
+    data, concepts = encoded.data, encoded.concepts
+    about: dict[str, Any] = {"path": str(data.folder.resolve()), "fingerprint": data.fingerprint, "concepts": None}
+    if concepts:
+        about |= {"concepts": concepts.fingerprint, "concept_table": concepts.folder.name}
+    about |= {"concept_precision_at_10": concepts and concepts.precision}
+    if encoded.vectors:
+        about |= {"concept_dim": encoded.vectors.width}
+    vocabularies = kind.vocabularies(recipe, encoded, parent.vocabularies if parent else None)
     return Run(out, kind.name, recipe.keys(), about, data.extractor, data.features.dim, vocabularies)
 
 
-def _same_run(out: Path, recipe: Recipe, data: PreparedData) -> Run:
-    """The run in `out`, if this recipe and this data set would make it again."""
-    run = Run.open(out)
+def _write_head(run: Run, encoded: EncodedData, parent: Run | None) -> None:
+    for path in (run.folder / name for name in (*_HEAD, *_LOGS)):
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    if encoded.concepts:
+        encoded.concepts.source.save(run.folder / CONCEPTS_NAME)
+    learnt = {*names_of(encoded.data, encoded.data.rows("train")), *(parent.trained_on() if parent else ())}
+    write_json(run.folder / TRAINED_ON_NAME, sorted(learnt))
+    run.write()
+
+
+def _check_same_run(run: Run, recipe: Recipe, data: PreparedData) -> None:
+    """Refuse a recipe or a data set that would not make `run` again."""
     saved, asked = recipe_of(run).keys(), recipe.keys()
     differing = [key for key in asked if key not in MACHINE_KEYS and saved.get(key) != asked[key]]
     if differing:
         keys = ["model"] if "model" in differing else differing[:5]
         changes = "; ".join(f"{key}={saved.get(key)}, not {asked[key]}" for key in keys)
-        raise InputError(f"{out}: holds a run of another recipe ({changes}); use a new folder")
+        raise InputError(f"{run.folder}: holds a run of another recipe ({changes}); use a new folder")
     if run.data.get("fingerprint") != data.fingerprint:
-        raise InputError(f"{out}: holds a run on other data ({run.data.get('path')}); use a new folder")
-    return run
+        raise InputError(f"{run.folder}: holds a run on other data ({run.data.get('path')}); use a new folder")

@@ -2,27 +2,31 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from mia.api.model import Model, PhotoLike, opened_in_batches
+from mia.api.model import Model
+from mia.encoding import opened_in_batches
 from mia.errors import InputError
-from mia.tasks.vqa.examples import collate_questions
+
+if TYPE_CHECKING:
+    from mia.data.photos import PhotoLike
 
 QUESTIONS_AT_ONCE = 256
 
 
 class VQAModel(Model):
-    def ask(self, photo: PhotoLike, question: str) -> str:
-        """The best answer to one question about a path or a PIL image."""
+    def ask(self, photo: "PhotoLike", question: str) -> str:
+        """The best answer to one question about a photo."""
         return self.answers(photo, question, top=1)[0][0]
 
-    def answers(self, photo: PhotoLike, question: str, top: int = 5) -> list[tuple[str, float]]:
+    def answers(self, photo: "PhotoLike", question: str, top: int = 5) -> list[tuple[str, float]]:
         """The `top` answers, each with the accuracy that the model expects it to earn, from 0 to 1."""
         return self.answer_all([photo], [[question]], top)[0][0]
 
     def answer_all(
-        self, photos: Sequence[PhotoLike], questions: Sequence[Sequence[str]], top: int = 1
+        self, photos: "Sequence[PhotoLike]", questions: Sequence[Sequence[str]], top: int = 1
     ) -> list[list[list[tuple[str, float]]]]:
         """`answers` for each photo's list of questions. A photo's features are extracted once."""
         if top < 1:
@@ -34,10 +38,12 @@ class VQAModel(Model):
         ranked, waiting = [], iter(questions)
         for batch in opened_in_batches(photos, "Answering"):
             images, _ = self.read_photos(batch)
-            asked = [(text, row) for row, own in enumerate(itertools.islice(waiting, len(batch))) for text in own]
+            asked = [
+                (text, row) for row, own in enumerate(itertools.islice(waiting, len(batch.images))) for text in own
+            ]
             for start in range(0, len(asked), QUESTIONS_AT_ONCE):
                 texts, rows = zip(*asked[start : start + QUESTIONS_AT_ONCE], strict=True)
-                tokens = collate_questions([self.task.encode(text) for text in texts], rows)
+                tokens = self.task.read_questions(texts, rows)
                 with self.predicting():
                     ranked += self._ranked(self.task.model(images, tokens.to(self.hardware.device)).logits, top)
         each = iter(ranked)

@@ -5,13 +5,14 @@ import importlib
 import io
 import logging
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 
 from mia.errors import InputError, log
 from mia.version import __version__
 
-COMMANDS = ("demo", "prepare", "train", "evaluate", "caption", "ask", "score", "compare", "explain")
+COMMANDS = ("demo", "prepare", "train", "evaluate", "caption", "ask", "concepts", "score", "compare", "explain")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -47,6 +48,13 @@ def run_command(command: Callable[[], object]) -> int:
         return 141
     except (InputError, OSError) as error:
         print(f"mia: {error}", file=sys.stderr)
+        return 2
+    except (MemoryError, RuntimeError) as error:
+        # torch has a class of its own for a GPU's memory, but none for the CPU's.
+        if not isinstance(error, MemoryError) and not re.search("out of memory|can't allocate memory", str(error)):
+            raise
+        advice = "to train, add accumulation=4, which splits each batch; otherwise lower the batch size or the beam"
+        print(f"mia: out of memory; finished work is kept. {advice.capitalize()}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("mia: interrupted; finished work is kept", file=sys.stderr)

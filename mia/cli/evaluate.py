@@ -36,8 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.predictions and Path(arguments.predictions).is_dir():
         raise InputError(f"{arguments.predictions}: is a folder; --predictions names the file to write")
     model = load_run(arguments)
-    model.hardware = model.hardware.with_other_processes()
-    model.task.to(model.hardware.device)
+    model.join_other_processes()
     kind = "answers" if model.run.task == "vqa" else "captions"
     check_options_fit(arguments, kind, arguments.folder)
     data = model.open_data(arguments.data)

@@ -41,7 +41,8 @@ def describe_result(out: str, result: dict[str, Any]) -> str:
         score = f", validation CIDEr {100 * scores['CIDEr']:.1f}"
     elif "overall" in scores:
         score = f", validation accuracy {scores['overall']:.1f}"
-    return f"{out}: kept epoch {result['best_epoch']}{score}; {result['seconds'] / 60:.1f} minutes of training"
+    kept = f"epoch {result['best_epoch']}" if result["best_epoch"] else "the weights that it started from"
+    return f"{out}: kept {kept}{score}; {result['seconds'] / 60:.1f} minutes of training"
 
 
 def show_recipes(arguments: argparse.Namespace) -> None:

@@ -1,15 +1,5 @@
-"""Recipes: checked settings, read from TOML files and `key=value` overrides. Nothing here imports torch."""
+"""Recipes: TOML files and `key=value` overrides, and the types that check them. Nothing here imports torch."""
 
-from mia.config.recipes import RecipeFile, built_in_recipes, parse_overrides, read_recipe, resolve
-from mia.config.settings import Recipe, Training, setting
+from mia.config.recipes import RecipeFile, built_in_recipes, parse_overrides, read_recipe
 
-__all__ = [
-    "Recipe",
-    "RecipeFile",
-    "Training",
-    "built_in_recipes",
-    "parse_overrides",
-    "read_recipe",
-    "resolve",
-    "setting",
-]
+__all__ = ["RecipeFile", "built_in_recipes", "parse_overrides", "read_recipe"]

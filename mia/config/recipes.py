@@ -1,26 +1,22 @@
-"""From a recipe's name and `key=value` overrides to checked settings.
+"""Recipe files, and the order in which their tables and `key=value` overrides win.
 
-A recipe file has `task`, `model`, `description`, `extends` and keys; the tables [paper] and [small] hold each
-size's keys, and [paper.scst] and [small.scst] those for `objective=scst`.
+A recipe file has `task`, `model`, `description`, `extends` and keys. The tables [paper] and [small] hold each size's
+keys. A table inside those, such as [small.scst] or [small.adapter], holds the keys for that objective or refiner.
 """
 
 import dataclasses
-import math
 import tomllib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from mia.config.settings import Recipe
 from mia.errors import InputError, unknown
 from mia.files import read_text
 from mia.registry import answerers, captioners
 
 FOLDER = Path(__file__).parents[1] / "recipes"
 SIZES = ("paper", "small")
-_SIZES_OF_LAYERS = ("width", "_dim", "hidden", "heads", "glimpses", "feedforward", "_size")
-AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
 
 
 @dataclass(frozen=True)
@@ -79,43 +75,27 @@ def parse_overrides(words: Iterable[str]) -> dict[str, str]:
     return overrides
 
 
-def resolve(
-    kind: type[AnyRecipe], file: RecipeFile, model_defaults: Mapping[str, Any], overrides: Mapping[str, Any]
-) -> AnyRecipe:
-    """Later wins: the defaults, each file's keys (plain, for the size, for the objective), the overrides."""
-    keys = {key.name: key.default for key in dataclasses.fields(kind) if key.name not in ("model", "options")}
-    keys |= {key: default for key, default in model_defaults.items() if key not in keys}
-
-    def chosen(key: str) -> Any:
-        plain = [table[key] for _, table in file.layers if key in table]
-        return overrides.get(key, plain[-1] if plain else keys.get(key))
-
-    size, objective = chosen("size"), chosen("objective")
-    defaults = dict(keys)
-    tables: list[tuple[str, Mapping[str, Any], tuple[str, ...]]] = []
+def entries(file: RecipeFile, size: str, cases: Collection[str] = ()) -> Iterator[tuple[str, str, Any]]:
+    """The place, key and value of each entry that holds for this size and these `cases`. Later ones win."""
     for built_in in (True, False):
         layers = [(path, table) for path, table in file.layers if (path.parent == FOLDER) == built_in]
         for path, table in layers:
-            tables += [(f"{path}: ", table, SIZES), (f"{path}: [{size}]: ", _table(path, table, size), ("scst",))]
-        for path, table in layers if objective == "scst" else ():
-            tables.append((f"{path}: [{size}.scst]: ", _table(path, _table(path, table, size), "scst"), ()))
-    for place, entries, nested in [*tables, ("", overrides, ())]:
-        for key, value in entries.items():
-            if key in nested:
-                continue
-            if key not in keys:
-                raise InputError(f"{place}{unknown('recipe key', key, keys)}")
-            keys[key] = _converted(place + key, value, defaults[key])
-    return kind.from_keys({"model": file.model, **keys})
+            yield from ((f"{path}: ", key, value) for key, value in table.items() if key not in SIZES)
+            sized = _table(path, table, size).items()
+            yield from ((f"{path}: [{size}]: ", key, value) for key, value in sized if not isinstance(value, dict))
+        for case in cases:
+            for path, table in layers:
+                inner = _table(path, _table(path, table, size), case).items()
+                yield from ((f"{path}: [{size}.{case}]: ", key, value) for key, value in inner)
 
 
-def with_overrides(recipe: Any, overrides: Mapping[str, Any], allowed: Collection[str]) -> Any:
-    """A copy of `recipe` in which some of the `allowed` keys differ."""
-    for key in overrides:
-        if key not in allowed or not hasattr(recipe, key):
-            raise unknown("key", key, [known for known in allowed if hasattr(recipe, known)])
-    changes = {key: _converted(key, value, getattr(recipe, key)) for key, value in overrides.items()}
-    return dataclasses.replace(recipe, **changes)
+def check_cases(file: RecipeFile, known: Collection[str]) -> None:
+    """Refuse a table that no objective or refiner would ever choose."""
+    for path, table in file.layers:
+        for size in SIZES:
+            for case, inner in _table(path, table, size).items():
+                if isinstance(inner, dict) and case not in known:
+                    raise InputError(f"{path}: [{size}.{case}]: {unknown('objective or refiner', case, known)}")
 
 
 def _table(path: Path, table: Mapping[str, Any], name: Any) -> Mapping[str, Any]:
@@ -123,34 +103,3 @@ def _table(path: Path, table: Mapping[str, Any], name: Any) -> Mapping[str, Any]
     if not isinstance(inner, dict):
         raise InputError(f"{path}: {name} must be a table, written [{name}]")
     return inner
-
-
-def _converted(place: str, value: Any, default: Any) -> Any:
-    """`value`, which may be text from the command line, in the type of `default`."""
-    if isinstance(default, str):
-        if value is None:
-            raise InputError(f'{place} must be text, such as "none", not None')
-        return str(value)
-    if isinstance(default, tuple):
-        parts = value.strip("[]()").split(",") if isinstance(value, str) else value
-        if not isinstance(parts, list | tuple) or not parts:
-            raise InputError(f"{place} must be a list of numbers, not {value!r}")
-        return tuple(_converted(place, part, 0.0) for part in parts)
-    text = str(value).strip().lower()
-    if isinstance(default, bool):
-        if text not in ("true", "false", "yes", "no", "1", "0"):
-            raise InputError(f"{place} must be true or false, not {value!r}")
-        return text in ("true", "yes", "1")
-    try:
-        number = type(default)(text)
-    except ValueError:
-        number = math.nan
-    if not -math.inf < number < math.inf:
-        raise InputError(f"{place} must be {'a whole' if isinstance(default, int) else 'a'} number, not {value!r}")
-    if "dropout" in place.rpartition(" ")[2] and not 0 <= number < 1:
-        raise InputError(f"{place} must be at least 0 and below 1, not {value}")
-    if number < 1 and place.endswith(_SIZES_OF_LAYERS):
-        raise InputError(f"{place} must be at least 1, not {value}")
-    if number < 0 <= default:
-        raise InputError(f"{place} must not be negative, and is {value}")
-    return number

@@ -1,138 +1,111 @@
-"""The keys that every recipe has. A task adds its own in a subclass, and a model its constructor's keywords."""
+"""How a part declares its settings: as a dataclass next to its code, or as its constructor's keywords.
+
+A recipe's flat keys are the fields of the parts that it is made of. pydantic converts and checks their values.
+"""
 
 import dataclasses
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+import functools
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, dataclass_transform, get_args, get_origin
+
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from mia.errors import InputError, unknown
 
+T = TypeVar("T")
+LARGEST_SIZE = 10**7
 
-def setting(
-    default: Any,
-    *,
-    choices: tuple[str, ...] = (),
-    least: float | None = None,
-    below: float = math.inf,
-    added: bool = False,
-) -> Any:
-    """A dataclass field that is checked: one of `choices`, or a number in [least, below).
+Size = Annotated[int, Field(ge=1, le=LARGEST_SIZE)]
+Count = Annotated[int, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+NonNegative = Annotated[float, Field(ge=0)]
+Numbers = Annotated[
+    tuple[NonNegative, ...],
+    BeforeValidator(lambda value: value.strip("[]()").split(",") if isinstance(value, str) else value),
+    Field(min_length=1),
+]
 
-    Mark a key as `added` if a release has lacked it, so that experiments' runs keep their names.
-    """
-    return field(default=default, metadata={"choices": choices, "least": least, "below": below, "added": added})
+#: A key that shapes the network, so that a run started from this one inherits it.
+Network = Annotated[T, "network"]
+#: A key that says how a machine does the work. It may change when a run resumes.
+Machine = Annotated[T, "machine"]
+#: A key that a release has lacked. Its default must keep old runs as they were, and their names in experiments.
+Added = Annotated[T, "added"]
 
-
-@dataclass(frozen=True, kw_only=True)
-class Training:
-    """What the trainer needs. docs/training.md explains each key."""
-
-    epochs: int = setting(30, least=1)
-    batch_size: int = setting(32, least=1)
-    seed: int = setting(0, least=0)
-
-    optimizer: str = setting("adam", choices=("adam", "adamw", "adamax"))
-    lr: float = setting(5e-4, least=0)
-    beta1: float = setting(0.9, least=0, below=1)
-    beta2: float = setting(0.999, least=0, below=1)
-    eps: float = setting(1e-8, least=0)
-    weight_decay: float = setting(0.0, least=0)
-    clip_value: float = setting(0.0, least=0)
-    clip_norm: float = setting(0.0, least=0)
-
-    schedule: str = setting("constant", choices=("constant", "one-cycle", "step", "inverse-sqrt", "plateau", "table"))
-    warmup: float = setting(0.3, least=0, below=1)
-    warmup_steps: int = setting(20_000, least=1)
-    decay: float = setting(0.8, least=0)
-    decay_every: int = setting(3, least=1)
-    decay_start: int = setting(0, least=0)
-    patience: int = setting(3, least=0)
-    lr_factors: tuple[float, ...] = (1.0,)
-
-    device: str = setting("auto", choices=("auto", "cpu", "cuda", "mps"))
-    precision: str = setting("auto", choices=("auto", "fp32", "bf16", "fp16"))
-    accumulation: int = setting(1, least=1)
-    workers: int = setting(-1, least=-1)
-    compile: bool = False
-    checkpoint_seconds: float = setting(120.0, least=0)
-    validate_every: int = setting(1, least=1)
-
-    def __post_init__(self) -> None:
-        for key in dataclasses.fields(self):
-            value, rules = getattr(self, key.name), key.metadata
-            if rules.get("choices") and value not in rules["choices"]:
-                raise unknown(key.name, value, rules["choices"])
-            if rules.get("least") is not None and not rules["least"] <= value < rules["below"]:
-                ceiling = f" and below {rules['below']}" if rules["below"] < math.inf else ""
-                raise InputError(f"{key.name} must be at least {rules['least']}{ceiling}, not {value}")
+_DEMANDS = {
+    "int": "be a whole number",
+    "float": "be a number",
+    "finite": "be a number",
+    "bool": "be true or false",
+    "string": 'be text, such as "none"',
+    "tuple": "be a list of numbers",
+    "greater_than_equal": "be at least {ge:g}",
+    "less_than": "be below {lt:g}",
+    "less_than_equal": "be at most {le:,}",
+}
 
 
-#: Keys that say how a machine does the work. They may change when a run resumes.
-MACHINE_KEYS = ("device", "precision", "accumulation", "workers", "compile", "checkpoint_seconds")
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def settings(kind: type[T]) -> type[T]:
+    return dataclasses.dataclass(frozen=True, kw_only=True)(kind)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Recipe(Training):
-    """All that defines a run. `options` holds the keyword arguments of the model's constructor."""
+class Key(NamedTuple):
+    type: Any
+    default: Any
 
-    network: ClassVar[tuple[str, ...]] = (
-        *("size", "width", "refiner", "guide", "output", "iterations", "outer_skip", "refiner_heads"),
-        *("refiner_feedforward", "refiner_dropout", "concepts", "concept_folds", "min_count", "word_vectors"),
-    )
+    def is_(self, mark: str) -> bool:
+        """Whether the type is wrapped in `Network` ("network"), `Machine` or `Added`."""
+        return mark in getattr(self.type, "__metadata__", ())
 
-    model: str
-    options: Mapping[str, Any] = field(default_factory=dict)
-    size: str = setting("paper", choices=("paper", "small"))
-    init: str = ""
-    width: int = setting(512, least=1)
+    def convert(self, name: str, value: Any) -> Any:
+        """`value`, which may be text from the command line, in this key's type. `name` starts the message."""
+        if isinstance(self.default, str) and value is not None:
+            value = str(value)
+        try:
+            return _adapter(self.type).validate_python(value)
+        except ValidationError as error:
+            fault = error.errors()[0]
+        if fault["type"] == "literal_error":
+            choices = get_args(self.type.__origin__ if get_origin(self.type) is Annotated else self.type)
+            raise unknown(f"value of {name}", value, map(str, choices))
+        demand = _DEMANDS.get(fault["type"]) or _DEMANDS.get(fault["type"].partition("_")[0])
+        if demand is None:
+            raise InputError(f"{name}={value!r}: {fault['msg']}")
+        raise InputError(f"{name} must {demand.format_map(fault.get('ctx', {}))}, not {value!r}")
 
-    refiner: str = "mia"
-    guide: str = setting("concepts", choices=("concepts", "visual"))
-    output: str = setting("fused", choices=("fused", "visual", "concepts"))
-    iterations: int = setting(2, least=1)
-    outer_skip: str = setting("both", choices=("both", "visual", "none"))
-    refiner_heads: int = setting(8, least=1)
-    refiner_feedforward: int = setting(2048, least=1)
-    refiner_dropout: float = setting(0.1, least=0, below=1)
-    refiner_lr_factor: float = setting(1.0, least=0)
 
-    concepts: str = ""
-    concept_folds: int = setting(0, least=0)
-    min_count: int = setting(5, least=1)
-    max_words: int = setting(16, least=1)
-    word_vectors: str = ""
+@functools.cache
+def _adapter(kind: Any) -> TypeAdapter:
+    return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))
 
-    def keys(self) -> dict[str, Any]:
-        """Every key with its value, the model's among them, as JSON holds them."""
-        own = {key.name: getattr(self, key.name) for key in dataclasses.fields(self) if key.name != "options"}
-        return {
-            key: list(value) if isinstance(value, tuple) else value for key, value in (own | {**self.options}).items()
-        }
 
-    def identity(self) -> dict[str, Any]:
-        """The keys that tell this run from another, the same in every release."""
-        added = (key for key in dataclasses.fields(self) if key.metadata.get("added"))
-        unused = {key.name for key in added if getattr(self, key.name) == key.default}
-        return {key: value for key, value in self.keys().items() if key not in (*MACHINE_KEYS, *unused)}
+def keys_of(kind: Any) -> dict[str, Key]:
+    """The fields of a class of settings that have defaults."""
+    fields = (each for each in dataclasses.fields(kind) if each.default is not dataclasses.MISSING)
+    return {each.name: Key(each.type, each.default) for each in fields}
 
-    @classmethod
-    def from_keys(cls, keys: Mapping[str, Any]) -> Self:
-        own = {key.name for key in dataclasses.fields(cls)}
-        values: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in keys.items()
-        }
-        options = {key: values.pop(key) for key in keys if key not in own}
-        return cls(**values, options=options)
 
-    def network_keys(self) -> dict[str, Any]:
-        """The keys that shape the network, which a run started from this one inherits."""
-        return {key: value for key, value in self.keys().items() if key in self.network or key in self.options}
+def keywords_of(constructor: Callable[..., Any], but: Collection[str] = ()) -> dict[str, Key]:
+    """A constructor's keywords that have plain defaults. One with no bounds or choices takes its default's type."""
+    return {
+        name: Key(kind if get_origin(kind := each.annotation) in (Annotated, Literal) else type(default), default)
+        for name, each in inspect.signature(constructor).parameters.items()
+        if isinstance(default := each.default, bool | int | float | str) and name not in but
+    }
 
-    def machine_and_seed(self) -> dict[str, Any]:
-        """The keys that an earlier stage shares with the main training, whatever it trains."""
-        return {key: getattr(self, key) for key in (*MACHINE_KEYS, "seed")}
 
-    def earlier_stage(self) -> dict[str, Any]:
-        """The overrides for a run that must come first if there is no `init`. Empty if none must."""
-        return {}
+def call_with(constructor: Callable[..., Any], offered: Mapping[str, Any]) -> Any:
+    """Call `constructor` with those of the `offered` keywords that it names."""
+    named = inspect.signature(constructor).parameters
+    return constructor(**{name: value for name, value in offered.items() if name in named})
+
+
+def part_of(kind: type[T], whole: Any, /, **changes: Any) -> T:
+    """The settings of the class `kind` that `whole` holds, but for these `changes`, which are checked."""
+    keys = keys_of(kind)
+    for name in sorted(changes.keys() - keys.keys()):
+        raise unknown("key", name, keys)
+    converted = {name: keys[name].convert(name, value) for name, value in changes.items()}
+    return kind(**{name: getattr(whole, name) for name in keys} | converted)

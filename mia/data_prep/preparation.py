@@ -73,9 +73,9 @@ def prepare(
         check_destination(out, "a data set", allowed=[UNPACKED])
     concepts = "siglip" if concepts is None and concept_words is not None else concepts
     if concepts is not None:
-        from mia.data_prep.concepts import check_concept_source
+        from mia.concepts import choose_concepts
 
-        check_concept_source(str(concepts), words=concept_words, device=device)
+        choose_concepts(str(concepts), words=concept_words, device=device)
 
     summary = Summary()
     with ExitStack() as stack:
@@ -106,7 +106,7 @@ def prepare(
         else:
             data = _make(out, extraction, inputs, photos, summary)
         if concepts is not None:
-            from mia.data_prep.concepts import attach_concepts
+            from mia.concepts import attach_concepts
 
             attach_concepts(data, str(concepts), words=concept_words, device=device)
         processes.broadcast()

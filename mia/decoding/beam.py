@@ -9,13 +9,13 @@ from torch import Tensor
 
 from mia.decoding.decoder import Decoder, first_tokens, forbid_special, select_rows
 from mia.errors import unknown
-from mia.text.vocabulary import EOS, PAD
+from mia.text.vocabulary import SpecialIds
 
 LENGTH_PENALTIES = ("none", "wu", "average")
 
 
 class Best(NamedTuple):
-    """Each image's best caption: tokens [B, T] (words, EOS unless it was cut off, then PAD) and its score [B]."""
+    """Each image's best caption: tokens [B, T] (words, `eos` unless it was cut off, then `pad`) and its score [B]."""
 
     tokens: Tensor
     scores: Tensor
@@ -25,6 +25,7 @@ class Best(NamedTuple):
 def beam_search(
     model: Decoder,
     context: Any,
+    special: SpecialIds,
     beam: int = 3,
     max_length: int = 20,
     *,
@@ -33,18 +34,19 @@ def beam_search(
     no_repeats: bool = False,
     bad_endings: Sequence[int] = (),
 ) -> Best:
-    """Keep the `beam` best extensions at each step. One that ends in EOS is set aside, and the beam refills.
+    """Keep the `beam` best extensions at each step. One that ends in `eos` is set aside, and the beam refills.
 
     A score is the sum of log-probabilities. To rank finished captions of ℓ tokens, "wu" divides it by
-    ((5 + ℓ) / 6)^alpha and "average" by ℓ. `no_repeats` forbids a word twice running, `bad_endings` EOS after these.
+    ((5 + ℓ) / 6)^alpha and "average" by ℓ. `no_repeats` forbids a word twice running, `bad_endings` an end after these.
     """
     if length_penalty not in LENGTH_PENALTIES:
         raise unknown("length_penalty", length_penalty, LENGTH_PENALTIES)
-    last, state = first_tokens(context, 1), model.start(context, 1)
+    last, state = first_tokens(context, 1, special), model.start(context, 1)
     device = last.device
     images = torch.arange(len(last), device=device)  # those still being searched
     best = Best(
-        torch.full((len(last), max_length), PAD, device=device), torch.full_like(last, -math.inf, dtype=torch.float)
+        torch.full((len(last), max_length), special.pad, device=device),
+        torch.full_like(last, -math.inf, dtype=torch.float),
     )
     scores = torch.zeros(len(last), 1, device=device)  # [B, K]; one hypothesis at first, or all would be copies
     history = last.new_zeros(len(last), 0)  # [B·K, steps]
@@ -52,15 +54,15 @@ def beam_search(
 
     for length in range(1, max_length + 1):
         output, state, _ = model.step(context, last, state)
-        log_probs = forbid_special(model.logits(output).float().log_softmax(1), unknown=True)
+        log_probs = forbid_special(model.logits(output).float().log_softmax(1), special, unknown=True)
         if no_repeats:
             log_probs.scatter_(1, last[:, None], -math.inf)
         if bad_endings:
-            log_probs[:, EOS].masked_fill_(torch.isin(last, endings), -math.inf)
+            log_probs[:, special.eos].masked_fill_(torch.isin(last, endings), -math.inf)
         scores, parents, words = _extend(scores, log_probs, beam)
         history = torch.cat([history[parents.flatten()], words.view(-1, 1)], 1)
 
-        finished = (words == EOS) | (length == max_length)
+        finished = (words == special.eos) | (length == max_length)
         divisor = {"none": 1.0, "wu": ((5 + length) / 6) ** alpha, "average": length}[length_penalty]
         top, slot = torch.where(finished, scores / divisor, -math.inf).max(1)
         better = (top > best.scores[images]).nonzero().squeeze(1)

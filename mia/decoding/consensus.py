@@ -10,26 +10,25 @@ import torch
 from torch import Tensor
 
 from mia.decoding.decoder import Decoder, first_tokens, select_rows
+from mia.decoding.judge import Judge
 from mia.decoding.sampling import sample
-from mia.metrics.cider import Rarities
-from mia.metrics.ngrams import Overlap
-from mia.text.vocabulary import PAD
 
 _ROWS_AT_ONCE = 512
 
 
 @torch.no_grad()
 def consensus(
-    model: Decoder, context: Any, rarities: Rarities, draws: int, max_length: int = 20, temperature: float = 1.0
+    model: Decoder, context: Any, judge: Judge, draws: int, max_length: int = 20, temperature: float = 1.0
 ) -> Tensor:
     """[B, T]. Nothing is left to chance, so a photo's caption is the same in any batch and on every call."""
-    first = first_tokens(context, 1)
-    points, chosen = even_points(draws, max_length).to(first.device), torch.full((len(first), max_length), PAD)
+    special = judge.tokenizer.special
+    first = first_tokens(context, 1, special)
+    points, chosen = even_points(draws, max_length).to(first.device), torch.full((len(first), max_length), special.pad)
     for images in torch.arange(len(first)).split(max(1, _ROWS_AT_ONCE // draws)):
         own = select_rows(context, images.to(first.device))
-        drawn = sample(model, own, draws, max_length, temperature, points=points).tokens.cpu()
+        drawn = sample(model, own, special, draws, max_length, temperature, points=points).tokens.cpu()
         for image, tokens in zip(images, drawn, strict=True):
-            chosen[image, : tokens.shape[1]] = _most_agreed(tokens, rarities)
+            chosen[image, : tokens.shape[1]] = _most_agreed(tokens, judge)
     return chosen.to(first.device)
 
 
@@ -39,7 +38,8 @@ def even_points(draws: int, steps: int) -> Tensor:
     return torch.tensor(np.stack([generator.permutation(draws) for _ in range(steps)], 1) + 0.5).float() / draws
 
 
-def _most_agreed(drawn: Tensor, rarities: Rarities) -> Tensor:
-    candidates = drawn.unique(dim=0)
-    distinct, every = ([[word for word in row if word != PAD] for row in rows.tolist()] for rows in (candidates, drawn))
-    return candidates[rarities.score(Overlap(distinct, [every], np.zeros(len(distinct), dtype=np.int64))).argmax()]
+def _most_agreed(drawn: Tensor, judge: Judge) -> Tensor:
+    candidates, which = drawn.unique(dim=0, return_inverse=True)
+    distinct = [judge.words(ids) for ids in candidates.tolist()]
+    every = [distinct[index] for index in which.tolist()]
+    return candidates[judge.score(distinct, [every], np.zeros(len(distinct), dtype=np.int64)).argmax()]

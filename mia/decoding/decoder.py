@@ -1,5 +1,6 @@
 """What a search needs from a model. B images have K rows each (beams, samples or captions), image by image."""
 
+import copy
 import math
 from typing import Any, NamedTuple, Protocol
 
@@ -7,50 +8,63 @@ import torch
 from torch import Tensor
 
 from mia.structures import map_tensors
-from mia.text.vocabulary import BOS, PAD, UNK
+from mia.text.vocabulary import SpecialIds
 
 
 class Step(NamedTuple):
-    """output [B·K, D], from which `logits` predicts; the next state; the weights [B·K, N] over what was attended."""
+    """output [B·K, D], from which `logits` predicts; the next state; the weights [B·K, N] over what was attended.
 
-    output: Tensor
+    The output may also be a nest of tensors with B·K rows.
+    """
+
+    output: Any
     state: Any
     attention: Tensor | None = None
 
 
 class Decoder(Protocol):
-    """The context and the state are tensors nested in tuples, dicts and dataclasses. Other objects pass unchanged.
+    """The context and the state are tensors nested in tuples, dicts and dataclasses.
 
-    Each tensor of the context has B rows and is never tiled. Each tensor of the state has B·K rows.
+    Each tensor of the context has B rows and is never tiled. Each tensor of the state has B·K rows. An object among
+    them may pick its own rows with `select_rows(rows)`, or as transformers' caches do; any other passes unchanged.
     """
 
     def start(self, context: Any, per_image: int) -> Any:
         """The state before the first word."""
 
     def step(self, context: Any, tokens: Tensor, state: Any) -> Step:
-        """Read the previous tokens [B·K], BOS at first."""
+        """Read the previous tokens [B·K], `bos` at first."""
 
-    def logits(self, output: Tensor) -> Tensor:
+    def logits(self, output: Any) -> Tensor:
         """[rows, D] -> [rows, vocabulary]."""
 
 
 def select_rows(value: Any, rows: Tensor) -> Any:
-    return map_tensors(lambda tensor: tensor.index_select(0, rows), value)
+    def by_itself(item: Any) -> Any:
+        if hasattr(item, "select_rows"):
+            return item.select_rows(rows)
+        if hasattr(item, "reorder_cache"):
+            item = copy.deepcopy(item)  # it reorders in place, and the caller may pick other rows later
+            item.reorder_cache(rows)
+            return item
+        return None
+
+    return map_tensors(lambda tensor: tensor.index_select(0, rows), value, by_itself)
 
 
 def first_rows(value: Any, count: int) -> Any:
     return map_tensors(lambda tensor: tensor[:count] if len(tensor) > count else tensor, value)
 
 
-def first_tokens(context: Any, per_image: int) -> Tensor:
-    """[B·K] of BOS, on the context's device."""
+def first_tokens(context: Any, per_image: int, special: SpecialIds) -> Tensor:
+    """[B·K] of `bos`, on the context's device."""
     tensors: list[Tensor] = []
     map_tensors(lambda tensor: tensors.append(tensor) or tensor, context)  # type: ignore[func-returns-value]
-    return torch.full((len(tensors[0]) * per_image,), BOS, device=tensors[0].device)
+    return torch.full((len(tensors[0]) * per_image,), special.bos, device=tensors[0].device)
 
 
-def forbid_special(scores: Tensor, *, unknown: bool) -> Tensor:
-    """In place: no caption holds PAD or BOS, nor UNK if `unknown`."""
-    for token in (PAD, BOS, UNK) if unknown else (PAD, BOS):
+def forbid_special(scores: Tensor, special: SpecialIds, *, unknown: bool) -> Tensor:
+    """In place: no caption holds `pad` or `bos`, nor `unk` if `unknown`."""
+    for token in {special.pad, special.bos, *([special.unk] if unknown else ())} - {special.eos}:
         scores[:, token] = -math.inf
     return scores

@@ -6,51 +6,52 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from mia.decoding.decoder import Decoder, first_tokens, forbid_special
-from mia.text.vocabulary import EOS, PAD
+from mia.decoding.decoder import Decoder, first_tokens, forbid_special, select_rows
+from mia.text.vocabulary import SpecialIds
 
 #: From the logits of the captions that go on, their rows and the step, to their words and those words' scores.
 _Choice = Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
 
 
 class Samples(NamedTuple):
-    """tokens [B, K, T]: words, EOS, then PAD. log_probs [B, K, T]: of each token, with gradients; 0 on PAD."""
+    """tokens [B, K, T]: words, `eos`, then `pad`. log_probs [B, K, T]: of each token, with gradients; 0 on `pad`."""
 
     tokens: Tensor
     log_probs: Tensor
 
 
 @torch.no_grad()
-def greedy(model: Decoder, context: Any, max_length: int = 20) -> Tensor:
-    """[B, T]: the likeliest word at each step, never UNK."""
+def greedy(model: Decoder, context: Any, special: SpecialIds, max_length: int = 20) -> Tensor:
+    """[B, T]: the likeliest word at each step, never `unk`."""
 
     def choose(logits: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-        best = forbid_special(logits, unknown=True).max(1)
+        best = forbid_special(logits, special, unknown=True).max(1)
         return best.indices, best.values
 
-    return _unroll(model, context, 1, max_length, choose).tokens[:, 0]
+    return _unroll(model, context, special, 1, max_length, choose).tokens[:, 0]
 
 
 def sample(
     model: Decoder,
     context: Any,
+    special: SpecialIds,
     per_image: int = 1,
     max_length: int = 20,
     temperature: float = 1.0,
     unknown: bool = False,
     points: Tensor | None = None,
 ) -> Samples:
-    """Draw `per_image` captions from the model's softmax. UNK is drawn only if `unknown`.
+    """Draw `per_image` captions from the model's softmax. `unk` is drawn only if `unknown`.
 
     `points` [K, T] in (0, 1] take the place of random numbers, and are the same for every image.
     """
 
     def choose(logits: Tensor, rows: Tensor, step: int) -> tuple[Tensor, Tensor]:
-        chances = forbid_special(logits.detach().float() / temperature, unknown=not unknown).softmax(1)
+        chances = forbid_special(logits.detach().float() / temperature, special, unknown=not unknown).softmax(1)
         tokens = draw(chances, None if points is None else points[rows % per_image, step])
         return tokens, _LogChance.apply(logits, chances, tokens[:, None], temperature)
 
-    return _unroll(model, context, per_image, max_length, choose)
+    return _unroll(model, context, special, per_image, max_length, choose)
 
 
 class _LogChance(torch.autograd.Function):
@@ -77,17 +78,19 @@ def draw(weights: Tensor, points: Tensor | None = None) -> Tensor:
     return torch.searchsorted(cumulative, point).squeeze(1).clamp(max=weights.shape[1] - 1)
 
 
-def _unroll(model: Decoder, context: Any, per_image: int, max_length: int, choose: _Choice) -> Samples:
-    tokens, state = first_tokens(context, per_image), model.start(context, per_image)
+def _unroll(
+    model: Decoder, context: Any, special: SpecialIds, per_image: int, max_length: int, choose: _Choice
+) -> Samples:
+    tokens, state = first_tokens(context, per_image, special), model.start(context, per_image)
     live = torch.arange(len(tokens), device=tokens.device)
     chosen, scores = [], []
     for step in range(max_length):
         output, state, _ = model.step(context, tokens, state)
         # The output layer is most of a step's work, and a caption that has ended needs none of it.
-        words, score = choose(model.logits(output.index_select(0, live)), live, step)
-        tokens = torch.full_like(tokens, PAD).index_copy(0, live, words)
+        words, score = choose(model.logits(select_rows(output, live)), live, step)
+        tokens = torch.full_like(tokens, special.pad).index_copy(0, live, words)
         chosen.append(tokens)
         scores.append(score.new_zeros(len(tokens)).index_copy(0, live, score))
-        if not len(live := live[words != EOS]):
+        if not len(live := live[words != special.eos]):
             break
     return Samples(*(torch.stack(steps, 1).unflatten(0, (-1, per_image)) for steps in (chosen, scores)))

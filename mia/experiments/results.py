@@ -7,31 +7,31 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import TYPE_CHECKING, Any, Self
 
-from mia.config.settings import MACHINE_KEYS
 from mia.data.dataset import PreparedData
 from mia.experiments.design import Table
 from mia.experiments.intervals import UNTESTED, Interval, paired_interval
 from mia.files import read_json, read_versioned
 from mia.metrics.scores import Measure, Scores
+from mia.training.settings import MACHINE_KEYS
 
 if TYPE_CHECKING:
-    from mia.experiments.jobs import Job
+    from mia.experiments.trials import Trial
 
 FORMAT = 1
 
 
 def summarise(
-    table: Table, cells: Mapping[str, Sequence["Job"]], data: PreparedData, out: Path, keys: Mapping[str, Any]
+    table: Table, cells: Mapping[str, Sequence["Trial"]], data: PreparedData, out: Path, keys: Mapping[str, Any]
 ) -> dict[str, Any]:
     """All that the table needs besides the runs' records, as JSON."""
-    done = {label: [job for job in jobs if job.is_done(out, table.metrics)] for label, jobs in cells.items()}
+    done = {label: [trial for trial in trials if trial.is_done(out, table.metrics)] for label, trials in cells.items()}
 
     @functools.cache
     def rescored(label: str) -> list[Scores]:
-        return [job.scores(data, out, table.metrics) for job in done[label]]
+        return [trial.scores(data, out, table.metrics) for trial in done[label]]
 
     def measures(label: str, key: str) -> list[Measure]:
-        stored = [read_json(job.items_path(out)) for job in done[label]]
+        stored = [read_json(trial.items_path(out)) for trial in done[label]]
         if all(key in items for items in stored):
             return [Measure.mean(key, items[key], "", scale=100 if key == "CIDEr" else 1) for items in stored]
         return [scores.measure(key) for scores in rescored(label)]
@@ -50,7 +50,7 @@ def summarise(
                 "label": system.label,
                 "baseline": system.baseline,
                 "published": system.published,
-                "runs": [job.name for job in done[system.label]],
+                "runs": [trial.name for trial in done[system.label]],
             }
             for system in table.systems
         ],

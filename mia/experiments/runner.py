@@ -1,6 +1,6 @@
-"""Carrying out a table's jobs. Any number of processes may share one folder: each takes the jobs that are free.
+"""Carrying out a table's trials. Any number of processes may share one folder: each takes the trials that are free.
 
-runs/  records/  predictions/  failures/    one entry for each job, under the job's name
+runs/  records/  predictions/  failures/    one entry for each trial, under the trial's name
 tables/                                     each table as JSON, Markdown, LaTeX and CSV
 report.html                                 every table in the folder
 """
@@ -19,9 +19,9 @@ from mia.api.recipes import resolve_recipe
 from mia.data.dataset import PreparedData
 from mia.errors import InputError, log
 from mia.experiments.design import Table
-from mia.experiments.jobs import Job
 from mia.experiments.rendering import as_csv, as_latex, as_markdown
 from mia.experiments.results import Results, summarise
+from mia.experiments.trials import Trial
 from mia.files import StrPath, locked, write_json, write_text
 from mia.metrics import check_metrics
 
@@ -42,36 +42,36 @@ class Experiment:
         first = resolve_recipe(table.systems[0].recipe, overrides)[1].seed
         self.overrides = overrides
         self.cells = {
-            system.label: [Job.of(system, first + seed, overrides, self.data) for seed in range(seeds)]
+            system.label: [Trial.of(system, first + seed, overrides, self.data) for seed in range(seeds)]
             for system in table.systems
         }
 
-    def jobs(self) -> list[Job]:
-        """Seed by seed, so that an interrupted experiment has whole tables; each job once, after those it needs."""
-        found: dict[str, Job] = {}
+    def trials(self) -> list[Trial]:
+        """Seed by seed, so that an interrupted experiment has whole tables; each trial once, after those it needs."""
+        found: dict[str, Trial] = {}
 
-        def add(job: Job) -> None:
-            for earlier in job.before():
+        def add(trial: Trial) -> None:
+            for earlier in trial.before():
                 add(earlier)
-            found.setdefault(job.name, job)
+            found.setdefault(trial.name, trial)
 
-        for jobs in zip(*self.cells.values(), strict=True):
-            for job in jobs:
-                add(job)
+        for trials in zip(*self.cells.values(), strict=True):
+            for trial in trials:
+                add(trial)
         return list(found.values())
 
     def plan(self) -> str:
         """The work that is left, with an estimate of its time on this machine. Nothing is trained."""
         lines, estimates, left = [], {}, 0
-        for job in self.jobs():
-            keys = " ".join(f"{key}={value}" for key, value in job.keys.items() if key != "seed")
-            if job.is_done(self.out, self.table.metrics):
-                lines.append((0.0, f"{'done':>9}  {job.name}  {keys}"))
+        for trial in self.trials():
+            keys = " ".join(f"{key}={value}" for key, value in trial.keys.items() if key != "seed")
+            if trial.is_done(self.out, self.table.metrics):
+                lines.append((0.0, f"{'done':>9}  {trial.name}  {keys}"))
                 continue
             left += 1
-            if (alike := (job.recipe, keys, job.trains)) not in estimates:
-                estimates[alike] = job.estimate_seconds(self.data) / 60
-            lines.append((estimates[alike], f"{estimates[alike]:5.1f} min  {job.name}  {keys}"))
+            if (alike := (trial.recipe, keys, trial.trains)) not in estimates:
+                estimates[alike] = trial.estimate_seconds(self.data) / 60
+            lines.append((estimates[alike], f"{estimates[alike]:5.1f} min  {trial.name}  {keys}"))
         total = f"{left} of {len(lines)} runs to do: about {sum(minutes for minutes, _ in lines):.0f} minutes"
         return "\n".join([*(line for _, line in lines), f"{total}, without validation, concepts and earlier stages"])
 
@@ -79,8 +79,8 @@ class Experiment:
         """Do what is not done, on one process for each of `gpus` or on `processes` that share the cores."""
         if self.table.metrics:
             check_metrics(self.table.metrics)
-        for job in self.jobs():
-            self._failure(job).unlink(missing_ok=True)
+        for trial in self.trials():
+            self._failure(trial).unlink(missing_ok=True)
         count = len(gpus) or processes
         if gpus or count > 1:
             threads = max(1, (os.cpu_count() or 1) // count)
@@ -96,28 +96,28 @@ class Experiment:
         return self.write_tables()
 
     def work(self) -> None:
-        """First the jobs that nobody holds; then wait for the rest, and take over any whose process has died."""
+        """First the trials that nobody holds; then wait for the rest, and take over any whose process has died."""
         (self.out / ".claims").mkdir(parents=True, exist_ok=True)
         for timeout in (0, -1):
-            for job in self.jobs():
-                with contextlib.suppress(Timeout), FileLock(self.out / ".claims" / job.name, timeout=timeout):
-                    self._attempt(job)
+            for trial in self.trials():
+                with contextlib.suppress(Timeout), FileLock(self.out / ".claims" / trial.name, timeout=timeout):
+                    self._attempt(trial)
 
-    def _attempt(self, job: Job) -> None:
-        if job.is_done(self.out, self.table.metrics) or self._failure(job).exists():
+    def _attempt(self, trial: Trial) -> None:
+        if trial.is_done(self.out, self.table.metrics) or self._failure(trial).exists():
             return
-        if failed := [earlier.name for earlier in job.before() if self._failure(earlier).exists()]:
-            write_text(self._failure(job), f"it needs {failed[0]}, which failed\n")
-        elif all(earlier.is_done(self.out, ()) for earlier in job.before()):
-            log.info("Running %s", job.name)
+        if failed := [earlier.name for earlier in trial.before() if self._failure(earlier).exists()]:
+            write_text(self._failure(trial), f"it needs {failed[0]}, which failed\n")
+        elif all(earlier.is_done(self.out, ()) for earlier in trial.before()):
+            log.info("Running %s", trial.name)
             try:
-                job.carry_out(self.data, self.out, self.table.metrics)
+                trial.carry_out(self.data, self.out, self.table.metrics)
             except Exception as error:  # whatever stops one run must not stop the others
-                log.warning("%s failed: %s", job.name, error)
-                write_text(self._failure(job), f"{error}\n\n{traceback.format_exc()}")
+                log.warning("%s failed: %s", trial.name, error)
+                write_text(self._failure(trial), f"{error}\n\n{traceback.format_exc()}")
 
-    def _failure(self, job: Job) -> Path:
-        return self.out / "failures" / f"{job.name}.txt"
+    def _failure(self, trial: Trial) -> Path:
+        return self.out / "failures" / f"{trial.name}.txt"
 
     def write_tables(self) -> Results:
         """The table from the runs that are finished; the others are marked."""

@@ -1,25 +1,26 @@
 """The attention weights behind one caption or answer. N regions, C concepts, T words."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
 
 from mia.api.captioning import CaptioningModel
-from mia.api.model import Model, PhotoLike
+from mia.api.model import Model
 from mia.data.dataset import PreparedData
-from mia.data.photos import open_photo
-from mia.decoding import attention_along
+from mia.decoding import attention_along, search
+from mia.encoding import OpenedPhotos
 from mia.errors import InputError
-from mia.nn.refiners import MutualAttention
-from mia.structures import Images
-from mia.tasks.vqa.examples import collate_questions
+from mia.nn.refiners import Refiner, Streams
+
+if TYPE_CHECKING:
+    from mia.data.photos import PhotoLike
 
 
 class Maps(NamedTuple):
-    """One iteration of MIA, averaged over its heads. Each row sums to 1."""
+    """One iteration of the refiner, averaged over its heads. Each row sums to 1."""
 
     regions_of_concepts: np.ndarray  # [C, N]
     concepts_of_regions: np.ndarray  # [N, C]
@@ -29,7 +30,8 @@ class Maps(NamedTuple):
 class Explanation:
     """`words` are a caption's, or the one answer. `looked` [T, N] is over what `attends` names.
 
-    It is None for a model with no attention. SGAE also attends to relations and attributes, so its rows sum to less.
+    It is None for a model with no attention. Its rows sum to less if other rows follow the regions, such as joined
+    concepts or SGAE's relations.
     """
 
     photo: Image.Image
@@ -57,66 +59,64 @@ class Explanation:
         }
 
 
-def explain(model: Model, photo: PhotoLike, question: str | None = None) -> Explanation:
+def explain(model: Model, photo: "PhotoLike", question: str | None = None) -> Explanation:
     """Caption a photo, or answer a `question` about it, and keep the attention."""
     if model.run.task == "vqa" and not (question or "").strip():
         raise InputError(f"{model.run.folder}: this run answers questions; give one after the photo")
     if model.run.task != "vqa" and question is not None:
         raise InputError(f"{model.run.folder}: this run writes captions, and takes no question")
-    opened = open_photo(photo)
-    images, [concepts] = model.read_photos([opened])
-    return _explain(model, opened, images, concepts, question)
+    opened = OpenedPhotos([photo])
+    images, [concepts] = model.read_photos(opened)
+    inputs = model.inputs(opened) if isinstance(model, CaptioningModel) else images
+    return _explain(model, opened.images[0], inputs, images.boxes[0], list(concepts), question)
 
 
 def explain_stored(model: Model, data: PreparedData, row: int, photo: Image.Image, question: str | None) -> Explanation:
     """The same from a data set's stored features, which needs no extractor."""
-    source = model.source(data)
-    images = source.images([row], model.task.concept_vocabulary) if question else model.task.images(source, [row])
-    concepts = source.concepts.of(row) if source.concepts else []
-    return _explain(model, photo, images.to(model.hardware.device), concepts, question)
+    encoded = model.encoded(data)
+    images = encoded.images([row], model.task.concept_vocabulary) if question else model.task.images(encoded, [row])
+    inputs = images.to(model.hardware.device)
+    return _explain(model, photo, inputs, images.boxes[0], list(encoded.scored_words(row)), question)
 
 
 def _explain(
-    model: Model, photo: Image.Image, images: Images, concepts: list[str], question: str | None
+    model: Model, photo: Image.Image, inputs: Any, boxes: torch.Tensor, concepts: list[str], question: str | None
 ) -> Explanation:
-    regions, task, iterations = images.boxes.shape[1], model.task, []
-    concepts = concepts[:regions]
-
-    def keep_maps(refiner: MutualAttention, inputs: Any) -> None:
-        visual, words = inputs
-        for maps in refiner.mia.refine(visual.values, words.values, visual.mask, words.mask, True).attention:
-            to_visual, to_concepts = (_array(part[0].float().mean(0)) for part in maps)
-            iterations.append(Maps(to_visual[: len(concepts)], to_concepts[:, : len(concepts)]))
-
-    refiners = [module for module in model.network.modules() if isinstance(module, MutualAttention) and concepts]
-    hooks = [refiner.register_forward_pre_hook(keep_maps) for refiner in refiners[:1]]  # an ensemble's first
-    try:
-        with model.predicting():
-            words, looked = _answer(model, images, question) if question else _caption(model, images)
-    finally:
-        for hook in hooks:
-            hook.remove()
-    attends = "concepts" if getattr(task.model, "attends", "") == "concepts" else "regions"
-    weights = None if looked is None else _array(looked)[:, :regions]
+    regions, returned = len(boxes), list[Streams]()
+    concepts = concepts[: model.recipe.concept_count or regions]
+    # What a network makes of its streams is its own affair, so they are caught as the refiner returns them.
+    refiner = next((module for module in model.network.modules() if isinstance(module, Refiner)), Refiner())
+    with refiner.register_forward_hook(lambda _, given, streams: returned.append(streams)), model.predicting():
+        words, looked = _answer(model, inputs, question) if question else _caption(model, inputs)
+    iterations = []
+    for maps in getattr(returned[0], "attention", ()) if returned and concepts else ():
+        to_visual, to_concepts = (_array(part[0].float().mean(0)) for part in maps)
+        concepts = concepts[: len(to_visual)]
+        iterations.append(Maps(to_visual[: len(concepts)], to_concepts[:, : len(concepts)]))
+    attends = "concepts" if getattr(model.network, "attends", "") == "concepts" else "regions"
+    weights = None if looked is None else _array(looked)
     if weights is not None and attends == "concepts":
+        weights = weights[:, regions:] if model.recipe.refiner == "join" else weights
         # With fewer concepts than regions, a refiner repeats them.
         count = max(1, len(concepts))
         weights = np.stack([weights[:, at::count].sum(1) for at in range(count)], 1)[:, : len(concepts)]
-    return Explanation(photo, question, words, _array(images.boxes[0]), concepts, weights, attends, iterations)
+    elif weights is not None:
+        weights = weights[:, :regions]
+    return Explanation(photo, question, words, _array(boxes), concepts, weights, attends, iterations)
 
 
-def _caption(model: Model, images: Images) -> tuple[list[str], torch.Tensor | None]:
-    task = model.task
-    context = task.model.encode(images)
+def _caption(model: Model, inputs: Any) -> tuple[list[str], torch.Tensor | None]:
     assert isinstance(model, CaptioningModel)
-    model.decode_with({})
-    tokens = task.write(task.model, context)
-    words, looked = task.vocabulary.decode(tokens[0].tolist()), attention_along(task.model, context, tokens)
+    network, tokenizer, (keys, judge) = model.network, model.task.tokenizer, model.decoding({})
+    context = network.encode(inputs)
+    tokens = search(network, context, keys, tokenizer, judge)
+    words = model.task.vocabulary.decode(tokens[0].tolist())
+    looked = attention_along(network, context, tokenizer.special, tokens)
     return words, None if looked is None else looked[0, : len(words)]
 
 
-def _answer(model: Model, images: Images, question: str) -> tuple[list[str], torch.Tensor]:
-    answers = model.task.model(images, collate_questions([model.task.encode(question)], [0]).to(model.hardware.device))
+def _answer(model: Model, inputs: Any, question: str) -> tuple[list[str], torch.Tensor]:
+    answers = model.network(inputs, model.task.read_questions([question], [0]).to(model.hardware.device))
     return [model.task.answers.answers[int(answers.logits.argmax())]], answers.attention
 
 

@@ -15,10 +15,9 @@ from torch.nn.functional import adaptive_avg_pool2d, normalize
 from mia.data.records import Regions
 from mia.errors import InputError, a_few
 from mia.extractors.base import GRID, grid_boxes
-from mia.extractors.preprocessing import IMAGENET, Preprocessing
+from mia.extractors.preprocessing import Preprocessing
 from mia.training.hardware import Hardware
 
-IMAGENET_MEAN, IMAGENET_STD = IMAGENET.mean, IMAGENET.std
 MIN_SIZE, MAX_SIZE = 32, 2048
 DEFAULT_EPSILON = 1e-5
 

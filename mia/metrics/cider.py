@@ -6,7 +6,7 @@ With g the tf-idf vector of a sentence's n-grams, a candidate c scores the mean 
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,7 +16,7 @@ ORDERS = 4
 SIGMA = 6.0
 
 
-class Rarities(NamedTuple):
+class NgramWeights(NamedTuple):
     """A corpus's log(images / images that hold it) for each of its `ngrams`, and last for any other n-gram."""
 
     ngrams: NgramIndex
@@ -33,19 +33,20 @@ class Rarities(NamedTuple):
         found = self.ngrams.find(overlap.index)
         return _score(overlap, [idf[grams] for idf, grams in zip(self.idf, found, strict=True)], SIGMA)
 
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        """For a corpus of token ids. What only one image holds weighs as much as what none does, and is left out."""
+    def to_arrays(self, ids: Mapping[Any, int]) -> dict[str, np.ndarray]:
+        """With each word as its id. What only one image holds weighs as much as what none does, and is left out."""
         kept = [idf[:-1] < idf[-1] for idf in self.idf]
         index = self.ngrams.only(kept)
-        arrays = {"words": np.array(list(index.words), dtype=np.int64)}
+        arrays = {"words": np.array([ids[word] for word in index.words], dtype=np.int64)}
         for order, (keys, idf, keep) in enumerate(zip(index.keys, self.idf, kept, strict=True), 1):
             arrays |= {f"keys{order}": keys, f"idf{order}": idf[np.append(keep, True)]}
         return arrays
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], spellings: Sequence[Any]) -> Self:
         keys, idf = ([arrays[f"{name}{order}"] for order in range(1, ORDERS + 1)] for name in ("keys", "idf"))
-        return cls(NgramIndex({word: number for number, word in enumerate(arrays["words"].tolist())}, keys), idf)
+        words = {spellings[id_]: number for number, id_ in enumerate(arrays["words"].tolist())}
+        return cls(NgramIndex(words, keys), idf)
 
 
 class CiderD:
@@ -57,7 +58,7 @@ class CiderD:
     def __init__(self, corpus: Sequence[Sequence[Sentence]]) -> None:
         if not len(corpus):
             raise ValueError("CIDEr-D needs the references of at least one image")
-        self._corpus, self._rarities = corpus, Rarities.of(corpus)
+        self._corpus, self._weights = corpus, NgramWeights.of(corpus)
 
     def score(self, candidates: Sequence[Sentence], references: Sequence[Sequence[Sentence]]) -> np.ndarray:
         """[N]: each candidate against its own list of references."""
@@ -69,7 +70,7 @@ class CiderD:
         return self.score_overlap(Overlap(candidates, [self._corpus[row] for row in distinct.tolist()], images))
 
     def score_overlap(self, overlap: Overlap) -> np.ndarray:
-        return self._rarities.score(overlap)
+        return self._weights.score(overlap)
 
 
 def cider_d(overlap: Overlap, sigma: float = SIGMA) -> np.ndarray:

@@ -4,9 +4,9 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from mia.errors import InputError
+from mia.nn import fast
 
 
 def check_heads(dim: int, heads: int) -> None:
@@ -24,7 +24,7 @@ def attend(
 ) -> Tensor:
     """Fused attention: queries [B, H, Q, E], keys and values [B, H, K, E] and mask [B, K] give [B, Q, H·E]."""
     allowed = None if mask is None else mask[:, None, None, :]
-    heads = F.scaled_dot_product_attention(queries, keys, values, allowed, dropout_p=dropout, is_causal=causal)
+    heads = fast.attention(queries, keys, values, allowed, dropout, causal)
     return heads.transpose(1, 2).flatten(2)
 
 
@@ -43,10 +43,10 @@ class AdditiveAttention(nn.Module):
         self, dim: int, inner: int, *, bias: bool = False, dropout: float = 0.0, own_keys: bool = True
     ) -> None:
         super().__init__()
-        self.key = nn.Linear(dim, inner, bias=bias) if own_keys else nn.Identity()
-        self.query = nn.Linear(dim, inner, bias=False)
-        self.score = nn.Linear(inner, 1, bias=False)
-        self.dropout = nn.Dropout(dropout)
+        self.key = fast.Linear(dim, inner, bias=bias) if own_keys else nn.Identity()
+        self.query = fast.Linear(dim, inner, bias=False)
+        self.score = fast.Linear(inner, 1, bias=False)
+        self.dropout = fast.Dropout(dropout)
 
     def keys(self, values: Tensor) -> Tensor:
         """[B, N, D] -> [B, N, inner]. It depends on the image alone, so call it once."""

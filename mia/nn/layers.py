@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
+from mia.nn import fast
 from mia.structures import Features
 
 
@@ -14,7 +15,11 @@ class RegionProjection(nn.Module):
 
     def __init__(self, feature_dim: int, width: int, *, before: float = 0.0, after: float = 0.0) -> None:
         super().__init__()
-        self.before, self.linear, self.after = nn.Dropout(before), nn.Linear(feature_dim, width), nn.Dropout(after)
+        self.before, self.linear, self.after = (
+            fast.Dropout(before),
+            fast.Linear(feature_dim, width),
+            fast.Dropout(after),
+        )
 
     def forward(self, regions: Features) -> Features:
         values = regions.zero_padding().to(self.linear.weight.dtype)
@@ -37,7 +42,7 @@ class LSTMCell(nn.Module):
 
     def __init__(self, input_width: int, width: int) -> None:
         super().__init__()
-        self.gates = nn.Linear(input_width + width, 4 * width)
+        self.gates = fast.Linear(input_width + width, 4 * width)
 
     def forward(self, inputs: Sequence[Tensor], memory: Memory, projected: Tensor | None = None) -> Memory:
         """`inputs` are joined; `projected` [rows, 4·width] is added to the gates: input, forget, output, new."""

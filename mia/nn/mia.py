@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from mia.errors import InputError, unknown
+from mia.nn import fast
 from mia.nn.attention import attend, attention_weights, check_heads, split_heads
 from mia.structures import zero_padding
 
@@ -45,35 +46,33 @@ class GuidedBlock(nn.Module):
         super().__init__()
         check_heads(dim, heads)
         self.heads = heads
-        self.query = nn.Linear(dim, dim)
-        self.key = nn.Linear(dim, dim)
-        self.value = nn.Linear(dim, dim)
-        self.merge = nn.Linear(dim, dim)
+        self.query = fast.Linear(dim, dim)
+        self.key = fast.Linear(dim, dim)
+        self.value = fast.Linear(dim, dim)
+        self.merge = fast.Linear(dim, dim)
         self.attention_norm = nn.LayerNorm(dim)
         self.feedforward = nn.Sequential(
-            nn.Linear(dim, feedforward), nn.ReLU(inplace=True), nn.Linear(feedforward, dim)
+            fast.Linear(dim, feedforward), nn.ReLU(inplace=True), fast.Linear(feedforward, dim)
         )
         self.feedforward_norm = nn.LayerNorm(dim)
         self.outer_norm = nn.LayerNorm(dim) if outer_skip else None
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = fast.Dropout(dropout)
         for projection in (self.query, self.key, self.value):
             nn.init.normal_(projection.weight, std=math.sqrt(2 / (dim + dim // heads)))
         nn.init.xavier_normal_(self.merge.weight)
 
-    def forward(self, guide: Tensor, source: Tensor, key_mask: Tensor | None) -> Tensor:
+    def forward(
+        self, guide: Tensor, source: Tensor, key_mask: Tensor | None, return_weights: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
         """guide and source [B, L, D]; key_mask [B, L] marks the source rows that may be attended."""
-        values = split_heads(self.value(source), self.heads)
-        dropout = self.dropout.p if self.training else 0.0
-        gathered = attend(*self._queries_and_keys(guide, source), values, key_mask, dropout)
+        queries, keys, values = (
+            split_heads(rows, self.heads) for rows in (self.query(guide), self.key(source), self.value(source))
+        )
+        gathered = attend(queries, keys, values, key_mask, self.dropout.p if self.training else 0.0)
         attended = self.attention_norm(source + self.dropout(self.merge(gathered)))
         refined = self.feedforward_norm(attended + self.dropout(self.feedforward(attended)))
-        return refined if self.outer_norm is None else self.outer_norm(refined + source)
-
-    def weights(self, guide: Tensor, source: Tensor, key_mask: Tensor | None) -> Tensor:
-        return attention_weights(*self._queries_and_keys(guide, source), key_mask)
-
-    def _queries_and_keys(self, guide: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
-        return split_heads(self.query(guide), self.heads), split_heads(self.key(source), self.heads)
+        refined = refined if self.outer_norm is None else self.outer_norm(refined + source)
+        return refined, attention_weights(queries, keys, key_mask) if return_weights else None
 
 
 def pair_concepts(concepts: Tensor, concept_mask: Tensor, visual_mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -131,8 +130,8 @@ class MIA(nn.Module):
             raise InputError(f"MIA needs at least 1 iteration, not {iterations}")
         self.dim, self.iterations, self.guide = dim, iterations, guide
         self.visual_dim, self.concept_dim = visual_dim or dim, concept_dim or dim
-        self.project_visual = nn.Identity() if self.visual_dim == dim else nn.Linear(self.visual_dim, dim)
-        self.project_concepts = nn.Identity() if self.concept_dim == dim else nn.Linear(self.concept_dim, dim)
+        self.project_visual = nn.Identity() if self.visual_dim == dim else fast.Linear(self.visual_dim, dim)
+        self.project_concepts = nn.Identity() if self.concept_dim == dim else fast.Linear(self.concept_dim, dim)
         self.visual_block = GuidedBlock(dim, heads, feedforward or 4 * dim, dropout, outer_skip != "none")
         self.concept_block = GuidedBlock(dim, heads, feedforward or 4 * dim, dropout, outer_skip == "both")
         self.norm = nn.LayerNorm(dim)
@@ -173,11 +172,9 @@ class MIA(nn.Module):
         for _ in range(self.iterations):
             maps = {}
             for guide, source, block, key_mask in turns if self.guide == "concepts" else reversed(turns):
-                if return_attention:
-                    maps[source] = block.weights(sets[guide], sets[source], key_mask) * mask[:, None, :, None]
-                sets[source] = block(sets[guide], sets[source], key_mask)
+                sets[source], maps[source] = block(sets[guide], sets[source], key_mask, return_attention)
             if return_attention:
-                attention.append(Iteration(maps["visual"], maps["concepts"]))
+                attention.append(Iteration(*(maps[name] * mask[:, None, :, None] for name in ("visual", "concepts"))))
         fused = self.norm(sets["visual"] + sets["concepts"])
         fused, visual, concepts = (zero_padding(rows, mask) for rows in (fused, sets["visual"], sets["concepts"]))
         return MIAOutput(fused, visual, concepts, mask, tuple(attention))
@@ -190,7 +187,7 @@ def _checked_mask(name: str, rows: Tensor, mask: Tensor | None, width: int, opti
     if rows.dim() != 3:
         raise InputError(f"{name} must be [batch, rows, width], not {list(rows.shape)}")
     if rows.shape[2] != width:
-        raise InputError(f"{name} is {rows.shape[2]} wide, not {width}; build MIA with {option}={rows.shape[2]}")
+        raise InputError(f"{name} is {rows.shape[2]} wide, not {width}; build it with {option}={rows.shape[2]}")
     if mask is None:
         return torch.ones(rows.shape[:2], dtype=torch.bool, device=rows.device)
     if mask.shape != rows.shape[:2]:

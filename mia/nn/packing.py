@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mia.structures import Batch
-from mia.text.vocabulary import BOS, PAD
+from mia.text.vocabulary import SpecialIds
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Grouping:
 
 @dataclass(frozen=True)
 class Captions(Batch):
-    """R captions for each of B images. `tokens` [B, R, T] holds their words, then EOS, then PAD.
+    """R captions for each of B images. `tokens` [B, R, T] holds their words, then `eos`, then `pad`.
 
     The M real tokens are packed step by step, the longest captions first, so that a recurrent model only ever drops
     its last rows. `live` counts the captions at each step.
@@ -52,28 +52,29 @@ class Captions(Batch):
     by_caption: Grouping  # [B·R, T]
     by_image: Grouping  # [B, the most tokens of one image]
     live: tuple[int, ...]
+    special: SpecialIds
 
     @classmethod
-    def from_tokens(cls, tokens: Tensor) -> Self:
+    def from_tokens(cls, tokens: Tensor, special: SpecialIds) -> Self:
         """Call this on the CPU: it reads the lengths."""
         images, per_image, _ = tokens.shape
-        lengths = (tokens != PAD).sum(2).flatten()
+        lengths = (tokens != special.pad).sum(2).flatten()
         steps = int(lengths.max())
         lengths, order = lengths.sort(descending=True, stable=True)
         is_live = torch.arange(steps)[:, None] < lengths  # [T, B·R]
         step, rank = is_live.nonzero(as_tuple=True)
         slots = order[rank] * steps + step
         tokens = tokens[..., :steps]
-        place_in_image = (tokens != PAD).flatten(1).cumsum(1) - 1
+        place_in_image = (tokens != special.pad).flatten(1).cumsum(1) - 1
         most = int(place_in_image.max()) + 1
         image_slots = slots // (per_image * steps) * most + place_in_image.flatten()[slots]
         by_caption, by_image = Grouping(images * per_image, steps, slots), Grouping(images, most, image_slots)
-        return cls(tokens, by_caption, by_image, tuple(is_live.sum(1).tolist()))
+        return cls(tokens, by_caption, by_image, tuple(is_live.sum(1).tolist()), special)
 
     @property
     def previous(self) -> Tensor:
-        """[B·R, T]: the input at each step, BOS first."""
-        return torch.nn.functional.pad(self.tokens.flatten(0, 1)[:, :-1], (1, 0), value=BOS)
+        """[B·R, T]: the input at each step, `bos` first."""
+        return torch.nn.functional.pad(self.tokens.flatten(0, 1)[:, :-1], (1, 0), value=self.special.bos)
 
     @property
     def inputs(self) -> Tensor:

@@ -1,55 +1,67 @@
 """The refiner slot: a model asks for a visual stream and a concept stream, and its refiner says what they are."""
 
-from collections.abc import Callable, Collection
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, Self
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from mia.errors import log, unknown
-from mia.nn.mia import MIA, GuidedBlock, pair_concepts
+from mia.config.settings import Size
+from mia.errors import InputError, log, unknown
+from mia.nn.adapter import Adapter
+from mia.nn.mia import MIA, GuidedBlock, Iteration, pair_concepts
 from mia.registry import refiners
 from mia.structures import Features
-from mia.text.vocabulary import PAD, UNK
 
 BOTH_STREAMS = ("visual", "concepts")
 OUTPUTS = ("fused", "visual", "concepts")
 
 
-class Streams(NamedTuple):
-    """Row i of `visual` still belongs to box i."""
-
+class _Pair(NamedTuple):
     visual: Features
     concepts: Features
+
+
+class Streams(_Pair):
+    """The pair `visual, concepts`. Row i of `visual` still belongs to box i, and any further rows come after those.
+
+    `attention` holds each iteration's weights between the two sets. Our refiners leave it empty while they train.
+    """
+
+    attention: Sequence[Iteration] = ()
+
+    def __new__(cls, visual: Features, concepts: Features, attention: Sequence[Iteration] = ()) -> Self:
+        streams = super().__new__(cls, visual, concepts)
+        streams.attention = attention
+        return streams
 
 
 class Refiner(nn.Module):
     """Maps the projected regions and the embedded concepts, both `dim` wide, to `Streams`.
 
     A recipe hands the constructor those of these keywords that it names: dim, heads, feedforward, dropout,
-    iterations, guide, output, outer_skip, and streams (the ones that the model reads).
+    iterations, guide, output, outer_skip, and streams (the ones that the model reads). Its other keywords, if they
+    have plain defaults, become keys of the recipe.
     """
 
     #: Whether the concepts reach the visual stream. If not, a model that reads only that stream needs none.
     mixes = True
+    #: Whether the regions' rows come out as they went in, at least until training starts. A model then takes the
+    #: form that it has with no refiner, and can start from such a model's weights.
+    keeps_regions = False
+    #: Whether the concepts' rows follow the regions' in the visual stream.
+    joins = False
 
     def forward(self, visual: Features, concepts: Features) -> Streams:
+        """`concepts` is a `ScoredFeatures`, so it also has their `scores`."""
         raise NotImplementedError
-
-
-def embed_concepts(ids: Tensor, embed: Callable[[Tensor], Tensor], region_mask: Tensor) -> Features:
-    """The n best concepts of an image with n regions, from word ids [B, C]. An image with none gets one UNK."""
-    ids = nn.functional.pad(ids, (0, 1), value=PAD)[:, : region_mask.shape[1]]
-    position = torch.arange(ids.shape[1], device=ids.device)
-    ids = torch.where((position == 0) & (ids == PAD), UNK, ids)
-    return Features(embed(ids), (ids != PAD) & (position < region_mask.sum(1, keepdim=True)))
 
 
 @refiners.register("none")
 class NoRefinement(Refiner):
     """I and T as they are."""
 
-    mixes = False
+    mixes, keeps_regions = False, True
 
     def forward(self, visual: Features, concepts: Features) -> Streams:
         return Streams(visual, concepts)
@@ -116,7 +128,7 @@ class SelfAttention(Refiner):
             return features
         rows = features.zero_padding()
         for _ in range(self.iterations):
-            rows = self.blocks[stream](rows, rows, features.mask)
+            rows, _ = self.blocks[stream](rows, rows, features.mask)
         return Features(rows, features.mask)
 
 
@@ -145,9 +157,56 @@ class MutualAttention(Refiner):
         self.mia = MIA(dim, heads, iterations, guide, feedforward=feedforward, dropout=dropout, outer_skip=outer_skip)
 
     def forward(self, visual: Features, concepts: Features) -> Streams:
-        out = self.mia.refine(visual.values, concepts.values, visual.mask, concepts.mask)
+        out = self.mia.refine(visual.values, concepts.values, visual.mask, concepts.mask, not self.training)
         if self.output == "visual":
-            return Streams(Features(out.visual, out.mask), concepts)
+            return Streams(Features(out.visual, out.mask), concepts, out.attention)
         if self.output == "concepts":
-            return Streams(visual, Features(out.concepts, out.mask))
-        return Streams(Features(out.fused, out.mask), Features(out.fused, out.mask))
+            return Streams(visual, Features(out.concepts, out.mask), out.attention)
+        return Streams(Features(out.fused, out.mask), Features(out.fused, out.mask), out.attention)
+
+
+@refiners.register("join")
+class Joined(Refiner):
+    """The rows of I, then those of T, for both streams: the concepts with no attention of their own."""
+
+    joins = keeps_regions = True
+
+    def forward(self, visual: Features, concepts: Features) -> Streams:
+        both = _joined(visual, concepts)
+        return Streams(both, both)
+
+
+@refiners.register("adapter")
+class Adapted(Refiner):
+    """I and T, each plus a correction that starts at zero. With `output` "joined", T's rows also follow I's."""
+
+    keeps_regions = True
+
+    def __init__(
+        self,
+        dim: int,
+        heads: int = 4,
+        iterations: int = 1,
+        dropout: float = 0.0,
+        guide: str = "concepts",
+        output: str = "visual",
+        streams: Collection[str] = BOTH_STREAMS,
+        adapter_width: Size = 64,
+    ) -> None:
+        super().__init__()
+        if output == "concepts":
+            raise InputError("output=concepts is for refiner=mia; an adapter takes output=visual or output=joined")
+        self.joins = output == "joined"
+        streams = BOTH_STREAMS if self.joins else streams
+        self.adapter = Adapter(dim, dim, adapter_width, heads, iterations, guide, dropout=dropout, streams=streams)
+
+    def forward(self, visual: Features, concepts: Features) -> Streams:
+        scores = getattr(concepts, "scores", None)
+        out = self.adapter.refine(visual.values, concepts.values, visual.mask, concepts.mask, scores, not self.training)
+        visual, concepts = Features(out.visual, visual.mask), Features(out.concepts, concepts.mask)
+        return Streams(_joined(visual, concepts) if self.joins else visual, concepts, out.attention)
+
+
+def _joined(first: Features, second: Features) -> Features:
+    values = torch.cat([first.values, second.values.to(first.values.dtype)], 1)
+    return Features(values, torch.cat([first.mask, second.mask], 1))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from mia.nn import fast
 from mia.nn.attention import attend, attention_weights, check_heads, split_heads
 from mia.nn.packing import Grouping
 
@@ -23,7 +24,9 @@ def sinusoids(positions: Tensor, width: int) -> Tensor:
 
 
 def feed_forward(width: int, inner: int, dropout: float) -> nn.Module:
-    return nn.Sequential(nn.Linear(width, inner), nn.ReLU(inplace=True), nn.Dropout(dropout), nn.Linear(inner, width))
+    return nn.Sequential(
+        fast.Linear(width, inner), nn.ReLU(inplace=True), fast.Dropout(dropout), fast.Linear(inner, width)
+    )
 
 
 def xavier(*modules: nn.Module) -> None:
@@ -41,8 +44,8 @@ class MultiHead(nn.Module):
         super().__init__()
         check_heads(width, heads)
         self.heads, self.dropout = heads, dropout
-        self.query, self.key, self.value = (nn.Linear(width, width) for _ in range(3))
-        self.merge = nn.Linear(width, width) if merge else nn.Identity()
+        self.query, self.key, self.value = (fast.Linear(width, width) for _ in range(3))
+        self.merge = fast.Linear(width, width) if merge else nn.Identity()
 
     def source(self, rows: Tensor, layout: Grouping | None = None) -> KeysValues:
         """From [B, L, D], or from packed rows [M, D] and their layout."""
@@ -77,7 +80,7 @@ class EncoderLayer(nn.Module):
         super().__init__()
         self.attention_norm, self.attention = nn.LayerNorm(width), MultiHead(width, heads, dropout)
         self.feedforward_norm, self.feedforward = nn.LayerNorm(width), feed_forward(width, feedforward, dropout)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = fast.Dropout(dropout)
 
     def forward(self, rows: Tensor, mask: Tensor) -> Tensor:
         normed = self.attention_norm(rows)
@@ -96,7 +99,7 @@ class DecoderLayer(nn.Module):
         self.words_norm, self.words = nn.LayerNorm(width), MultiHead(width, heads, dropout)
         self.image_norm, self.image = nn.LayerNorm(width), MultiHead(width, heads, dropout)
         self.feedforward_norm, self.feedforward = nn.LayerNorm(width), feed_forward(width, feedforward, dropout)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = fast.Dropout(dropout)
 
     def read_words(self, rows: Tensor, by_caption: Grouping, past: KeysValues | None) -> tuple[Tensor, KeysValues]:
         """Whole captions when there is no `past`; otherwise one more token of each. Returns the longer past too."""

@@ -1,1 +1,1 @@
-"""The models, and what each task trains and scores."""
+"""What each task trains and scores: its recipe, examples, stages, loss and predictions."""

@@ -1,108 +1,110 @@
 """What captioning and VQA share: the way from a recipe and a data set to a task that the trainer can run."""
 
-import inspect
-from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from mia.config import Recipe
-from mia.data.collate import collate_images
+from PIL import Image
+from torch import Tensor, nn
+
 from mia.data.dataset import PreparedData
 from mia.data.records import Id
-from mia.errors import InputError
-from mia.nn.refiners import Refiner
-from mia.registry import Registry, refiners
-from mia.structures import Images
+from mia.encoding import EncodedData
+from mia.errors import InputError, log
 from mia.tasks.embeddings import TRAINED
+from mia.tasks.recipe import Recipe
+from mia.tasks.refining import ADDED_PARTS
 from mia.text.vocabulary import Vocabulary
 from mia.training import Examples, Hardware, Task
+from mia.training.checkpoints import load_weights
 from mia.training.run import Run
+from mia.training.trainer import WEIGHTS_NAME
 
 if TYPE_CHECKING:
-    from PIL import Image
-
-    from mia.data_prep.concepts import Concepts
     from mia.metrics import Scores
 
 
-@dataclass(frozen=True)
-class Source:
-    """A prepared data set, with its concepts if the model reads any."""
-
-    data: PreparedData
-    concepts: "Concepts | None" = None
-
-    def images(self, rows: Sequence[int], vocabulary: Vocabulary) -> Images:
-        """These photos as a batch, their concepts numbered by `vocabulary`."""
-        concepts = [vocabulary.encode(self.concepts.of(row)) if self.concepts else [] for row in rows]
-        return collate_images([self.data.features[row] for row in rows], concepts)
-
-
 class RecipeTask(Task):
-    """A task that `mia train` can run and `mia.load` can rebuild: the constructor needs no data set."""
+    """A task that `mia train` can run and `mia.load` can rebuild. A subclass's constructor builds `model` afresh.
+
+    It needs no data set. `run`, where there is one, tells it the rest: the extractor, and what `run_files` wrote.
+    """
 
     name: ClassVar[str]
     recipe_type: ClassVar[type[Recipe]]
-    models: ClassVar[Registry]
     #: The vocabulary that numbers the concepts in `Images`.
     concept_vocabulary: Vocabulary
 
-    def __init__(self, recipe: Any, feature_dim: int, vocabularies: Mapping[str, list[str]]) -> None:
-        """Subclasses build `self.model` here, with fresh weights."""
+    def __init__(
+        self, recipe: Any, feature_dim: int, vocabularies: Mapping[str, list[str]], run: Run | None = None
+    ) -> None:
         super().__init__()
-        self._refiner_lr_factor = recipe.refiner_lr_factor
-
-    def lr_factor(self, parameter_name: str) -> float:
-        return self._refiner_lr_factor if "refiner" in parameter_name.split(".") else 1.0
+        self.recipe = recipe
+        self.concept_dim: int = run.data.get("concept_dim", 0) if run else 1
 
     @classmethod
     def check(cls, recipe: Any, data: PreparedData) -> None:
         """Before any work starts, refuse a data set that lacks something, naming the command that provides it."""
         if not recipe.init and recipe.word_vectors not in ("", TRAINED) and not Path(recipe.word_vectors).is_file():
             raise InputError(f"word_vectors={recipe.word_vectors}: no such file; word_vectors={TRAINED} needs none")
+        if recipe.freeze_host and not recipe.init:
+            raise InputError("freeze_host=true trains only the refiner of a finished run; name that with init=RUN")
 
     @classmethod
-    def rehearse(cls, recipe: Any, feature_dim: int) -> None:
-        """Build the model once, to find a fault of the recipe (heads that do not divide the width) before any work."""
-        cls(recipe, feature_dim, defaultdict(lambda: ["word"]))
-
-    @classmethod
-    def reads_concepts(cls, recipe: Any) -> bool:
-        return refiners[recipe.refiner].mixes or "concepts" in cls.models[recipe.model].streams
-
-    @classmethod
-    def vocabularies(cls, recipe: Any, source: Source) -> dict[str, list[str]]:
-        """The run's word lists, by name, from the training split alone."""
+    def vocabularies(
+        cls, recipe: Any, encoded: EncodedData, inherited: Mapping[str, list[str]] | None = None
+    ) -> dict[str, list[str]]:
+        """The run's word lists, by name, from the training split alone, or those of the run that it starts from."""
         raise NotImplementedError
 
-    def use_extractor(self, spec: Mapping[str, Any]) -> None:
-        """Make the extractor part of the model, if the recipe trains it. A second call changes nothing."""
+    @classmethod
+    def run_files(cls, run: Run, data: PreparedData) -> None:
+        """Write into a run's folder what predicting will need from the data set, besides the weights."""
 
-    def extras_of_photos(self, photos: Sequence["Image.Image"]) -> Mapping[str, Any]:
+    def initialise(self, encoded: EncodedData, parent: Run | None, folder: Path, hardware: Hardware) -> None:
+        """Set the weights that training starts from. Earlier stages of training go in `folder`."""
+        raise NotImplementedError
+
+    def is_added(self, parameter_name: str) -> bool:
+        """Whether the weight is there only for the refiner."""
+        return not ADDED_PARTS.isdisjoint(parameter_name.split("."))
+
+    def lr_factor(self, parameter_name: str) -> float:
+        return self.recipe.refiner_lr_factor if "refiner" in parameter_name.split(".") else 1.0
+
+    def freeze_host(self) -> None:
+        for name, parameter in self.model.named_parameters():
+            parameter.requires_grad_(parameter.requires_grad and self.is_added(name))
+        if not any(parameter.requires_grad for parameter in self.model.parameters()):
+            raise InputError(f"freeze_host=true leaves nothing to train with refiner={self.recipe.refiner}")
+
+    def take_weights(self, network: nn.Module, weights: Mapping[str, Tensor], place: Path) -> None:
+        """Load another network's weights. What a new refiner brings stays as it is; all else must fit."""
+        fresh = {name: tensor for name, tensor in network.state_dict().items() if self.is_added(name)}
+        load_weights(network, fresh | dict(weights), place)
+
+    def start_from(self, parent: Run, network: nn.Module) -> None:
+        weights, theirs, ours = parent.weights(), parent.recipe.get("refiner"), self.recipe.refiner
+        if theirs != ours and any(map(self.is_added, weights.keys() - network.state_dict().keys())):
+            raise InputError(
+                f"init={parent.folder}: that run has refiner={theirs}, whose weights refiner={ours} cannot use; "
+                "start from a run with refiner=none, or leave out refiner="
+            )
+        self.take_weights(network, weights, parent.folder / WEIGHTS_NAME)
+
+    def extras_of_photos(self, photos: Sequence[Image.Image]) -> Mapping[str, Any]:
         """`Images.extras` for new photos."""
         return {}
 
-    def initialise(self, source: Source, folder: Path, hardware: Hardware) -> None:
-        """Set the weights that come from data, such as word vectors. Earlier stages of training go in `folder`."""
-
-    def keep_with(self, run: Run, source: Source) -> None:
-        """Write into a new run's folder what predicting will need from the data set, besides the weights."""
-
-    def training_examples(self, source: Source) -> Examples:
+    def training_examples(self, encoded: EncodedData) -> Examples:
         raise NotImplementedError
 
-    def scored_examples(self, source: Source, split: str) -> Examples:
-        """The part of a split that has references. Its batches hold nothing made from them."""
-        raise NotImplementedError
-
-    def all_examples(self, source: Source, split: str) -> Examples:
-        """A whole split, with references or without."""
+    def examples(self, encoded: EncodedData, split: str, *, scored: bool = True) -> Examples:
+        """A split, or only the part of it that has references. Its batches hold nothing made from them."""
         raise NotImplementedError
 
     def by_id(self, predictions: Sequence[Any], examples: Any) -> tuple[Any, dict[Id, str]]:
-        """The references and the predictions for `scored_examples`, as `scores` takes them."""
+        """The references and the predictions for `examples`, as `scores` takes them."""
         raise NotImplementedError
 
     def scores(self, references: Any, predictions: Mapping[Id, str]) -> "Scores":
@@ -112,29 +114,9 @@ class RecipeTask(Task):
         return self.scores(*self.by_id(predictions, examples)).values
 
 
-def keyword_defaults(constructor: Callable[..., Any]) -> dict[str, Any]:
-    """The arguments whose defaults are plain values. For a model, these are recipe keys."""
-    parameters = inspect.signature(constructor).parameters.items()
-    return {name: each.default for name, each in parameters if isinstance(each.default, bool | int | float | str)}
-
-
-def call_with(constructor: Callable[..., Any], offered: Mapping[str, Any]) -> Any:
-    """Call `constructor` with those of the `offered` keywords that it names."""
-    named = inspect.signature(constructor).parameters
-    return constructor(**{name: value for name, value in offered.items() if name in named})
-
-
-def build_refiner(recipe: Recipe, streams: Collection[str]) -> Refiner:
-    """The recipe's refiner, `recipe.width` wide, for a model that reads `streams`."""
-    offered = {
-        "dim": recipe.width,
-        "heads": recipe.refiner_heads,
-        "feedforward": recipe.refiner_feedforward,
-        "dropout": recipe.refiner_dropout,
-        "iterations": recipe.iterations,
-        "guide": recipe.guide,
-        "output": recipe.output,
-        "outer_skip": recipe.outer_skip,
-        "streams": streams,
-    }
-    return call_with(refiners[recipe.refiner], offered)
+def report_cuts(sentences: Sequence[Sequence[str]], what: str, max_words: int, *keys: str) -> None:
+    """Say how many training texts are longer than `max_words`, and how to set it and the other `keys` to hold them."""
+    if cut := sum(len(words) > max_words for words in sentences):
+        advice = " ".join(f"{key}={max(map(len, sentences))}" for key in ("max_words", *keys))
+        message = "max_words=%d cuts %s of the %s training %s; %s would cut none"
+        log.warning(message, max_words, f"{cut:,}", f"{len(sentences):,}", what, advice)

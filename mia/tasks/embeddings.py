@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from mia.config import Recipe
 from mia.data.word_vectors import word_vectors
-from mia.text.vocabulary import SPECIAL_WORDS
+from mia.tasks.recipe import Recipe
+from mia.text.vocabulary import Vocabulary
 
 #: The value of `word_vectors` that trains them on the training split's text, in place of a file's name.
 TRAINED = "train"
@@ -28,9 +28,9 @@ def fitted_vectors(words: Sequence[str], sentences: Sequence[Sequence[str]], rec
 
 @torch.no_grad()
 def start_from_word_vectors(
-    embedding: nn.Embedding, words: Sequence[str], sentences: Sequence[Sequence[str]], recipe: Recipe
+    embedding: nn.Embedding, vocabulary: Vocabulary, sentences: Sequence[Sequence[str]], recipe: Recipe
 ) -> None:
-    """Replace the rows of a vocabulary's `words`, at the scale that the model chose for them."""
-    rows = embedding.weight[len(SPECIAL_WORDS) : len(SPECIAL_WORDS) + len(words)]
-    vectors = fitted_vectors(words, sentences, recipe, embedding.embedding_dim)
+    """Replace the rows of a vocabulary's words, at the scale that the model chose for them."""
+    rows = embedding.weight[len(vocabulary.special) : len(vocabulary)]
+    vectors = fitted_vectors(vocabulary.words, sentences, recipe, embedding.embedding_dim)
     rows.copy_(vectors * float(rows.std() / vectors.std().clamp(min=1e-12)))

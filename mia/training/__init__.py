@@ -1,7 +1,8 @@
 """The one trainer, and the run folder that it fills."""
 
 from mia.training.hardware import Hardware
-from mia.training.task import Examples, Loss, Task
+from mia.training.settings import Training
+from mia.training.task import Examples, Loss, Minimising, Task
 from mia.training.trainer import fit, predict
 
-__all__ = ["Examples", "Hardware", "Loss", "Task", "fit", "predict"]
+__all__ = ["Examples", "Hardware", "Loss", "Minimising", "Task", "Training", "fit", "predict"]

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from mia.config import Training
 from mia.structures import map_tensors
 from mia.training.hardware import Hardware
+from mia.training.settings import Training
 from mia.training.task import Examples
 
 MOST_WORKERS = 8

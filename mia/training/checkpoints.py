@@ -25,7 +25,7 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], record: Mapping[str,
         aside.chmod(path.parent.stat().st_mode & 0o666)
 
 
-def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def load_tensors(path: Path, advice: str = "") -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         with safe_open(path, "pt") as file:
             names = file.keys()
@@ -33,7 +33,7 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
                 (file.metadata() or {}).get("mia", "{}"), path
             )
     except SafetensorError as error:
-        raise InputError(f"{path}: the file is cut short or is not a safetensors file ({error})") from error
+        raise InputError(f"{path}: the file is cut short or is not a safetensors file ({error}){advice}") from error
 
 
 def load_weights(model: nn.Module, weights: Mapping[str, Tensor], place: Path) -> None:

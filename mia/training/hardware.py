@@ -1,6 +1,8 @@
 """Where and in what precision the work runs, and with which other processes."""
 
 import contextlib
+import ctypes
+import functools
 import os
 import platform
 from collections.abc import Iterator
@@ -12,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from mia.errors import InputError, unknown
-from mia.training.cpu_kernels import CpuKernels
+from mia.nn.fast import fast_route
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -67,13 +69,13 @@ class Hardware:
         return self.rank == 0
 
     @contextlib.contextmanager
-    def forward_pass(self, *, compiled: bool = False) -> Iterator[None]:
-        """The chosen precision and, on a CPU, the faster kernels. The weights must not change inside."""
+    def forward_pass(self, model: nn.Module) -> Iterator[None]:
+        """The chosen precision and, on a CPU, our layers' fast route. `model`'s weights must not change inside."""
         with contextlib.ExitStack() as stack:
             if self.precision != "fp32":
                 stack.enter_context(torch.autocast(self.device.type, DTYPES[self.precision]))
-            if self.device.type == "cpu" and not compiled and os.environ.get("MIA_PLAIN_KERNELS") != "1":
-                stack.enter_context(CpuKernels())
+            if self.device.type == "cpu" and os.environ.get("MIA_PLAIN_KERNELS") != "1":
+                stack.enter_context(fast_route(model))
             yield
 
     def synchronised(self, module: nn.Module) -> nn.Module:
@@ -96,6 +98,18 @@ class Hardware:
         if self.processes > 1:
             self.accelerator.wait_for_everyone()
 
+    def check_room(self, weights: int) -> None:
+        """Refuse a model that cannot be trained here: each weight needs a gradient and two moments, in float32."""
+        import psutil
+
+        on_gpu = self.device.type == "cuda"
+        room = torch.cuda.get_device_properties(self.device).total_memory if on_gpu else psutil.virtual_memory().total
+        if (needed := 16 * weights) > room:
+            raise InputError(
+                f"this recipe's model has {weights:,} weights, which need {needed / 2**30:,.0f} GiB to train, and "
+                f"{self.device} has {room / 2**30:,.0f}; lower width or the model's other sizes"
+            )
+
     def describe(self) -> str:
         if self.device.type == "cuda":
             name = torch.cuda.get_device_name(self.device)
@@ -115,3 +129,12 @@ def _cpu_info() -> dict[str, str]:
     path = Path("/proc/cpuinfo")
     lines = path.read_text().split("\n\n")[0].splitlines() if path.exists() else []
     return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, and then every step pays for faulting their pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0)):
+            ctypes.CDLL("libc.so.6").mallopt(option, value)

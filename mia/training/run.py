@@ -1,23 +1,23 @@
 """A run's folder: JSON and tensors, and no code."""
 
-import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from torch import nn
+from torch import Tensor
 
+from mia.digests import short_digest
 from mia.errors import InputError
 from mia.files import StrPath, read_json, read_versioned, write_json
-from mia.training.checkpoints import load_tensors, load_weights
-from mia.training.trainer import RESULT_NAME, WEIGHTS_NAME
+from mia.training.checkpoints import load_tensors
+from mia.training.trainer import RESULT_NAME, RESUME_NAME, WEIGHTS_NAME
 from mia.version import __version__
 
 FORMAT = 1
 CONFIG_NAME, VOCABULARIES_NAME, CONCEPTS_NAME, STAGES_NAME = "config.json", "vocabularies.json", "concepts", "stages"
-RARITIES_NAME = "ngrams.safetensors"
+NGRAMS_NAME, TRAINED_ON_NAME = "ngrams.safetensors", "trained-on.json"
+_GO_ON = "run its `mia train` command again"
 _CONFIG_TYPES = {"task": str, "recipe": dict, "data": dict, "extractor": dict, "feature_dim": int}
 
 
@@ -44,7 +44,7 @@ class Run:
             if not isinstance(config.get(key), kind):
                 raise InputError(f"{folder / CONFIG_NAME}: {key!r} is missing or damaged")
         vocabularies = read_json(folder / VOCABULARIES_NAME)
-        if _digest(vocabularies) != config.get("vocabularies"):
+        if short_digest(vocabularies) != config.get("vocabularies"):
             raise InputError(
                 f"{folder / VOCABULARIES_NAME}: these are not the vocabularies that the run was trained with"
             )
@@ -55,7 +55,7 @@ class Run:
         """Write the head of the run. Its config comes last: a folder without one is not a run yet."""
         write_json(self.folder / VOCABULARIES_NAME, self.vocabularies)
         config = {"format": FORMAT, "mia": self.release, **{key: getattr(self, key) for key in _CONFIG_TYPES}}
-        write_json(self.folder / CONFIG_NAME, config | {"vocabularies": _digest(self.vocabularies)}, indent=2)
+        write_json(self.folder / CONFIG_NAME, config | {"vocabularies": short_digest(self.vocabularies)}, indent=2)
 
     @property
     def finished(self) -> bool:
@@ -64,18 +64,24 @@ class Run:
     @property
     def stamp(self) -> dict[str, str]:
         """Ties the weights to the vocabularies and the features that give them meaning."""
-        return {"vocabularies": _digest(self.vocabularies), "extractor": _digest(self.extractor)}
+        return {"vocabularies": short_digest(self.vocabularies), "extractor": short_digest(self.extractor)}
 
-    def load_into(self, model: nn.Module) -> None:
+    @property
+    def has_weights(self) -> bool:
+        """Whether the main training has saved any, so that it needs nothing to start from."""
+        return self.finished or (self.folder / RESUME_NAME).exists()
+
+    def weights(self) -> dict[str, Tensor]:
         path = self.folder / WEIGHTS_NAME
+        advice = "restore it from a copy, or train into a new folder" if self.finished else _GO_ON
         if not path.exists():
-            raise InputError(f"{self.folder}: the run has no {WEIGHTS_NAME} yet; run its `mia train` command again")
-        weights, stamp = load_tensors(path)
+            raise InputError(f"{path}: {'this file is missing' if self.finished else 'not written yet'}; {advice}")
+        weights, stamp = load_tensors(path, f"; {advice}")
         for key, digest in self.stamp.items():
             if stamp.get(key) != digest:
                 raise InputError(f"{path}: these weights were not trained with this run's {key}")
-        load_weights(model, weights, path)
+        return weights
 
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    def trained_on(self) -> list[str]:
+        """The names of the photos that this run, or one that it started from, has learnt. Old runs do not say."""
+        return read_json(path) if (path := self.folder / TRAINED_ON_NAME).exists() else []

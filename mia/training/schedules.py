@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from mia.config import Training
+from mia.training.settings import Training
 
 ONE_CYCLE_START = 1 / 25
 

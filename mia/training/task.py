@@ -1,6 +1,6 @@
 """What the trainer asks of the thing that it trains."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor, nn
@@ -28,6 +28,8 @@ class Task(nn.Module):
     model: nn.Module
     #: The key of `score` that picks the best checkpoint; higher is better.
     criterion: str
+    #: What logs multiply the criterion by, to show it as tables do.
+    criterion_scale: float = 1
 
     def loss(self, batch: Any, epoch: int) -> Loss:
         raise NotImplementedError
@@ -47,3 +49,14 @@ class Task(nn.Module):
     def forward(self, batch: Any, epoch: int) -> Loss:
         # Distributed training synchronises only what passes through `forward`.
         return self.loss(batch, epoch)
+
+
+class Minimising(Task):
+    """A model and its loss, `loss(model, batch, epoch)`, for a stage that validates nothing."""
+
+    def __init__(self, model: nn.Module, loss: Callable[[Any, Any, int], Loss]) -> None:
+        super().__init__()
+        self.model, self._loss = model, loss
+
+    def loss(self, batch: Any, epoch: int) -> Loss:
+        return self._loss(self.model, batch, epoch)

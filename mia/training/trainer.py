@@ -4,23 +4,24 @@ import copy
 import itertools
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 from tqdm import tqdm
 
-from mia.config import Training
 from mia.errors import InputError, log
 from mia.files import read_json, write_json
 from mia.training.batches import load, plan_epoch
 from mia.training.checkpoints import load_tensors, load_weights, save_tensors
 from mia.training.hardware import Hardware
-from mia.training.journal import Journal
+from mia.training.log import TrainingLog
 from mia.training.schedules import learning_rate
+from mia.training.settings import Training
 from mia.training.task import Examples, Task
 from mia.training.updates import Updater
 
@@ -53,11 +54,13 @@ def fit(
     hardware: Hardware | None = None,
     stamp: Mapping[str, Any] | None = None,
     name: str = "training",
+    start_competes: bool = False,
 ) -> dict[str, Any]:
     """Train `task.model`, leave it in eval mode with its best weights (the last, without `val`), and sum up.
 
     With a `folder`, the same call goes on where an earlier one stopped, and reaches the same bits on the same
-    device. `stamp` is stored inside the weights' file. Without `hardware`, this process trains alone.
+    device. `stamp` is stored inside the weights' file. Without `hardware`, this process trains alone. With
+    `start_competes`, the weights that training starts from are validated too, and kept unless an epoch does as well.
     """
     hardware = hardware or Hardware.choose(settings.device, settings.precision)
     task.to(hardware.device)
@@ -65,7 +68,7 @@ def fit(
         result = read_json(folder / RESULT_NAME)
     else:
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
-            result = _Trainer(task, settings, train, val, folder, hardware, stamp or {}, name).run()
+            result = _Trainer(task, settings, train, val, folder, hardware, stamp or {}, name).run(start_competes)
     if folder:
         if hardware.is_main:
             (folder / RESUME_NAME).unlink(missing_ok=True)
@@ -74,15 +77,21 @@ def fit(
     return result
 
 
-def predict(task: Task, examples: Examples, hardware: Hardware, batch_size: int = PREDICTION_BATCH) -> list[Any]:
-    """`task.predict` for all of `examples`, in order. The batches are the same for any number of processes."""
+def predict(
+    model: nn.Module,
+    of_batch: Callable[[Any], Sequence[Any]],
+    examples: Examples,
+    hardware: Hardware,
+    batch_size: int = PREDICTION_BATCH,
+) -> list[Any]:
+    """What `of_batch` finds with `model` for all of `examples`, in order, and the same for any number of processes."""
     starts = range(0, len(examples), batch_size)[hardware.rank :: hardware.processes]
     pieces = [range(start, min(start + batch_size, len(examples))) for start in starts]
     batches = load(examples, pieces, 0, hardware)
-    task.eval()
-    with torch.no_grad(), hardware.forward_pass():
+    model.eval()
+    with torch.no_grad(), hardware.forward_pass(model):
         shown = tqdm(batches, "predicting", len(pieces), leave=False, disable=None if hardware.is_main else True)
-        mine = [(start, task.predict(batch)) for start, batch in zip(starts, shown, strict=True)]
+        mine = [(start, of_batch(batch)) for start, batch in zip(starts, shown, strict=True)]
     return [item for _, items in sorted(hardware.gather(mine), key=lambda pair: pair[0]) for item in items]
 
 
@@ -111,11 +120,15 @@ class _Trainer:
         self.folder = folder if hardware.is_main else None
         if self.folder:
             self.folder.mkdir(parents=True, exist_ok=True)
-        self.journal = Journal(self.folder, self.progress.log_length, self.progress.step)
+        self.log = TrainingLog(self.folder, self.progress.log_length, self.progress.step)
         self.clocks = (time.monotonic(), time.process_time())
         self.saved_at = time.monotonic()
 
-    def run(self) -> dict[str, Any]:
+    def run(self, start_competes: bool) -> dict[str, Any]:
+        if start_competes and self.val and not self.progress.scores:
+            scores = self._validate(-1)
+            if self.hardware.is_main:
+                log.info("%s, before training%s", self.name, scores)
         total = self.settings.epochs * self.steps_per_epoch
         hidden = None if self.hardware.is_main else True
         with tqdm(desc=self.name, total=total, initial=self.progress.step, unit="step", disable=hidden) as bar:
@@ -164,7 +177,7 @@ class _Trainer:
             last = index == len(plan) - 1
             if last or progress.step % LOG_EVERY == 0 or progress.step == 1:
                 self._stop_if_diverged()
-                self.journal.write(progress.step, epoch + 1, loss=float(losses[index]), lr=lr)
+                self.log.write(progress.step, epoch + 1, loss=float(losses[index]), lr=lr)
                 bar.set_postfix_str(f"loss {float(losses[index]):.3f}", refresh=False)
             if not last and time.monotonic() - self.saved_at >= self.settings.checkpoint_seconds:
                 self._save()
@@ -188,15 +201,15 @@ class _Trainer:
         if not self.val:
             self._keep_as_best(epoch, {})
             return ""
-        if (self.settings.epochs - 1 - epoch) % self.settings.validate_every:
+        if epoch >= 0 and (self.settings.epochs - 1 - epoch) % self.settings.validate_every:
             return ""
-        scores = dict(self.task.score(predict(self.task, self.val, self.hardware), self.val))
+        scores = dict(self.task.score(predict(self.task, self.task.predict, self.val, self.hardware), self.val))
         score = scores[self.task.criterion]
         if score >= max(self.progress.scores, default=-math.inf):
             self._keep_as_best(epoch, scores)
         self.progress.scores.append(score)
-        self.journal.write(self.progress.step, epoch + 1, **{f"val/{key}": value for key, value in scores.items()})
-        return f", validation {self.task.criterion} {score:.3f}"
+        self.log.write(self.progress.step, epoch + 1, **{f"val/{key}": value for key, value in scores.items()})
+        return f", validation {self.task.criterion} {self.task.criterion_scale * score:.1f}"
 
     def _keep_as_best(self, epoch: int, scores: dict[str, float]) -> None:
         self.progress.best, self.progress.best_epoch = scores, epoch + 1
@@ -212,7 +225,7 @@ class _Trainer:
         self.clocks, self.saved_at = clocks, clocks[0]
         if not self.folder or self.update.skipped_in_a_row or not self._weights_are_finite():
             return
-        self.progress.log_length = self.journal.length
+        self.progress.log_length = self.log.length
         moments, record = self.update.state()
         tensors = {f"model.{name}": tensor for name, tensor in self.task.model.state_dict().items()}
         tensors |= {f"optimizer.{name}": tensor for name, tensor in moments.items()}

@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mia.config import Training
-from mia.training.cpu_kernels import keep_freed_memory
-from mia.training.hardware import Hardware
+from mia.training.hardware import Hardware, keep_freed_memory
+from mia.training.settings import Training
 from mia.training.task import Task
 
 
@@ -32,7 +31,7 @@ class Updater:
         sums = torch.zeros(2, device=self.hardware.device)  # the loss, and its number of terms
         for index, (piece, counts) in enumerate(pieces):
             with self.hardware.gradients_kept_local(self.task, index < len(pieces) - 1):
-                with self.hardware.forward_pass(compiled=self.settings.compile):
+                with self.hardware.forward_pass(self.task):
                     total, terms = self.loss(piece, epoch)
                 sums[0] += total.detach() * counts
                 sums[1] += terms * counts

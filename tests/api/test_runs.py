@@ -18,8 +18,6 @@ from mia.tasks.captioning import Captioner, Step
 from mia.training.checkpoints import load_tensors
 from tests.fixtures.runs import tiny
 
-RELEASED = Path(__file__).parents[1] / "fixtures"
-
 
 @pytest.fixture
 def copied(captioner, tmp_path):
@@ -107,7 +105,10 @@ def test_a_consensus_is_the_same_from_the_run_alone_from_its_data_and_in_any_bat
         edit(folder / "config.json", lambda config: config["data"].update(path="gone"))
     assert mia.load(run, precision="fp32").caption([photo]) == [expected[60]]
     assert " ".join(explain(mia.load(run, precision="fp32"), photo).words) == expected[60]
-    with pytest.raises(mia.InputError, match=r"consensus needs the data set.*gone"):
+    assert mia.load(copied, precision="fp32").caption([photo], **keys) == [expected[60]]
+    (copied / "ngrams.safetensors").unlink()  # as a run of release 0.2 lacks it
+    assert mia.load(copied, precision="fp32").predict_all(scenes, **keys) == expected
+    with pytest.raises(mia.InputError, match=r"consensus needs training captions.*gone"):
         mia.load(copied).caption([photo], **keys)
     shutil.copy(run / "model.safetensors", run / "ngrams.safetensors")
     with pytest.raises(mia.InputError, match="not this run's n-gram counts"):
@@ -177,7 +178,7 @@ def test_features_of_equal_width_from_another_extractor_are_refused(captioner, s
         ("config.json", lambda record: record.update(format=2), "format 2.*upgrade"),
         ("config.json", lambda record: record["recipe"].update(width=64), "another model"),
         ("config.json", lambda record: record["recipe"].update(model="os.system"), "unknown captioner"),
-        ("config.json", lambda record: record["recipe"].update(beam="3"), "recipe cannot be used"),
+        ("config.json", lambda record: record["recipe"].update(beam="three"), "recipe cannot be used"),
         ("config.json", lambda record: record["extractor"].update(name="x"), "this run's extractor"),
     ],
 )
@@ -315,13 +316,3 @@ def test_a_users_own_captioner_refiner_and_extractor(album, monkeypatch):
     model = mia.load(album.folder / "run")
     assert model.caption([album.images / "b.jpg"]) == ["see b.jpg"]
     assert model.evaluate(split="train").values["Bleu_1"] == pytest.approx(1)
-
-
-@pytest.mark.parametrize("name", ["captioning", "vqa"])
-def test_runs_of_format_1_still_open_and_resume(name, tmp_path):
-    folder = Path(shutil.copytree(RELEASED / "run-format-1", tmp_path / "released"))
-    expected = json.loads((folder / "expected.json").read_text())[name]
-    model = mia.load(folder / name, precision="fp32")
-    assert list(model.predict_all(folder / "data", "train").values()) == expected["predictions"]
-    result = mia.train(expected["recipe"], folder / "data", folder / name, **expected["keys"])
-    assert result["steps"] == expected["steps"]

@@ -27,6 +27,7 @@ def test_a_users_file_wins_over_the_size_of_the_recipe_it_extends(tmp_path):
     [
         (["up-dwon"], "Did you mean 'up-down'"),
         (["up-down", "refinr=mia"], "unknown recipe key 'refinr'. Did you mean 'refiner'"),
+        (["up-down", "learning_rate=1"], "Did you mean 'lr'"),
         (["up-down", "refiner=MIA"], "Did you mean 'mia'"),
         (["up-down", "size=smal"], "Did you mean 'small'"),
         (["up-down", "epochs=1.5"], "whole number"),
@@ -50,10 +51,11 @@ def test_bad_overrides(words, message):
     [
         ("layers = 3", "extends"),
         ('extends = "up-down"\nlayers = 3', "unknown recipe key 'layers'"),
+        ('extends = "up-down"\n[small.adaptor]\nlr = 1', "Did you mean 'adapter'"),
         ("extends = ", "not valid TOML"),
         ("a = " + "[" * 5000, "not valid TOML"),
     ],
-    ids=["no base", "unknown key", "cut short", "nested"],
+    ids=["no base", "unknown key", "unknown case", "cut short", "nested"],
 )
 def test_bad_files_are_named(tmp_path, text, message):
     (tmp_path / "mine.toml").write_text(text)

@@ -14,8 +14,8 @@ import mia
 from mia.cli.experiment import main
 from mia.experiments import Claim, Experiment, System, Table
 from mia.experiments.intervals import Interval, paired_interval
-from mia.experiments.jobs import Job
 from mia.experiments.rendering import as_csv, as_latex, as_markdown
+from mia.experiments.trials import Trial
 from mia.metrics.scores import Measure
 from tests.fixtures.runs import ROOT, TINY, as_words
 
@@ -145,7 +145,7 @@ def test_a_label_keeps_a_table_beside_its_like(scenes, out, tmp_path, capsys):
 
 def test_a_run_keeps_the_name_that_the_first_release_gave_it():
     data = SimpleNamespace(fingerprint="7a2e8e29ab0664a2a6b2f1502a3a3207")
-    job = Job.of(System("", "aoanet"), 0, {"size": "small", "validate_every": 5}, data)
+    job = Trial.of(System("", "aoanet"), 0, {"size": "small", "validate_every": 5}, data)
     assert job.name == "aoanet-mia-seed0-d6deb480"
 
 

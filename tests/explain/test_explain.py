@@ -7,9 +7,9 @@ import torch
 from PIL import Image
 
 import mia
+from mia.encoding import OpenedPhotos
 from mia.explain import explain, pages
 from mia.explain.pictures import spotlight
-from mia.nn.refiners import embed_concepts
 
 MARKUP = '<script>alert(1)</script><img src=x onerror="alert(2)"> $\\frac{$ 狗'
 
@@ -17,10 +17,10 @@ MARKUP = '<script>alert(1)</script><img src=x onerror="alert(2)"> $\\frac{$ 狗'
 def test_the_maps_are_mias_own_and_the_words_are_the_caption(captioner, photo):
     model = mia.load(captioner, precision="fp32")
     found, network = explain(model, photo), model.network
-    images, [concepts] = model.read_photos([found.photo])
-    assert ([found.text], found.concepts) == (model.caption([photo]), concepts[:49])
+    images, [concepts] = model.read_photos(OpenedPhotos([found.photo]))
+    assert ([found.text], found.concepts) == (model.caption([photo]), list(concepts)[:49])
     assert found.looked.sum(1) == pytest.approx(np.ones(len(found.words)))
-    words = embed_concepts(images.concepts, network.embedding, images.regions.mask)
+    words = network.concept_embedding(images, network.embedding, images.regions.mask)
     with torch.no_grad():
         out = network.refiner.mia(
             network.projection(images.regions).values, words.values, None, words.mask, return_attention=True

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mia.metrics import CiderD
-from mia.metrics.cider import Rarities
+from mia.metrics.cider import NgramWeights
 from mia.metrics.ngrams import Overlap
 from tests.metrics.toolkit import CIDER_BY_IMAGE, PREDICTIONS, REFERENCES
 
@@ -88,8 +88,8 @@ def test_stored_rarities_drop_what_one_image_holds_and_score_the_same(images):
         sentences(50),
         [sentences(3) for _ in range(50)],
     )
-    arrays = Rarities.of(corpus).to_arrays()
+    arrays = NgramWeights.of(corpus).to_arrays({word: word for word in range(99)})
     pairs = Counter(pair for own in corpus for pair in {pair for words in own for pair in itertools.pairwise(words)})
     assert len(arrays["keys2"]) == sum(count > 1 for count in pairs.values())
-    found = Rarities.from_arrays(arrays).score(Overlap(candidates, references))
+    found = NgramWeights.from_arrays(arrays, range(99)).score(Overlap(candidates, references))
     assert found == pytest.approx(CiderD(corpus).score(candidates, references), abs=1e-12)

@@ -4,12 +4,14 @@ from torch import nn
 from torch.nn.functional import layer_norm
 from torch.testing import assert_close
 
+from mia.concepts.embedding import ConceptEmbedding
 from mia.nn.attention import AdditiveAttention
 from mia.nn.layers import LSTMCell, Memory
 from mia.nn.packing import Captions
-from mia.nn.refiners import MutualAttention, NoRefinement, Normalised, SelfAttention, Summed, embed_concepts
+from mia.nn.refiners import Adapted, Joined, MutualAttention, NoRefinement, Normalised, SelfAttention, Summed
 from mia.nn.transformer import EncoderLayer, sinusoids
-from mia.structures import Features
+from mia.structures import Features, Images
+from mia.text.vocabulary import Vocabulary
 from tests.nn.slow_mia import block
 
 
@@ -46,7 +48,9 @@ def test_mia_hands_on_the_chosen_output(sets, output):
 
 def test_an_image_gets_as_many_concepts_as_regions_and_at_least_one():
     regions = torch.tensor([[True, True, False], [True, True, True]])
-    found = embed_concepts(torch.tensor([[7, 8, 9, 5], [0, 0, 0, 0]]), lambda ids: ids[..., None], regions)
+    found = ConceptEmbedding()(
+        Images(None, None, torch.tensor([[7, 8, 9, 5], [0, 0, 0, 0]])), lambda ids: ids[..., None], regions
+    )
     assert found.zero_padding()[..., 0].tolist() == [[7, 8, 0], [3, 0, 0]]
 
 
@@ -87,8 +91,35 @@ def test_sinusoids():
 
 
 def test_captions_are_packed_step_by_step_with_the_longest_first():
-    captions = Captions.from_tokens(torch.tensor([[[4, 2, 0, 0], [0, 0, 0, 0]], [[5, 6, 2, 0], [2, 0, 0, 0]]]))
+    captions = Captions.from_tokens(
+        torch.tensor([[[4, 2, 0, 0], [0, 0, 0, 0]], [[5, 6, 2, 0], [2, 0, 0, 0]]]), Vocabulary.special
+    )
     assert captions.live == (3, 2, 1)
     assert captions.targets.tolist() == [5, 4, 2, 6, 2, 2]
     assert captions.inputs.tolist() == [1, 1, 1, 5, 4, 6]
     assert captions.by_image.pad(captions.targets).tolist() == [[4, 2, 0, 0], [5, 6, 2, 2]]
+
+
+def test_join_and_a_fresh_adapter_leave_every_row_as_it_is(sets):
+    visual, concepts = (each.values for each in sets)
+    both = torch.cat([visual, concepts], 1)
+    expected = [
+        (Joined(), [both, both]),
+        (Adapted(8), [visual, concepts]),
+        (Adapted(8, output="joined"), [both, concepts]),
+    ]
+    for refiner, streams in expected:
+        assert_close([each.values for each in refiner(*sets)], streams, rtol=0, atol=0)
+
+
+def test_attention_comes_with_the_streams_except_in_training(sets):
+    refiner = MutualAttention(8, heads=2)
+    assert refiner(*sets).attention == ()
+    expected = refiner.eval().mia(*(each.values for each in sets), return_attention=True).attention
+    assert_close(refiner(*sets).attention, expected)
+
+
+def test_a_count_of_concepts_does_not_depend_on_the_regions_and_scores_come_along():
+    images = Images(None, None, torch.tensor([[7, 8, 9]]), concept_scores=torch.tensor([[0.5, 0.25, 0.1]]))
+    found = ConceptEmbedding(1, 2, scored=True)(images, lambda ids: ids[..., None].float(), torch.tensor([[True]]))
+    assert (found.zero_padding().flatten().tolist(), found.scores.tolist()) == ([7, 8], [[0.5, 0.25]])

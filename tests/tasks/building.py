@@ -6,15 +6,19 @@ from collections import defaultdict
 import torch
 
 from mia.api.recipes import resolve_recipe
+from mia.data.collate import pad_groups, pad_rows
 from mia.nn.packing import Captions
 from mia.registry import answerers, captioners
 from mia.structures import Features, Images, map_tensors
-from mia.tasks.captioning.examples import CaptionBatch, padded
-from mia.tasks.vqa.examples import QuestionBatch, collate_questions
+from mia.tasks.captioning.examples import CaptionBatch
+from mia.tasks.vqa import Questions
+from mia.tasks.vqa.examples import QuestionBatch
+from mia.text.vocabulary import Vocabulary
 from tests.fixtures.runs import tiny
 
 CAPTIONERS, ANSWERERS = captioners.names(), answerers.names()
 FEATURES, WORDS = 12, list("abcdefgh")
+SPECIAL = Vocabulary.special
 CAPTIONS = [[[4, 5, 6, 2], [7, 2]], [[8, 9, 10, 11, 2]], [[5, 2], [6, 4, 2]]]
 
 
@@ -38,17 +42,19 @@ def images(padding=0, filler=0.0):
         torch.nn.functional.pad(part, (0, 0, 0, padding)) for part in (values, torch.cat([corners, corners + 0.4], 2))
     )
     concepts = torch.nn.functional.pad(torch.tensor([[4, 5, 6, 7, 8, 9], [10, 0, 0, 0, 0, 0], [0] * 6]), (0, padding))
-    return Images(Features(values.masked_fill(~mask[..., None], filler).half(), mask), boxes, concepts)
+    regions = Features(values.masked_fill(~mask[..., None], filler).half(), mask)
+    return Images(regions, boxes, concepts, concept_scores=concepts / 12, concept_vectors=concepts[..., None].sin())
 
 
 def batch(task, inputs=None, order=(0, 1, 2)):
     inputs = map_tensors(lambda tensor: tensor[list(order)], inputs or images())
     texts = [CAPTIONS[image] for image in order]
     if task.name == "captioning":
-        return CaptionBatch(inputs, Captions.from_tokens(padded(texts)), tuple(order))
+        return CaptionBatch(inputs, Captions.from_tokens(pad_groups(texts, 0), SPECIAL), lambda: texts)
     asked = [(tokens, row) for row, own in enumerate(texts) for tokens in own]
     targets = torch.eye(len(WORDS))[[tokens[0] - 4 for tokens, _ in asked]]
-    return QuestionBatch(inputs, collate_questions(*zip(*asked, strict=True)), targets)
+    tokens, rows = zip(*asked, strict=True)
+    return QuestionBatch(inputs, Questions(pad_rows(tokens), torch.tensor(rows)), targets)
 
 
 def predictions(task, whole):

@@ -8,12 +8,12 @@ import torch
 from torch.testing import assert_close
 
 from mia.decoding import attention_along, beam_search, greedy, step_through
+from mia.nn.fast import fast_route
 from mia.registry import refiners
 from mia.training import Hardware
 from mia.training.checkpoints import load_tensors, load_weights, save_tensors
-from mia.training.cpu_kernels import CpuKernels
 from mia.training.updates import Updater
-from tests.tasks.building import ANSWERERS, CAPTIONERS, batch, build, images, predictions
+from tests.tasks.building import ANSWERERS, CAPTIONERS, SPECIAL, batch, build, images, predictions
 
 MODELS = [*CAPTIONERS, *ANSWERERS]
 REFINERS = [{"refiner": name} for name in refiners.names()] + [{"guide": "visual"}]
@@ -25,7 +25,11 @@ VARIANTS = [(name, keys) for name in MODELS for keys in REFINERS] + [
     ),
     ("ciic", {"fusion": "concat", "word_input": "learned", "dictionaries": "learned", "gate": True}),
     ("ciic", {"features": "bottom-up", "itd": False}),
-    ("vqa-ban", {"refiner": "none", "project": False}),
+    *(("vqa-ban", {"refiner": refiner, "project": False}) for refiner in ("none", "adapter")),
+    *(
+        (name, {"refiner": "adapter", "output": "joined", "concept_count": 3, "concept_embedding": "vectors"})
+        for name in ("concept-attention", "up-down", "ciic", "sgae", "vqa-ban")
+    ),
 ]
 every_variant = pytest.mark.parametrize(("name", "keys"), VARIANTS, ids=str)
 every_model = pytest.mark.parametrize("name", MODELS)
@@ -60,9 +64,9 @@ def test_takes_each_of_mias_outputs(name, output):
 @every_model
 def test_the_faster_kernels_give_the_plain_loss_and_gradients(name):
     found = []
-    for kernels in (CpuKernels(), contextlib.nullcontext()):
+    for route in (fast_route, contextlib.nullcontext):
         task = build(name)
-        with kernels:
+        with route(task):
             total = task.loss(batch(task), 0).total
         total.backward()
         found.append([total, {key: weight.grad for key, weight in task.named_parameters() if weight.requires_grad}])
@@ -74,7 +78,7 @@ def test_the_faster_kernels_give_the_plain_loss_and_gradients(name):
 def test_half_precision_with_padding_and_no_concepts(name, precision):
     task = build(name)
     expected = task.loss(batch(task), 0).total
-    with Hardware.choose("cpu", precision).forward_pass():
+    with Hardware.choose("cpu", precision).forward_pass(task):
         total = task.loss(batch(task, images(padding=3, filler=6e4)), 0).total
     total.backward()
     assert_close(total, expected, rtol=0.05, atol=0)
@@ -150,10 +154,12 @@ def test_stepping_equals_teacher_forcing(name, refiner):
 def test_searching(name):
     model = build(name).model
     context = model.encode(images())
-    tokens = greedy(model, context, 5)
-    assert_close(beam_search(model, context, 1, 5).tokens[:, : tokens.shape[1]], tokens)
-    assert_close(beam_search(model, model.encode(images(9, 6e4)), 3, 5), beam_search(model, context, 3, 5))
-    if (attention := attention_along(model, context, tokens)) is not None:
+    tokens = greedy(model, context, SPECIAL, 5)
+    assert_close(beam_search(model, context, SPECIAL, 1, 5).tokens[:, : tokens.shape[1]], tokens)
+    assert_close(
+        beam_search(model, model.encode(images(9, 6e4)), SPECIAL, 3, 5), beam_search(model, context, SPECIAL, 3, 5)
+    )
+    if (attention := attention_along(model, context, SPECIAL, tokens)) is not None:
         assert not attention[1, :, 2:5].any()
         assert_close(attention.sum(2), torch.ones(tokens.shape))
 

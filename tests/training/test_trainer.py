@@ -5,8 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from mia import InputError
-from mia.config import Training
-from mia.training import Hardware, fit, predict
+from mia.training import Hardware, Training, fit, predict
 from mia.training.batches import plan_epoch
 from mia.training.checkpoints import load_tensors
 from mia.training.schedules import learning_rate
@@ -111,4 +110,17 @@ def test_two_processes_train_and_predict_as_one(tmp_path):
     # Item 0 also stands in for an empty piece, where its loss counts for nothing.
     assert sorted(item for item in first["seen"] + second["seen"] if item) == sorted([*range(1, 11)] * 2)
     alone.model.load_state_dict(first["weights"])
-    assert first["errors"] == second["errors"] == predict(alone, Points(9), Hardware.choose("cpu", "fp32"), 2)
+    assert (
+        first["errors"]
+        == second["errors"]
+        == predict(alone, alone.predict, Points(9), Hardware.choose("cpu", "fp32"), 2)
+    )
+
+
+@pytest.mark.parametrize(("scores", "epochs"), [([3, 1, 2], 0), ([2, 2, 1], 1)])
+def test_the_starting_weights_are_kept_unless_an_epoch_does_as_well(tmp_path, scores, epochs):
+    task = Regression(scores=scores)
+    result = fit(task, Training(**PROPORTIONAL), Points(11), Points(4), folder=tmp_path, start_competes=True)
+    expected = weights_after(Regression(), epochs=epochs) if epochs else Regression().model.state_dict()
+    assert result["best_epoch"] == epochs
+    assert_close(task.model.state_dict(), expected, rtol=0, atol=0)

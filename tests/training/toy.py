@@ -6,8 +6,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from mia.config import Training
-from mia.training import Hardware, Loss, Task, fit, predict
+from mia.training import Hardware, Loss, Task, Training, fit, predict
 
 
 class Points:
@@ -53,5 +52,9 @@ PROPORTIONAL = {"epochs": 2, "batch_size": 5, "lr": 10.0, "eps": 100.0, "precisi
 if __name__ == "__main__":
     hardware, task, points = Hardware.choose("cpu", "fp32").with_other_processes(), Regression(), Points(11)
     fit(task, Training(**PROPORTIONAL, accumulation=2), points, hardware=hardware)
-    done = {"weights": task.model.state_dict(), "seen": points.seen, "errors": predict(task, Points(9), hardware, 2)}
+    done = {
+        "weights": task.model.state_dict(),
+        "seen": points.seen,
+        "errors": predict(task, task.predict, Points(9), hardware, 2),
+    }
     torch.save(done, Path(sys.argv[1], f"{hardware.rank}.pt"))

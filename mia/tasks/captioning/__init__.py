@@ -1,7 +1,9 @@
 """Captioning. Importing this registers the built-in captioners; a user's own subclasses `Captioner`."""
 
 from mia.decoding import Step
-from mia.tasks.captioning import ciic, models, sgae  # noqa: F401
-from mia.tasks.captioning.captioner import Captioner
+from mia.tasks.captioning.ciic import plan as _ciic  # noqa: F401
+from mia.tasks.captioning.hooks import Captioner
+from mia.tasks.captioning.plan import CaptionerPlan
+from mia.tasks.captioning.sgae import plan as _sgae  # noqa: F401
 
-__all__ = ["Captioner", "Step"]
+__all__ = ["Captioner", "CaptionerPlan", "Step"]

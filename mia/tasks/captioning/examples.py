@@ -1,27 +1,51 @@
 """Photos and their captions as batches."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
-import torch
-from torch import Tensor
-
+from mia.data.collate import pad_groups
 from mia.data.dataset import PreparedData
 from mia.nn.packing import Captions
 from mia.structures import Batch, Images
 from mia.text.ptb import tokenize
-from mia.text.vocabulary import EOS, PAD, Vocabulary
+from mia.text.tokenizers import Tokenizer
+
+#: Each of a photo's captions as ids, ending in `eos`.
+References = Sequence[Sequence[int]]
 
 
 @dataclass(frozen=True)
 class CaptionBatch(Batch):
-    """`items` numbers the photos among the training examples, for the self-critical reward."""
+    """`captions` are this step's targets. `references` gives all of each photo's captions, whole, for a reward.
+
+    It is a function so that moving a batch need not look through them.
+    """
 
     images: Images
     captions: Captions
-    items: tuple[int, ...]
+    references: Callable[[], Sequence[References]]
+
+    @classmethod
+    def of(
+        cls,
+        images: Images,
+        references: Sequence[References],
+        tokenizer: Tokenizer,
+        per_image: int,
+        max_words: int,
+        epoch: int,
+    ) -> Self:
+        """At most `per_image` targets each. A photo with more captions takes them in turn, epoch by epoch."""
+
+        def targets(every: References) -> References:
+            chosen = (every[(epoch * per_image + turn) % len(every)] for turn in range(min(per_image, len(every))))
+            # A caption that is cut loses its end, which would teach the model to stop in mid-sentence.
+            return [caption if len(caption) <= max_words + 1 else caption[:max_words] for caption in chosen]
+
+        tokens = pad_groups([targets(every) for every in references], tokenizer.special.pad)
+        return cls(images, Captions.from_tokens(tokens, tokenizer.special), functools.partial(list, references))
 
 
 def captioned_rows(data: PreparedData, split: str) -> list[int]:
@@ -32,23 +56,12 @@ def training_sentences(data: PreparedData) -> Iterator[list[str]]:
     return (tokenize(caption) for row in data.rows("train") for caption in data.captions[row])
 
 
-def encoded_captions(data: PreparedData, row: int, vocabulary: Vocabulary) -> list[list[int]]:
-    """A photo's whole captions as ids, each ending in EOS."""
-    return [[*vocabulary.encode(tokenize(caption)), EOS] for caption in data.captions[row]]
-
-
-def padded(captions: Sequence[Sequence[Sequence[int]]]) -> Tensor:
-    """[B, R, T] from each image's captions."""
-    longest = max(len(caption) for image in captions for caption in image)
-    tokens = np.full((len(captions), max(map(len, captions)), longest), PAD, dtype=np.int64)
-    for image, own in enumerate(captions):
-        for slot, caption in enumerate(own):
-            tokens[image, slot, : len(caption)] = caption
-    return torch.from_numpy(tokens)
+def encode_captions(captions: Sequence[str], tokenizer: Tokenizer) -> References:
+    return [[*tokenizer.encode(caption), tokenizer.special.eos] for caption in captions]
 
 
 @dataclass(frozen=True)
-class Photos:
+class Uncaptioned:
     """Photos alone, to caption."""
 
     data: PreparedData
@@ -64,10 +77,10 @@ class Photos:
 
 @dataclass(frozen=True)
 class CaptionedPhotos:
-    """Photos with at most `per_image` captions each. A photo with more takes them in turn, epoch by epoch."""
+    """Photos with their captions, to train on."""
 
-    photos: Photos
-    vocabulary: Vocabulary
+    photos: Uncaptioned
+    tokenizer: Tokenizer
     per_image: int
     max_words: int
 
@@ -75,13 +88,7 @@ class CaptionedPhotos:
         return len(self.photos)
 
     def batch(self, items: Sequence[int], epoch: int) -> CaptionBatch:
-        tokens = padded([self._captions(self.photos.rows[item], epoch) for item in items])
-        return CaptionBatch(self.photos.batch(items, epoch), Captions.from_tokens(tokens), tuple(items))
-
-    def _captions(self, row: int, epoch: int) -> list[list[int]]:
-        every = encoded_captions(self.photos.data, row, self.vocabulary)
-        chosen = (
-            every[(epoch * self.per_image + turn) % len(every)] for turn in range(min(self.per_image, len(every)))
-        )
-        # A caption that is cut loses its EOS, which would teach the model to stop in mid-sentence.
-        return [caption if len(caption) <= self.max_words + 1 else caption[: self.max_words] for caption in chosen]
+        captions = (self.photos.data.captions[self.photos.rows[item]] for item in items)
+        references = [encode_captions(own, self.tokenizer) for own in captions]
+        images = self.photos.batch(items, epoch)
+        return CaptionBatch.of(images, references, self.tokenizer, self.per_image, self.max_words, epoch)

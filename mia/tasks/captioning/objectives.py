@@ -1,28 +1,42 @@
 """What a captioner is trained to minimise."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from mia.decoding import greedy, sample, step_through
-from mia.metrics.cider import CiderD
-from mia.tasks.captioning.captioner import Captioner
-from mia.tasks.captioning.examples import CaptionBatch
-from mia.text.vocabulary import PAD
+from mia.config.settings import Added, Share, Size, settings
+from mia.decoding import Judge, greedy, sample, step_through
+from mia.decoding.search import Temperature
+from mia.models.captioning.captioner import Captioner
+from mia.nn.fast import cross_entropy
+from mia.tasks.captioning.examples import CaptionBatch, References
 from mia.training import Loss
 
+Objective = Callable[[Captioner, CaptionBatch, int], Loss]
 SAMPLING_STEP = 0.05
+
+
+@settings
+class ObjectiveSettings:
+    objective: Literal["xe", "scst"] = "xe"
+    smoothing: Share = 0.0
+    scheduled_sampling: Share = 0.0
+    scheduled_sampling_every: Size = 5
+    samples: Size = 5
+    sample_temperature: Temperature = 1.0
+    baseline: Literal["mean", "greedy"] = "mean"
+    blind_share: Added[Share] = 0.0
 
 
 def smoothed_cross_entropy(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
     """Summed over tokens, against 1 - ε on the target and ε / (V - 1) on each other word."""
     words = logits.shape[1]
     # torch spreads its ε over all V words, the target included.
-    return F.cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing * words / (words - 1))
+    return cross_entropy(logits, targets, smoothing * words / (words - 1))
 
 
 @dataclass(frozen=True)
@@ -32,29 +46,26 @@ class CrossEntropy:
     smoothing: float = 0.0
     sampling_cap: float = 0.0
     sampling_every: int = 5
+    epochs_before: int = 0
+
+    @classmethod
+    def of(cls, keys: ObjectiveSettings, epochs_before: int = 0) -> Self:
+        return cls(keys.smoothing, keys.scheduled_sampling, keys.scheduled_sampling_every, epochs_before)
 
     def __call__(self, model: Captioner, batch: CaptionBatch, epoch: int) -> Loss:
         context, captions = model.encode(batch.images), batch.captions
-        sampling = min(SAMPLING_STEP * (epoch // self.sampling_every), self.sampling_cap)
+        sampling = min(SAMPLING_STEP * ((self.epochs_before + epoch) // self.sampling_every), self.sampling_cap)
         output = step_through(model, context, captions, sampling) if sampling else model(context, captions)
         targets = captions.targets
         return Loss(smoothed_cross_entropy(model.logits(output), targets, self.smoothing), len(targets))
 
 
-class Reward:
-    """CIDEr-D on token ids, with document frequencies counted once, over all training photos.
-
-    EOS is a word here, in samples, references and frequencies alike, so that a fragment earns less than a sentence.
-    """
-
-    def __init__(self, references: Sequence[Sequence[Sequence[int]]]) -> None:
-        self._cider = CiderD(references)
-
-    def __call__(self, tokens: Tensor, items: Sequence[int]) -> Tensor:
-        """[B, K] for captions [B, K, T] (PAD after EOS) of the photos numbered `items`."""
-        captions = [[token for token in caption if token != PAD] for caption in tokens.flatten(0, 1).tolist()]
-        scores = self._cider.score_rows(captions, np.repeat(items, tokens.shape[1]).tolist())
-        return torch.tensor(scores, dtype=torch.float, device=tokens.device).view(tokens.shape[:2])
+def reward(judge: Judge, tokens: Tensor, references: Sequence[References]) -> Tensor:
+    """[B, K]: the CIDEr-D of captions [B, K, T], as text, against their photos' references."""
+    captions = [judge.words(ids) for ids in tokens.flatten(0, 1).tolist()]
+    photos = np.repeat(np.arange(len(tokens)), tokens.shape[1])
+    scores = judge.score(captions, [[judge.words(ids) for ids in own] for own in references], photos)
+    return torch.tensor(scores, dtype=torch.float, device=tokens.device).view(tokens.shape[:2])
 
 
 @dataclass(frozen=True)
@@ -64,25 +75,27 @@ class SelfCritical:
     The baseline b is the greedy caption's reward, or the mean reward of the image's other samples (Luo 2020).
     """
 
-    reward: Reward
+    judge: Judge
     samples: int = 5
     baseline: str = "mean"
     max_length: int = 20
     temperature: float = 1.0
 
     def __call__(self, model: Captioner, batch: CaptionBatch, epoch: int) -> Loss:
-        context = model.encode(batch.images)
-        tokens, log_probs = sample(model, context, self.samples, self.max_length, self.temperature, unknown=True)
-        rewards = self.reward(tokens, batch.items)
+        context, special = model.encode(batch.images), self.judge.tokenizer.special
+        tokens, log_probs = sample(
+            model, context, special, self.samples, self.max_length, self.temperature, unknown=True
+        )
+        rewards = reward(self.judge, tokens, batch.references())
         if self.baseline == "greedy":
-            baseline = self.reward(self._greedy(model, batch)[:, None], batch.items)
+            baseline = reward(self.judge, self._greedy(model, batch)[:, None], batch.references())
         else:
             baseline = (rewards.sum(1, keepdim=True) - rewards) / (self.samples - 1)
-        return Loss(-((rewards - baseline) * log_probs.sum(2)).sum(), (tokens != PAD).sum())
+        return Loss(-((rewards - baseline) * log_probs.sum(2)).sum(), (tokens != special.pad).sum())
 
     @torch.no_grad()
     def _greedy(self, model: Captioner, batch: CaptionBatch) -> Tensor:
         was_training = model.training
-        tokens = greedy(model.eval(), model.encode(batch.images), self.max_length)
+        tokens = greedy(model.eval(), model.encode(batch.images), self.judge.tokenizer.special, self.max_length)
         model.train(was_training)
         return tokens

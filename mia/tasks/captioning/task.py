@@ -6,74 +6,80 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from PIL import Image
-from torch import Tensor
 
+from mia.config.settings import call_with, part_of
 from mia.data.dataset import PreparedData
+from mia.data.photos import open_photo
 from mia.data.records import Id
-from mia.decoding import Decoder
+from mia.decoding import Decoding, Judge, search
+from mia.encoding import EncodedData
 from mia.errors import InputError
+from mia.extractors.specs import describe
 from mia.metrics import Scores, score_captions
-from mia.metrics.cider import Rarities
+from mia.models.captioning.backbone import WithBackbone
+from mia.models.captioning.captioner import Captioner
+from mia.models.captioning.ciic.detector import DetectorHead, WithDetectorHead
+from mia.models.captioning.ensemble import Ensemble
+from mia.models.captioning.wrapping import Wrapped
+from mia.nn.refiners import Refiner
 from mia.registry import captioners
 from mia.structures import Images
-from mia.tasks.base import RecipeTask, Source, build_refiner, call_with
-from mia.tasks.captioning.captioner import Captioner, Objective, Setup
-from mia.tasks.captioning.ciic.detector import DetectorHead, WithDetectorHead
+from mia.tasks.base import RecipeTask, report_cuts
+from mia.tasks.captioning.bare_text import blinded, read_groups
+from mia.tasks.captioning.ciic.detector import train_head
 from mia.tasks.captioning.ciic.labels import class_names, require_boxes
-from mia.tasks.captioning.committee import Committee
-from mia.tasks.captioning.examples import (
-    CaptionBatch,
-    CaptionedPhotos,
-    Photos,
-    captioned_rows,
-    encoded_captions,
-    training_sentences,
-)
-from mia.tasks.captioning.finetuning import WithBackbone, check_finetuning
-from mia.tasks.captioning.objectives import CrossEntropy, Reward, SelfCritical
+from mia.tasks.captioning.examples import CaptionBatch, CaptionedPhotos, Uncaptioned, captioned_rows, training_sentences
+from mia.tasks.captioning.hooks import with_plan
+from mia.tasks.captioning.ngrams import judge_of_run, save_judge
+from mia.tasks.captioning.objectives import CrossEntropy, Objective, SelfCritical
+from mia.tasks.captioning.plan import Setup
 from mia.tasks.captioning.recipe import CaptioningRecipe
-from mia.tasks.captioning.writing import save_rarities, search, training_rarities
+from mia.tasks.captioning.text_stage import learn_from_text, recipe_for_text
+from mia.tasks.refining import build_concept_embedding, build_refiner
+from mia.text.ptb import tokenize
+from mia.text.tokenizers import WordTokenizer
 from mia.text.vocabulary import Vocabulary
 from mia.training import Hardware, Loss
-from mia.training.run import RARITIES_NAME, Run
-
-
-def build_captioner(recipe: CaptioningRecipe, stored_dim: int, vocabularies: Mapping[str, list[str]]) -> Captioner:
-    constructor = captioners[recipe.model]
-    detector_dim = 0 if recipe.features == "bottom-up" else recipe.iod_width
-    parts = {
-        "feature_dim": detector_dim + (0 if recipe.features == "only-iod" else stored_dim),
-        "stored_dim": stored_dim,
-        "detector_dim": detector_dim,
-        "vocab_size": len(Vocabulary(vocabularies["words"])),
-        "vocabularies": vocabularies,
-        "width": recipe.width,
-        "refiner": build_refiner(recipe, constructor.streams),
-    }
-    captioner = call_with(constructor, {**parts, **recipe.options})
-    if not detector_dim:
-        return captioner
-    head = DetectorHead(stored_dim, detector_dim, len(vocabularies["classes"]), recipe.iod_prior)
-    return WithDetectorHead(captioner, head, recipe.features)
+from mia.training.run import NGRAMS_NAME, Run
 
 
 class CaptioningTask(RecipeTask):
-    name, recipe_type, models, criterion = "captioning", CaptioningRecipe, captioners, "CIDEr"
+    name, recipe_type, criterion, criterion_scale = "captioning", CaptioningRecipe, "CIDEr", 100
     model: Captioner
+    recipe: CaptioningRecipe
 
-    def __init__(self, recipe: CaptioningRecipe, feature_dim: int, vocabularies: Mapping[str, list[str]]) -> None:
-        super().__init__(recipe, feature_dim, vocabularies)
-        self.recipe = recipe
-        #: The keys that `predict` decodes with: validation's, until a loaded run sets its own.
-        self.decoding = dataclasses.replace(recipe, beam=recipe.validation_beam, temperature=0.0, consensus=0)
-        self.rarities: Rarities | None = None
-        self.vocabulary = self.concept_vocabulary = Vocabulary(vocabularies["words"])
-        members = [build_captioner(recipe, feature_dim, vocabularies) for _ in range(recipe.ensemble)]
-        self.model = Committee(members) if members[1:] else members[0]
-        self.objective: Objective = CrossEntropy(
-            recipe.smoothing, recipe.scheduled_sampling, recipe.scheduled_sampling_every
-        )
+    def __init__(
+        self, recipe: CaptioningRecipe, feature_dim: int, vocabularies: Mapping[str, list[str]], run: Run | None = None
+    ) -> None:
+        super().__init__(recipe, feature_dim, vocabularies, run)
+        self.run, self.vocabulary = run, Vocabulary(vocabularies["words"])
+        self.tokenizer, self.concept_vocabulary = WordTokenizer(self.vocabulary), self.vocabulary
+        kind, self.plan = with_plan(captioners[recipe.model])
+        members = [self._build(kind, feature_dim, vocabularies) for _ in range(recipe.ensemble)]
+        self.model = Ensemble(members) if members[1:] else members[0]
+        if recipe.finetune and run:
+            self.model = WithBackbone(self.model, run.extractor)
+
+    def _build(self, kind: Any, stored_dim: int, vocabularies: Mapping[str, list[str]]) -> Captioner:
+        recipe = self.recipe
+        detector_dim = 0 if recipe.features == "bottom-up" else recipe.iod_width
+        parts = {
+            "feature_dim": detector_dim + (0 if recipe.features == "only-iod" else stored_dim),
+            "stored_dim": stored_dim,
+            "detector_dim": detector_dim,
+            "vocab_size": len(self.tokenizer),
+            "vocabularies": vocabularies,
+            "width": recipe.width,
+            "refiner": build_refiner(recipe, recipe.width, kind.streams),
+        }
+        captioner = call_with(kind, {**parts, **recipe.options})
+        captioner.concept_embedding = build_concept_embedding(recipe, recipe.width, self.concept_dim)
+        if not detector_dim:
+            return captioner
+        head = DetectorHead(stored_dim, detector_dim, len(vocabularies["classes"]), recipe.iod_prior)
+        return WithDetectorHead(captioner, head, recipe.features)
 
     @classmethod
     def check(cls, recipe: CaptioningRecipe, data: PreparedData) -> None:
@@ -82,73 +88,165 @@ class CaptioningTask(RecipeTask):
             raise InputError(
                 f"{data.folder}: no training photo has a caption; prepare it with `mia prepare --captions FILE`"
             )
+        if recipe.text and not Path(recipe.text).is_file():
+            raise InputError(f"text={recipe.text}: no such file")
         if recipe.finetune:
-            check_finetuning(data)
+            _photos_to_finetune_on(data)
         if not recipe.init:
             if recipe.features != "bottom-up":
                 require_boxes(data, f"features={recipe.features}")
-            captioners[recipe.model].check(recipe, data)
+            with_plan(captioners[recipe.model])[1].check(recipe, data)
 
     @classmethod
-    def vocabularies(cls, recipe: CaptioningRecipe, source: Source) -> dict[str, list[str]]:
-        data = source.data
-        words = Vocabulary.from_sentences(training_sentences(data), recipe.min_count).words
+    def vocabularies(
+        cls, recipe: CaptioningRecipe, encoded: EncodedData, inherited: Mapping[str, list[str]] | None = None
+    ) -> dict[str, list[str]]:
+        data, sentences = encoded.data, list(training_sentences(encoded.data))
+        report_cuts(sentences, "captions", recipe.max_words, "max_length")
+        if inherited:
+            return dict(inherited)
+        words = Vocabulary.from_sentences(sentences, recipe.min_count).words
+        if recipe.text:
+            text = (tokenize(caption) for group in read_groups(recipe.text, data) for caption in group)
+            words = list(dict.fromkeys([*words, *Vocabulary.from_sentences(text, recipe.text_min_count).words]))
         if not words:
             raise InputError(f"{data.folder}: no word occurs {recipe.min_count} times in training; add min_count=1")
         classes = {} if recipe.features == "bottom-up" else {"classes": class_names(data)}
-        return {"words": words, **classes, **captioners[recipe.model].vocabularies(recipe, data, words)}
+        return {"words": words, **classes, **with_plan(captioners[recipe.model])[1].vocabularies(recipe, data, words)}
 
-    def use_extractor(self, spec: Mapping[str, Any]) -> None:
-        if self.recipe.finetune and not isinstance(self.model, WithBackbone):
-            self.model = WithBackbone(self.model, spec, self.recipe)
+    @classmethod
+    def run_files(cls, run: Run, data: PreparedData) -> None:
+        if not (run.folder / NGRAMS_NAME).exists():
+            save_judge(run, data, WordTokenizer(Vocabulary(run.vocabularies["words"])))
 
-    def extras_of_photos(self, photos: Sequence[Image.Image]) -> Mapping[str, Any]:
-        return self.model.extras_of_photos(photos)
+    @functools.cached_property
+    def judge(self) -> Judge | None:
+        return judge_of_run(self.run, self.tokenizer) if self.run else None
 
-    def initialise(self, source: Source, folder: Path, hardware: Hardware) -> None:
-        self.model.initialise(Setup(source, self.recipe, self.vocabulary, folder, hardware))
+    @functools.cached_property
+    def objective(self) -> Objective:
+        recipe = self.recipe
+        if recipe.objective == "xe":
+            return CrossEntropy.of(recipe)
+        assert self.judge is not None
+        return SelfCritical(self.judge, recipe.samples, recipe.baseline, recipe.max_length, recipe.sample_temperature)
 
-    def keep_with(self, run: Run, source: Source) -> None:
-        if self.recipe.consensus:
-            save_rarities(training_rarities(source.data, self.vocabulary), run.folder / RARITIES_NAME, run.stamp)
+    def initialise(self, encoded: EncodedData, parent: Run | None, folder: Path, hardware: Hardware) -> None:
+        recipe = self.recipe
+        is_new = not parent or any(parent.recipe.get(key) != getattr(recipe, key) for key in ("text", "refiner"))
+        if not (recipe.text and is_new):
+            return self._start(encoded, parent, folder, hardware)
+        assert self.run is not None
+        torch.manual_seed(recipe.seed)
+        earlier = CaptioningTask(recipe_for_text(recipe), self.run.feature_dim, self.run.vocabularies, self.run)
+        earlier._start(encoded, parent, folder, hardware)
+        if recipe.freeze_host:
+            earlier.freeze_host()
+        learn_from_text(earlier, encoded, hardware)
+        return self.take_weights(self._behind_backbone, earlier.model.state_dict(), Path(recipe.text))
+
+    def _start(self, encoded: EncodedData, parent: Run | None, folder: Path, hardware: Hardware) -> None:
+        if parent:
+            self.start_from(parent, self.model if parent.recipe.get("finetune") else self._behind_backbone)
+            return
+        members = self._members
+        for number, member in enumerate(members, 1):
+            own = folder / f"member-{number}" if members[1:] else folder
+            setup = Setup(encoded, self.recipe, self.vocabulary, self.tokenizer, own, hardware)
+            if isinstance(member, WithDetectorHead):
+                train_head(member.head, setup, intervenes=member.variant != "+ent")
+            self.plan.initialise(_innermost(member), setup)
+
+    @property
+    def _behind_backbone(self) -> Captioner:
+        return self.model.captioner if isinstance(self.model, WithBackbone) else self.model
+
+    @property
+    def _members(self) -> list[Captioner]:
+        return list(self.model.members) if isinstance(self.model, Ensemble) else [self._behind_backbone]
+
+    @property
+    def _first(self) -> Captioner:
+        return _innermost(self._members[0])
+
+    def blank_rows(self, regions: int) -> int:
+        """How many blank regions stand in for a photo: one, unless each concept needs a region to go with."""
+        refiner: Refiner | None = getattr(self._first, "refiner", None)
+        alone = not self.recipe.reads_concepts or (refiner and refiner.joins and self.recipe.concept_count)
+        return 1 if alone else min(regions, self.recipe.concept_count or regions)
 
     def lr_factor(self, parameter_name: str) -> float:
-        return super().lr_factor(parameter_name) * self.model.lr_factor(parameter_name)
+        if parameter_name.startswith("trunk.") and isinstance(self.model, WithBackbone):
+            return self.recipe.finetune_lr / (self.recipe.lr or 1)
+        prefixes = {module: name for name, module in self.model.named_modules()}
+        for network in map(_innermost, self._members):
+            if parameter_name.startswith(prefix := prefixes[network] and f"{prefixes[network]}."):
+                return super().lr_factor(parameter_name) * self.plan.lr_factor(
+                    network, parameter_name.removeprefix(prefix)
+                )
+        return 1.0
 
-    def training_examples(self, source: Source) -> CaptionedPhotos:
-        recipe, photos = self.recipe, self.scored_examples(source, "train")
-        if recipe.objective == "scst":
-            reward = Reward([encoded_captions(source.data, row, self.vocabulary) for row in photos.rows])
-            self.objective = SelfCritical(
-                reward, recipe.samples, recipe.baseline, recipe.max_length, recipe.sample_temperature
-            )
-        return CaptionedPhotos(photos, self.vocabulary, recipe.captions_per_image, recipe.max_words)
+    def extras_of_photos(self, photos: Sequence[Image.Image]) -> Mapping[str, Any]:
+        pixels = {"pixels": self.model.pixels(photos)} if isinstance(self.model, WithBackbone) else {}
+        return {**self.plan.extras_of_photos(self._first, photos), **pixels}
 
-    def scored_examples(self, source: Source, split: str) -> Photos:
-        return Photos(source.data, captioned_rows(source.data, split), functools.partial(self.images, source))
+    def images(self, encoded: EncodedData, rows: Sequence[int]) -> Images:
+        data, extras = encoded.data, dict(self.plan.extras(self._first, encoded.data, rows))
+        if isinstance(self.model, WithBackbone):
+            folder = _photos_to_finetune_on(data)
+            extras |= self.extras_of_photos([open_photo(folder / data.photos[row].file_name) for row in rows])
+        return dataclasses.replace(encoded.images(rows, self.vocabulary), extras=extras)
 
-    def all_examples(self, source: Source, split: str) -> Photos:
-        return Photos(source.data, source.data.rows(split), functools.partial(self.images, source))
+    def training_examples(self, encoded: EncodedData) -> CaptionedPhotos:
+        photos, recipe = self.examples(encoded, "train"), self.recipe
+        return CaptionedPhotos(photos, self.tokenizer, recipe.captions_per_image, recipe.max_words)
 
-    def images(self, source: Source, rows: Sequence[int]) -> Images:
-        return dataclasses.replace(source.images(rows, self.vocabulary), extras=self.model.extras(source.data, rows))
+    def examples(self, encoded: EncodedData, split: str, *, scored: bool = True) -> Uncaptioned:
+        rows = captioned_rows(encoded.data, split) if scored else encoded.data.rows(split)
+        return Uncaptioned(encoded.data, rows, functools.partial(self.images, encoded))
 
     def loss(self, batch: CaptionBatch, epoch: int) -> Loss:
-        return self.model.loss_under(self.objective, batch, epoch)
+        """The members of an ensemble each learn by their own loss."""
+        if self.recipe.blind_share and self.training:
+            rows = self.blank_rows(batch.images.boxes.shape[1])
+            batch = dataclasses.replace(batch, images=blinded(batch.images, self.recipe.blind_share, rows))
+        members = self.model.members if isinstance(self.model, Ensemble) else [self.model]
+        totals, terms = zip(*(self._loss_of(member, batch, epoch) for member in members), strict=True)
+        return Loss(sum(totals[1:], totals[0]), sum(terms[1:], terms[0]))
+
+    def _loss_of(self, network: Captioner, batch: CaptionBatch, epoch: int) -> Loss:
+        while isinstance(network, Wrapped):
+            # Of what stands in front of a captioner only a backbone trains, and only from this epoch on.
+            with torch.set_grad_enabled(torch.is_grad_enabled() and epoch >= self.recipe.finetune_after):
+                network, batch = network.captioner, dataclasses.replace(batch, images=network.transform(batch.images))
+        return self.plan.loss(network, self.objective, batch, epoch)
 
     def predict(self, batch: Images) -> list[str]:
-        return self.spell(self.write(self.model, self.model.encode(batch)))
+        """As validation decodes: by a search, with its own beam."""
+        keys = part_of(Decoding, self.recipe, beam=self.recipe.validation_beam, temperature=0, consensus=0)
+        return self.write(self.model, keys, None, batch)
 
-    def write(self, model: Decoder, context: Any) -> Tensor:
-        return search(model, context, self.decoding, self.vocabulary, self.rarities)
+    def write(self, network: Captioner, keys: Decoding, judge: Judge | None, images: Any) -> list[str]:
+        tokens = search(network, network.encode(images), keys, self.tokenizer, judge)
+        return [self.tokenizer.decode(caption) for caption in tokens.tolist()]
 
-    def spell(self, tokens: Tensor) -> list[str]:
-        return [" ".join(self.vocabulary.decode(caption)) for caption in tokens.tolist()]
-
-    def by_id(self, predictions: Sequence[str], examples: Photos) -> tuple[dict[Id, Sequence[str]], dict[Id, str]]:
+    def by_id(self, predictions: Sequence[str], examples: Uncaptioned) -> tuple[dict[Id, Sequence[str]], dict[Id, str]]:
         ids = [examples.data.photos[row].id for row in examples.rows]
         references = (examples.data.captions[row] for row in examples.rows)
         return dict(zip(ids, references, strict=True)), dict(zip(ids, predictions, strict=True))
 
     def scores(self, references: Mapping[Id, Sequence[str]], predictions: Mapping[Id, str]) -> Scores:
         return score_captions(references, predictions)
+
+
+def _innermost(network: Captioner) -> Captioner:
+    return _innermost(network.captioner) if isinstance(network, Wrapped) else network
+
+
+def _photos_to_finetune_on(data: PreparedData) -> Path:
+    if data.extractor.get("kind") != "resnet":
+        cause = f"finetune=true needs a ResNet's grid, not {describe(data.extractor)}"
+        raise InputError(f"{data.folder}: {cause}; prepare the photos with `mia prepare --backbone resnet50`")
+    if data.images_dir is None or not data.images_dir.is_dir():
+        raise InputError(f"{data.folder}: finetune=true reads the photos, and they are not in {data.images_dir}")
+    return data.images_dir

@@ -7,13 +7,13 @@ from operator import attrgetter
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
+from mia.data.collate import pad_rows
 from mia.data.records import Question
+from mia.models.vqa.structures import Questions
 from mia.structures import Batch, Images
-from mia.tasks.vqa.structures import Questions
 from mia.tasks.vqa.text import AnswerList
-from mia.text.vocabulary import PAD
+from mia.text.tokenizers import Tokenizer
 
 MOST_QUESTIONS = 32  # a photo with more is several items, which bounds a batch's memory
 
@@ -27,26 +27,34 @@ class QuestionBatch(Batch):
     targets: Tensor | None = None
 
 
-def collate_questions(tokens: Sequence[Sequence[int]], image: Sequence[int]) -> Questions:
-    padded = pad_sequence([torch.tensor(ids) for ids in tokens], batch_first=True, padding_value=PAD)
-    return Questions(padded, torch.tensor(image))
+@dataclass(frozen=True)
+class QuestionReader:
+    """Questions as a batch. Each is cut at `max_words`; an empty one gets an unknown word, as a GRU needs a step."""
+
+    tokenizer: Tokenizer
+    max_words: int
+
+    def __call__(self, texts: Sequence[str], image: Sequence[int]) -> Questions:
+        special = self.tokenizer.special
+        tokens = [self.tokenizer.encode(text)[: self.max_words] or [special.unk] for text in texts]
+        return Questions(pad_rows(tokens, special.pad), torch.tensor(image))
 
 
 class QuestionExamples:
     """An item is a photo with its questions. `questions` lists them in the order that batches give them.
 
-    `images` makes a batch of photos from their rows, and `encode` a question's tokens. Without `answers`, no targets.
+    `images` makes a batch of photos from their rows. Without `answers`, no targets.
     """
 
     def __init__(
         self,
         questions: Sequence[Question],
         images: Callable[[Sequence[int]], Images],
-        encode: Callable[[str], list[int]],
+        read: QuestionReader,
         answers: AnswerList | None = None,
     ) -> None:
         self.questions = sorted(questions, key=attrgetter("photo"))
-        self._images, self._encode, self._answers = images, encode, answers
+        self._images, self._read, self._answers = images, read, answers
         by_photo = (list(group) for _, group in itertools.groupby(self.questions, attrgetter("photo")))
         self._items = [
             group[at : at + MOST_QUESTIONS] for group in by_photo for at in range(0, len(group), MOST_QUESTIONS)
@@ -59,7 +67,7 @@ class QuestionExamples:
         questions = [question for item in items for question in self._items[item]]
         positions: dict[int, int] = {}
         image = [positions.setdefault(question.photo, len(positions)) for question in questions]
-        asked = collate_questions([self._encode(question.text) for question in questions], image)
+        asked = self._read([question.text for question in questions], image)
         return QuestionBatch(self._images(list(positions)), asked, self._targets(questions))
 
     def _targets(self, questions: Sequence[Question]) -> Tensor | None:

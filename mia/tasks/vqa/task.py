@@ -5,28 +5,36 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from torch.nn import functional as F
 
-from mia.config import Recipe, setting
+from mia.config.settings import Size, call_with, settings
 from mia.data.dataset import PreparedData
 from mia.data.records import SPLITS, Id, Question
+from mia.encoding import EncodedData
 from mia.errors import InputError
 from mia.metrics import Scores, score_answers
-from mia.registry import answerers
+from mia.metrics.vqa import are_votes
+from mia.models.vqa.answerer import Answerer, RegionEncoder
+from mia.registry import answerers, refiners
 from mia.structures import Images
-from mia.tasks.base import RecipeTask, Source, build_refiner, call_with
+from mia.tasks.base import RecipeTask, report_cuts
 from mia.tasks.embeddings import start_from_word_vectors
-from mia.tasks.vqa.answerer import Answerer
-from mia.tasks.vqa.examples import QuestionBatch, QuestionExamples
-from mia.tasks.vqa.text import AnswerList, frequent_answers, question_tokens, question_words
+from mia.tasks.recipe import Recipe
+from mia.tasks.refining import build_concept_embedding, build_refiner
+from mia.tasks.vqa.examples import QuestionBatch, QuestionExamples, QuestionReader
+from mia.tasks.vqa.plan import AnswererPlan
+from mia.tasks.vqa.text import AnswerList, frequent_answers, question_words
 from mia.text.ptb import tokenize
+from mia.text.tokenizers import WordTokenizer
 from mia.text.vocabulary import Vocabulary
 from mia.training import Hardware, Loss
+from mia.training.run import Run
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings
 class VQARecipe(Recipe):
-    min_answer_count: int = setting(9, least=1)
+    models = answerers
+
+    min_answer_count: Size = 9
     shuffle_photos: bool = False
 
 
@@ -36,24 +44,30 @@ def questions_of(data: PreparedData, split: str, *, answered: bool = True) -> li
 
 
 class VQATask(RecipeTask):
-    name, recipe_type, models, criterion = "vqa", VQARecipe, answerers, "overall"
+    name, recipe_type, criterion = "vqa", VQARecipe, "overall"
     model: Answerer
+    recipe: VQARecipe
 
-    def __init__(self, recipe: VQARecipe, feature_dim: int, vocabularies: Mapping[str, list[str]]) -> None:
-        super().__init__(recipe, feature_dim, vocabularies)
-        self.recipe, self.answers = recipe, AnswerList(vocabularies["answers"])
-        self.vocabulary = Vocabulary(vocabularies["questions"])
+    def __init__(
+        self, recipe: VQARecipe, feature_dim: int, vocabularies: Mapping[str, list[str]], run: Run | None = None
+    ) -> None:
+        super().__init__(recipe, feature_dim, vocabularies, run)
+        self.answers, self.vocabulary = AnswerList(vocabularies["answers"]), Vocabulary(vocabularies["questions"])
+        self.read_questions = QuestionReader(WordTokenizer(self.vocabulary, question_words), recipe.max_words)
         self.concept_vocabulary = Vocabulary(vocabularies["concepts"])
-        constructor = answerers[recipe.model]
+        kind = answerers[recipe.model]
+        reads_raw = refiners[recipe.refiner].keeps_regions and not recipe.options.get("project", True)
         parts = {
             "feature_dim": feature_dim,
             "question_words": len(self.vocabulary),
-            "concept_words": len(self.concept_vocabulary),
+            "concept_words": len(self.concept_vocabulary) if recipe.concept_embedding == "table" else 0,
             "answers": len(self.answers.answers),
-            "refiner": build_refiner(recipe, constructor.streams),
+            "refiner": build_refiner(recipe, feature_dim if reads_raw else recipe.width, kind.streams),
             "width": recipe.width,
         }
-        self.model = call_with(constructor, {**parts, **recipe.options})
+        self.model, self.plan = call_with(kind, {**parts, **recipe.options}), AnswererPlan.of(kind)
+        if isinstance(regions := getattr(self.model, "regions", None), RegionEncoder):
+            regions.concept_embedding = build_concept_embedding(recipe, regions.dim, self.concept_dim)
 
     @classmethod
     def check(cls, recipe: VQARecipe, data: PreparedData) -> None:
@@ -63,52 +77,58 @@ class VQATask(RecipeTask):
             raise InputError(f"{data.folder}: no training photo has an answered question; {advice}")
 
     @classmethod
-    def vocabularies(cls, recipe: VQARecipe, source: Source) -> dict[str, list[str]]:
-        questions = questions_of(source.data, "train")
+    def vocabularies(
+        cls, recipe: VQARecipe, encoded: EncodedData, inherited: Mapping[str, list[str]] | None = None
+    ) -> dict[str, list[str]]:
+        questions, concepts = questions_of(encoded.data, "train"), encoded.concepts.words if encoded.concepts else []
+        sentences = [question_words(each.text) for each in questions]
+        report_cuts(sentences, "questions", recipe.max_words)
+        if inherited:
+            return {**inherited, "concepts": inherited["concepts"] or concepts}
         if not (answers := frequent_answers(questions, recipe.min_answer_count)):
             cause = f"no answer is that of {recipe.min_answer_count} training questions"
-            raise InputError(f"{source.data.folder}: {cause}; add min_answer_count=1")
-        words = Vocabulary.from_sentences((question_words(each.text) for each in questions), recipe.min_count).words
-        return {"questions": words, "concepts": source.concepts.words if source.concepts else [], "answers": answers}
+            raise InputError(f"{encoded.data.folder}: {cause}; add min_answer_count=1")
+        words = Vocabulary.from_sentences(sentences, recipe.min_count).words
+        return {"questions": words, "concepts": concepts, "answers": answers}
 
-    def initialise(self, source: Source, folder: Path, hardware: Hardware) -> None:
-        data, model = source.data, self.model
-        if self.recipe.word_vectors:
+    def is_added(self, parameter_name: str) -> bool:
+        return super().is_added(parameter_name) or parameter_name.startswith("regions.concepts.")
+
+    def initialise(self, encoded: EncodedData, parent: Run | None, folder: Path, hardware: Hardware) -> None:
+        data, model = encoded.data, self.model
+        if parent:
+            self.start_from(parent, model)
+        elif self.recipe.word_vectors:
             # Word vectors train on a million words at most, so most of a large set need not be tokenised.
             questions, rows = questions_of(data, "train"), data.rows("train")
             questions, rows = questions[:: 1 + len(questions) // 75_000], rows[:: 1 + len(rows) // 10_000]
             text = [question_words(f"{question.text} {question.main_answer or ''}") for question in questions]
             text += [tokenize(caption) for row in rows for caption in data.captions[row]]
-            start_from_word_vectors(model.question.embedding, self.vocabulary.words, text, self.recipe)
+            start_from_word_vectors(model.question.embedding, self.vocabulary, text, self.recipe)
             model.question.start_from(model.question.embedding.weight)
             if model.regions.concepts:
-                start_from_word_vectors(model.regions.concepts, self.concept_vocabulary.words, text, self.recipe)
+                start_from_word_vectors(model.regions.concepts, self.concept_vocabulary, text, self.recipe)
 
-    def encode(self, text: str) -> list[int]:
-        return question_tokens(text, self.vocabulary, self.recipe.max_words)
+    def training_examples(self, encoded: EncodedData) -> QuestionExamples:
+        questions = questions_of(encoded.data, "train")
+        answers = AnswerList(self.answers.answers, are_votes(questions))
+        return QuestionExamples(questions, self._images(encoded), self.read_questions, answers)
 
-    def training_examples(self, source: Source) -> QuestionExamples:
-        return QuestionExamples(questions_of(source.data, "train"), self._images(source), self.encode, self.answers)
+    def examples(self, encoded: EncodedData, split: str, *, scored: bool = True) -> QuestionExamples:
+        questions = questions_of(encoded.data, split, answered=scored)
+        return QuestionExamples(questions, self._images(encoded), self.read_questions)
 
-    def scored_examples(self, source: Source, split: str) -> QuestionExamples:
-        return QuestionExamples(questions_of(source.data, split), self._images(source), self.encode)
-
-    def all_examples(self, source: Source, split: str) -> QuestionExamples:
-        return QuestionExamples(questions_of(source.data, split, answered=False), self._images(source), self.encode)
-
-    def _images(self, source: Source) -> Callable[[Sequence[int]], Images]:
-        shown = np.arange(len(source.data.photos))
+    def _images(self, encoded: EncodedData) -> Callable[[Sequence[int]], Images]:
+        shown = np.arange(len(encoded.data.photos))
         if self.recipe.shuffle_photos:
             # The blind control: each question gets another photo of its split.
             for split in SPLITS:
-                rows = np.random.default_rng(self.recipe.seed).permutation(source.data.rows(split)).astype(int)
+                rows = np.random.default_rng(self.recipe.seed).permutation(encoded.data.rows(split)).astype(int)
                 shown[rows] = np.roll(rows, 1)
-        return _Shown(source, self.concept_vocabulary, shown)
+        return _Shown(encoded, self.concept_vocabulary, shown)
 
     def loss(self, batch: QuestionBatch, epoch: int) -> Loss:
-        assert batch.targets is not None
-        logits = self.model(batch.images, batch.questions).logits
-        return Loss(F.binary_cross_entropy_with_logits(logits.float(), batch.targets, reduction="sum"), len(logits))
+        return self.plan.loss(self.model, batch, epoch)
 
     def predict(self, batch: QuestionBatch) -> list[str]:
         best = self.model(batch.images, batch.questions).logits.argmax(1)
@@ -125,9 +145,9 @@ class VQATask(RecipeTask):
 class _Shown:
     """Rows to a batch. No closure, since a loader's workers may need it pickled."""
 
-    source: Source
+    encoded: EncodedData
     vocabulary: Vocabulary
     rows: np.ndarray
 
     def __call__(self, rows: Sequence[int]) -> Images:
-        return self.source.images(self.rows[list(rows)].tolist(), self.vocabulary)
+        return self.encoded.images(self.rows[list(rows)].tolist(), self.vocabulary)

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 
 from mia.data.records import Question
 from mia.metrics.vqa import normalize_answer, soft_score
-from mia.text.vocabulary import UNK, Vocabulary
 
 _MARKS = str.maketrans({",": None, "?": None, "’": "'"})
 
@@ -14,11 +13,6 @@ _MARKS = str.maketrans({",": None, "?": None, "’": "'"})
 def question_words(text: str) -> list[str]:
     """`What's that, a dog?` gives what, 's, that, a, dog."""
     return unicodedata.normalize("NFKC", text).lower().translate(_MARKS).replace("'s", " 's").split()
-
-
-def question_tokens(text: str, vocabulary: Vocabulary, max_words: int) -> list[int]:
-    """The ids of the first `max_words` words; one UNK if there are none, since the GRU needs a step."""
-    return vocabulary.encode(question_words(text)[:max_words]) or [UNK]
 
 
 def _meaning(answer: str) -> str:
@@ -42,13 +36,14 @@ def frequent_answers(questions: Iterable[Question], min_count: int) -> list[str]
 
 
 class AnswerList:
-    """The answers that a model chooses from."""
+    """The answers that a model chooses from. A question's own are people's `votes`, or else each is accepted."""
 
-    def __init__(self, answers: Sequence[str]) -> None:
-        self.answers = list(answers)
+    def __init__(self, answers: Sequence[str], votes: bool = True) -> None:
+        self.answers, self._votes = list(answers), votes
         self._indices = {_meaning(answer): index for index, answer in enumerate(answers)}
 
     def targets(self, given: Sequence[str]) -> dict[int, float]:
         """The accuracy that each listed answer would earn against those that people gave. It may be empty."""
         votes = Counter(self._indices[meaning] for meaning in map(_meaning, given) if meaning in self._indices)
-        return {index: soft_score(count, len(given)) if len(given) > 1 else 1.0 for index, count in votes.items()}
+        shared = self._votes and len(given) > 1
+        return {index: soft_score(count, len(given)) if shared else 1.0 for index, count in votes.items()}

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from mia.nn.layers import Memory
 from mia.nn.packing import Captions
 from mia.structures import map_tensors
-from tests.tasks.building import build, images
+from tests.tasks.building import SPECIAL, build, images
 
 TOKENS, PREVIOUS = [4, 7, 2], [1, 4, 7]
 ZERO = Memory(torch.zeros(16), torch.zeros(16))
@@ -27,7 +27,7 @@ def check(name, equations):
     model, image = build(name, refiner="none").model, map_tensors(lambda tensor: tensor[:1], images())
     raw = image.regions.values[0, :4].float()
     expected = equations(model, raw, model.projection.linear(raw).relu(), model.embedding(torch.tensor(PREVIOUS)))
-    found = model(model.encode(image), Captions.from_tokens(torch.tensor([[TOKENS]])))
+    found = model(model.encode(image), Captions.from_tokens(torch.tensor([[TOKENS]]), SPECIAL))
     assert_close(found, torch.stack(list(expected)), atol=1e-5, rtol=1e-4)
 
 

@@ -3,7 +3,8 @@ import torch
 from safetensors.torch import save_file
 
 import mia
-from mia.tasks.captioning.finetuning import crop_and_flip
+from mia.encoding import OpenedPhotos
+from mia.models.captioning.backbone import crop_and_flip
 from tests.extractors.builders import assert_near, noise_photo, small_resnet
 from tests.fixtures.runs import tiny
 
@@ -26,7 +27,7 @@ def test_the_last_three_stages_train_once_their_epoch_has_come(album):
     mia.train("up-down", data, album.folder / "late", **keys, epochs=2)
     early, late = (mia.load(album.folder / name, precision="fp32") for name in ("early", "late"))
 
-    images, _ = early.read_photos([noise_photo(90, 70)])
+    images, _ = early.read_photos(OpenedPhotos([noise_photo(90, 70)]))
     assert_near(early.network.transform(images).regions.values.detach(), images.regions.values, within=0.03)
     before, after = (model.network.trunk.state_dict() for model in (early, late))
     assert {name.split(".")[0] for name in before if not before[name].equal(after[name])} == {

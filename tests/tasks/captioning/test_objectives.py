@@ -4,11 +4,15 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from mia.decoding import Step, greedy, sample, step_through
+from mia.decoding import Judge, Step, greedy, sample, step_through
 from mia.nn.packing import Captions
-from mia.tasks.captioning.objectives import CrossEntropy, Reward, SelfCritical, smoothed_cross_entropy
-from mia.text.vocabulary import EOS, PAD
-from tests.tasks.building import CAPTIONERS, CAPTIONS, batch, build
+from mia.tasks.captioning.objectives import CrossEntropy, SelfCritical, reward, smoothed_cross_entropy
+from mia.text.tokenizers import WordTokenizer
+from mia.text.vocabulary import Vocabulary
+from tests.tasks.building import CAPTIONERS, CAPTIONS, SPECIAL, WORDS, batch, build
+
+PAD, _, EOS, _ = SPECIAL
+TOKENIZER = WordTokenizer(Vocabulary(WORDS))
 
 
 def test_smoothing_spreads_over_the_other_words():
@@ -21,7 +25,7 @@ def test_the_reward_counts_the_end_so_a_fragment_earns_less():
     a, man, with_, dog, hat, cat = range(4, 10)
     references = [[[a, man, with_, a, dog, EOS], [a, man, with_, a, hat, EOS]], [[cat, EOS]]]
     samples = torch.tensor([[[a, man, with_, a, EOS, PAD], [a, man, with_, a, dog, EOS]]])
-    [[fragment, whole]] = Reward(references)(samples, [0]).tolist()
+    [[fragment, whole]] = reward(Judge.of(TOKENIZER, references), samples, references[:1]).tolist()
     texts = {image: [" ".join(map(str, caption)) for caption in own] for image, own in enumerate(references)}
     for found, caption in ((fragment, "4 5 6 4 2"), (whole, "4 5 6 4 7 2")):
         assert found == pytest.approx(toolkit.Cider().compute_score(texts, {0: [caption], 1: ["9"]})[1][0])
@@ -31,16 +35,16 @@ def test_the_reward_counts_the_end_so_a_fragment_earns_less():
 @pytest.mark.parametrize("baseline", ["mean", "greedy"])
 @pytest.mark.parametrize("name", CAPTIONERS)
 def test_self_critical_loss_and_gradients_equal_the_slow_sum(name, baseline):
-    task, reward = build(name), Reward(CAPTIONS)
+    task, judge = build(name), Judge.of(TOKENIZER, CAPTIONS)
     model, whole = task.model, batch(task)
     torch.manual_seed(3)
-    found = SelfCritical(reward, samples=3, baseline=baseline, max_length=5)(model, whole, 0)
+    found = SelfCritical(judge, samples=3, baseline=baseline, max_length=5)(model, whole, 0)
 
     torch.manual_seed(3)
     context = model.encode(whole.images)
-    tokens, log_probs = sample(model, context, 3, 5, unknown=True)
-    rewards, expected = reward(tokens, [0, 1, 2]), 0
-    of_greedy = reward(greedy(model, context, 5)[:, None], [0, 1, 2])
+    tokens, log_probs = sample(model, context, SPECIAL, 3, 5, unknown=True)
+    rewards, expected = reward(judge, tokens, CAPTIONS), 0
+    of_greedy = reward(judge, greedy(model, context, SPECIAL, 5)[:, None], CAPTIONS)
     for image in range(3):
         for k in range(3):
             others = [rewards[image, other] for other in range(3) if other != k]
@@ -69,7 +73,9 @@ class AlwaysNine:
 
 def test_scheduled_sampling_replaces_that_share_of_the_inputs_after_the_first():
     torch.manual_seed(0)
-    fed = step_through(AlwaysNine(), None, Captions.from_tokens(torch.full((4000, 1, 2), 5)), sampling=0.25).view(2, -1)
+    fed = step_through(
+        AlwaysNine(), None, Captions.from_tokens(torch.full((4000, 1, 2), 5), SPECIAL), sampling=0.25
+    ).view(2, -1)
     assert fed[0].unique().tolist() == [1]
     assert float((fed[1] == 9).float().mean()) == pytest.approx(0.25, abs=0.02)
 

@@ -5,14 +5,14 @@ import torch
 from torch.testing import assert_close
 
 import mia
-from mia.data.collate import collate_images
+from mia.data.collate import collate_regions
+from mia.models.captioning.sgae.graphs import Graph, collate_graphs
+from mia.models.captioning.sgae.layers import Dictionary, GraphConvolution
 from mia.structures import Features
-from mia.tasks.captioning.sgae import model as sgae
 from mia.tasks.captioning.sgae.graph_file import read_graphs
-from mia.tasks.captioning.sgae.graphs import Graph, collate_graphs
-from mia.tasks.captioning.sgae.layers import Dictionary, GraphConvolution
 from mia.tasks.captioning.sgae.sentences import _with_every_noun, collate_sentences, sentence_graphs
 from mia.text.vocabulary import Vocabulary
+from mia.training import Minimising
 from mia.training.checkpoints import load_tensors
 from tests.fixtures.runs import tiny
 
@@ -68,14 +68,14 @@ def test_the_dictionary_is_learnt_in_the_second_phase_and_carries_over(trained, 
 
 
 def test_one_command_resumes_in_the_middle_of_a_phase(trained, scenes, spacy_model, tmp_path, monkeypatch):
-    unbroken, loss, calls = trained("sgae"), sgae._Rebuilding.loss, iter(range(99))
+    unbroken, loss, calls = trained("sgae"), Minimising.loss, iter(range(99))
 
     def interrupted(*arguments):
         if next(calls) == 3:
             raise KeyboardInterrupt
         return loss(*arguments)
 
-    monkeypatch.setattr(sgae._Rebuilding, "loss", interrupted)
+    monkeypatch.setattr(Minimising, "loss", interrupted)
     keys = tiny("sgae", epochs=1, checkpoint_seconds=0)
     with pytest.raises(KeyboardInterrupt):
         mia.train("sgae", scenes, tmp_path, **keys)
@@ -87,10 +87,10 @@ def test_one_command_resumes_in_the_middle_of_a_phase(trained, scenes, spacy_mod
 def test_predicted_attributes_are_mostly_true(trained, scenes, scene_files, spacy_model):
     model, truths = mia.load(trained("sgae")).network, json.loads((scene_files / "graphs.json").read_text())
     images, colours = (
-        collate_images([scenes.features[row] for row in range(48)], [()] * 48),
+        collate_regions([scenes.features[row] for row in range(48)]),
         {"red", "green", "blue", "yellow", "purple", "orange"},
     )
-    graphs, hits = model.predictor(images.regions, images.boxes), []
+    graphs, hits = model.predictor(*images), []
     for truth, ids in zip(truths, graphs.attributes.flatten(1).tolist(), strict=False):
         said = {*model.labels.decode(filter(None, ids))} & colours
         hits += [any(colour in shape["attributes"] for shape in truth["objects"]) for colour in said]
@@ -103,7 +103,7 @@ def test_graphs_from_a_file_are_read_and_a_new_photo_still_gets_a_caption(
 ):
     model = mia.load(trained("sgae", graphs=str(scene_files / "graphs.json")))
     first = json.loads((scene_files / "graphs.json").read_text())[0]["objects"][0]
-    given = model.task.images(model.source(scenes), [0]).extras["graphs"]
+    given = model.task.images(model.encoded(scenes), [0]).extras["graphs"]
     assert model.network.labels.decode(given.attributes[0, 0].tolist()) == first["attributes"]
     assert len(model.caption([photo])) == 1
 

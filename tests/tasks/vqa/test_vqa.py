@@ -4,17 +4,19 @@ from torch.testing import assert_close
 
 import mia
 from mia.data.records import Question
-from mia.tasks.base import Source
-from mia.tasks.vqa.counter import Counter
-from mia.tasks.vqa.examples import QuestionExamples
-from mia.tasks.vqa.text import AnswerList, frequent_answers, question_tokens, question_words
-from mia.text.vocabulary import PAD, UNK, Vocabulary
+from mia.encoding import EncodedData
+from mia.models.vqa.counter import Counter
+from mia.tasks.vqa.examples import QuestionExamples, QuestionReader
+from mia.tasks.vqa.text import AnswerList, frequent_answers, question_words
+from mia.text.tokenizers import WordTokenizer
+from mia.text.vocabulary import Vocabulary
 from tests.tasks.building import ANSWERERS, batch, build, images
 
 
 def test_questions_become_tokens():
     assert question_words("What’s that, a Dog?") == ["what", "'s", "that", "a", "dog"]
-    assert question_tokens("a zebu a a", Vocabulary(["a"]), max_words=3) == [4, UNK, 4] != [4, PAD, 4]
+    read = QuestionReader(WordTokenizer(Vocabulary(["a"]), question_words), max_words=3)
+    assert read(["a zebu a a", "?"], [0, 0]).tokens.tolist() == [[4, 3, 4], [3, 0, 0]]
 
 
 def test_soft_targets():
@@ -23,6 +25,7 @@ def test_soft_targets():
     assert answers.targets(["two", "2", "Two.", "a"] + ["seven"] * 6) == pytest.approx({2: 0.9, 3: 0.3})
     assert answers.targets(["no"]) == {1: 1.0}
     assert answers.targets(["maybe"] * 10) == {}
+    assert AnswerList(["yes", "no"], votes=False).targets(["no", "nope"]) == {1: 1.0}
 
 
 def test_answers_keep_their_commonest_spelling():
@@ -83,7 +86,7 @@ def test_an_image_is_refined_once_for_all_its_questions(name):
 def test_a_question_with_no_listed_answer_scores_zero_and_still_counts():
     task = build("vqa-up-down")
     questions = [Question(1, 0, "x", ("a",)), Question(2, 0, "y", ("unlisted",))]
-    examples = QuestionExamples(questions, lambda rows: None, task.encode, task.answers)
+    examples = QuestionExamples(questions, lambda rows: None, task.read_questions, task.answers)
     assert examples.batch([0], 0).targets.sum(1).tolist() == [1, 0]
     assert task.score(["a", "a"], examples)["overall"] == 50
 
@@ -93,7 +96,7 @@ def test_vocabularies_come_from_training_questions_alone(album):
     rows = "file_name,question,answer,split\na.jpg,what colour?,red,train\nb.jpg,which shade?,blue,val\n"
     data = album.prepare(questions=album.write("questions.csv", rows))
     task = build("vqa-up-down")
-    assert task.vocabularies(task.recipe, Source(data)) == {
+    assert task.vocabularies(task.recipe, EncodedData(data)) == {
         "questions": ["colour", "what"],
         "concepts": [],
         "answers": ["red"],
@@ -101,7 +104,7 @@ def test_vocabularies_come_from_training_questions_alone(album):
 
 
 def test_shuffling_gives_each_question_another_photo_of_its_split(scenes):
-    shown = build("vqa-up-down", shuffle_photos=True).scored_examples(Source(scenes), "val")._images.rows
+    shown = build("vqa-up-down", shuffle_photos=True).examples(EncodedData(scenes), "val")._images.rows
     assert all(
         row != other and scenes.photos[row].split == scenes.photos[other].split for row, other in enumerate(shown)
     )

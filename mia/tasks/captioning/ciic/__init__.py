@@ -1,3 +1,1 @@
-"""CIIC (Liu et al., CVPR 2022): an interventional detector head, a two-stream encoder and an interventional decoder."""
-
-from mia.tasks.captioning.ciic import model  # noqa: F401
+"""What CIIC learns before its main training: its detector head and its dictionaries."""

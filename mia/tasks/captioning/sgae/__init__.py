@@ -1,3 +1,1 @@
-"""SGAE (Yang et al., CVPR 2019): scene graphs, re-encoded through a dictionary that is learnt from sentences."""
-
-from mia.tasks.captioning.sgae import model  # noqa: F401
+"""What SGAE learns before its main training: its graph predictor, and its dictionary from sentences."""

@@ -10,7 +10,7 @@ from mia.data.dataset import PreparedData
 from mia.data.readers import PhotoIndex
 from mia.errors import InputError, a_few, log
 from mia.files import read_json
-from mia.tasks.captioning.sgae.graphs import Graph
+from mia.models.captioning.sgae.graphs import Graph
 
 MOST_RELATIONS = 1000
 

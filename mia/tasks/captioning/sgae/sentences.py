@@ -3,20 +3,17 @@
 import functools
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
+from mia.data.collate import pad_rows
 from mia.data.dataset import PreparedData
-from mia.extractors.concepts.predictor import short_digest
+from mia.digests import short_digest
 from mia.files import read_json, write_json
-from mia.structures import Batch
-from mia.tasks.captioning.examples import captioned_rows, padded
-from mia.tasks.captioning.sgae.graphs import Graph, Graphs, collate_graphs
+from mia.models.captioning.sgae.graphs import NO_LABEL, Graph, Sentences, collate_graphs
+from mia.tasks.captioning.examples import captioned_rows
 from mia.text.graphs import SceneGraph, merge, parse_captions, require_parser
-from mia.text.vocabulary import UNK, Vocabulary
+from mia.text.vocabulary import Vocabulary
 
 _NAME = "graphs.json"
 
@@ -41,16 +38,8 @@ def _with_every_noun(objects: list[str], attributes: list[Any], relations: list[
     return SceneGraph(tuple(dict.fromkeys(nouns)), tuple(map(tuple, attributes)), tuple(map(tuple, relations)))
 
 
-@dataclass(frozen=True)
-class Sentences(Batch):
-    """`names` [B, N] holds the objects' labels. A graph with no object has one UNK."""
-
-    names: Tensor
-    graphs: Graphs
-
-
 def collate_sentences(graphs: dict[int, SceneGraph], labels: Vocabulary, rows: Sequence[int]) -> Sentences:
-    names = padded([[labels.encode(graphs[row].objects) or [UNK]] for row in rows])[:, 0]
+    names = pad_rows([labels.encode(graphs[row].objects) or [labels.special.unk] for row in rows], NO_LABEL)
     return Sentences(names, collate_graphs([_numbered(graphs[row]) for row in rows], labels))
 
 

@@ -1,0 +1,91 @@
+"""What people wrote about each photo: the labels of a head, and the measure of any concepts."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from mia.data.dataset import PreparedData
+from mia.data.records import SPLITS
+from mia.errors import InputError
+from mia.text.ptb import tokenize
+from mia.text.vocabulary import Vocabulary
+
+CAPTIONS_USED = 5
+PRECISION_AT = 10
+VOCABULARY_SIZE = 1000
+
+# Fang et al.'s list: these are in most captions, whatever the photo shows.
+FUNCTION_WORDS = frozenset(["a", "an", "and", "are", "at", "in", "is", "next", "of", "on", "the", "to", "two", "with"])
+_ASKING = """
+    what which who whose where when why how many much does do did can could would has have was were be there this that
+    these those it its 's any kind type color picture photo image shown yes no
+"""
+# And these are in most questions and answers.
+QUESTION_WORDS = FUNCTION_WORDS | frozenset(_ASKING.split())
+_BRACKETS = frozenset(["-lrb-", "-rrb-", "-lsb-", "-rsb-", "-lcb-", "-rcb-"])  # as the tokeniser spells them
+
+
+def concept_vocabulary(sentences: Iterable[Sequence[str]], left_out: Collection[str] = FUNCTION_WORDS) -> list[str]:
+    """The 1,000 most frequent words, less those of them that are `left_out`. Punctuation is no word."""
+    words = Vocabulary.from_sentences(sentences).words
+    words = [word for word in words if word not in _BRACKETS and any(map(str.isalnum, word))]
+    return [word for word in words[:VOCABULARY_SIZE] if word not in left_out]
+
+
+class Texts:
+    """Each photo's captions or, if the training split has none, its questions and answers."""
+
+    def __init__(self, data: PreparedData) -> None:
+        self.data = data
+        self.from_captions = any(data.captions[row] for row in data.rows("train"))
+        self.name = "captions" if self.from_captions else "questions and answers"
+
+    @cached_property
+    def _texts(self) -> Sequence[Sequence[str]]:
+        if self.from_captions:
+            return [captions[:CAPTIONS_USED] for captions in self.data.captions]
+        texts: list[list[str]] = [[] for _ in self.data.photos]
+        for question in self.data.questions:
+            texts[question.photo] += [question.text, *([question.main_answer] if question.main_answer else [])]
+        return texts
+
+    def rows(self, split: str) -> list[int]:
+        """The split's photos that have any text."""
+        return [row for row in self.data.rows(split) if self._texts[row]]
+
+    def sentences(self, row: int) -> list[list[str]]:
+        return [tokenize(text) for text in self._texts[row]]
+
+    def words(self, row: int) -> set[str]:
+        return {word for sentence in self.sentences(row) for word in sentence}
+
+    def vocabulary(self) -> list[str]:
+        """The concept vocabulary, from the training split alone."""
+        sentences = (sentence for row in self.rows("train") for sentence in self.sentences(row))
+        if words := concept_vocabulary(sentences, FUNCTION_WORDS if self.from_captions else QUESTION_WORDS):
+            return words
+        raise InputError(
+            f"{self.data.folder}: no training photo has captions or questions with words to learn concepts from; "
+            "prepare it with --concepts and another run, a file of concepts or a word list"
+        )
+
+    def precision(self, concepts_of: Callable[[int], Sequence[str]]) -> dict[str, float]:
+        """For each split with text: the share of a photo's ten best concepts that its text holds, on average."""
+
+        def hits(row: int) -> int:
+            words = self.words(row)
+            return sum(words.issuperset(concept.lower().split()) for concept in concepts_of(row)[:PRECISION_AT])
+
+        rows = {split: self.rows(split) for split in SPLITS}
+        return {split: sum(map(hits, rows[split])) / (PRECISION_AT * len(rows[split])) for split in rows if rows[split]}
+
+
+def word_shares(groups: Sequence[Sequence[Iterable[str]]], words: Sequence[str]) -> np.ndarray:
+    """[groups, words]: the share of each group's sentences that hold each word."""
+    indices = {word: index for index, word in enumerate(words)}
+    shares = np.zeros((len(groups), len(words)), np.float32)
+    for row, sentences in zip(shares, groups, strict=True):
+        for sentence in sentences:
+            row[[indices[word] for word in sentence if word in indices]] += 1 / len(sentences)
+    return shares

@@ -1,0 +1,1 @@
+"""CIIC (Liu et al., CVPR 2022): an interventional detector head, a two-stream encoder and an interventional decoder."""

@@ -1,0 +1,130 @@
+"""The CIIC captioner. Each part has its own switch; with all of them off it is the plain Transformer."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from mia.config.settings import Share, Size
+from mia.decoding import Step
+from mia.models.captioning.ciic.confounders import Intervention, Projected
+from mia.models.captioning.transformer import Context, Transformer
+from mia.nn import fast
+from mia.nn.layers import RegionProjection
+from mia.nn.packing import Captions
+from mia.nn.refiners import Refiner
+from mia.nn.transformer import EncoderLayer, KeysValues, MultiHead, xavier
+from mia.registry import captioners
+from mia.structures import Features, Images
+
+
+class TwoStreamLayer(EncoderLayer):
+    """x + Drop(SelfAtt(x̃) + Att(x̃, LN(y))) with x̃ = LN(x), then a feed-forward layer. y is never updated."""
+
+    def __init__(self, width: int, heads: int, feedforward: int, dropout: float) -> None:
+        super().__init__(width, heads, feedforward, dropout)
+        self.second_norm, self.second = nn.LayerNorm(width), MultiHead(width, heads, dropout)
+
+    def with_second_stream(self, rows: Tensor, mask: Tensor, second: Features) -> Tensor:
+        normed = self.attention_norm(rows)
+        across = self.second(normed, self.second.source(self.second_norm(second.values)), second.mask)
+        return self.finish(rows, self.attention(normed, self.attention.source(normed), mask) + across)
+
+
+class ProjectedVectors(nn.Module):
+    """Frozen word vectors under a learned projection."""
+
+    vectors: Tensor
+
+    def __init__(self, words: int, word_dim: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("vectors", torch.randn(words, word_dim))
+        self.projection = fast.Linear(word_dim, width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.projection(self.vectors[tokens])
+
+
+@dataclass(frozen=True)
+class Confounded(Context):
+    dictionaries: tuple[Projected, Projected]
+
+
+@captioners.register("ciic")
+class CIIC(Transformer):
+    """The recipe's `features` switches the detector head, whose features are the last `detector_dim` of a region."""
+
+    def __init__(
+        self,
+        *,
+        feature_dim: int,
+        stored_dim: int,
+        detector_dim: int,
+        vocab_size: int,
+        refiner: Refiner,
+        width: int,
+        layers: Size = 6,
+        heads: Size = 8,
+        feedforward: Size = 2048,
+        dropout: Share = 0.1,
+        feature_dropout: Share = 0.5,
+        fusion: Literal["two-stream", "concat"] = "two-stream",
+        word_input: Literal["vectors", "learned"] = "vectors",
+        word_dim: Size = 300,
+        itd: bool = True,
+        dictionary_size: Size = 500,
+        dictionaries: Literal["frozen", "learned", "random"] = "frozen",
+        visual_dictionary: Literal["k-means", "class-means"] = "k-means",
+        gate: bool = False,
+    ) -> None:
+        second_dim = detector_dim if fusion == "two-stream" and detector_dim < feature_dim else 0
+        super().__init__(
+            feature_dim=feature_dim - second_dim,
+            vocab_size=vocab_size,
+            refiner=refiner,
+            width=width,
+            layers=layers,
+            heads=heads,
+            feedforward=feedforward,
+            dropout=dropout,
+            feature_dropout=feature_dropout,
+        )
+        self.word_dim, self.dictionaries, self.visual_dictionary = word_dim, dictionaries, visual_dictionary
+        self.second_projection = RegionProjection(second_dim, width, after=feature_dropout) if second_dim else None
+        if second_dim:
+            self.encoder = nn.ModuleList(TwoStreamLayer(width, heads, feedforward, dropout) for _ in range(layers))
+            xavier(self.encoder)
+        if word_input == "vectors":
+            self.embedding = ProjectedVectors(vocab_size, word_dim, width)
+        self.intervention = None
+        if itd:
+            learned = dictionaries != "frozen"
+            self.intervention = Intervention(width, dictionary_size, stored_dim, word_dim, learned=learned, gate=gate)
+
+    def encode(self, images: Images) -> Context:
+        context = (
+            self._two_streams(images, self.second_projection) if self.second_projection else super().encode(images)
+        )
+        return Confounded(context.sources, context.mask, self.intervention.project()) if self.intervention else context
+
+    def _two_streams(self, images: Images, second_projection: RegionProjection) -> Context:
+        values, mask, split = images.regions.values, images.regions.mask, self.projection.linear.in_features
+        first = self.refine(self.projection(Features(values[..., :split], mask)), images).visual
+        rows, second = first.zero_padding(), second_projection(Features(values[..., split:], mask))
+        for layer in self.encoder:
+            assert isinstance(layer, TwoStreamLayer)
+            rows = layer.with_second_stream(rows, first.mask, second)
+        return self.context_of(rows, first.mask)
+
+    def step(self, context: Context, tokens: Tensor, state: list[KeysValues]) -> Step:
+        step = super().step(context, tokens, state)
+        return step._replace(output=self._intervene(step.output, context))
+
+    def forward(self, context: Context, captions: Captions) -> Tensor:
+        return self._intervene(super().forward(context, captions), context)
+
+    def _intervene(self, states: Tensor, context: Context) -> Tensor:
+        if self.intervention and isinstance(context, Confounded):
+            return self.intervention(states, context.dictionaries)
+        return states

@@ -1,0 +1,1 @@
+"""SGAE (Yang et al., CVPR 2019): scene graphs, re-encoded through a dictionary that is learnt from sentences."""

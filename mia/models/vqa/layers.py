@@ -1,0 +1,57 @@
+"""Layers that the VQA models share. Q questions, T tokens, H hidden width."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.parametrizations import weight_norm
+
+from mia.nn import fast
+from mia.structures import Features
+from mia.text.vocabulary import Vocabulary
+
+
+def normed_linear(inputs: int, outputs: int, *, bias: bool = True) -> nn.Module:
+    """A linear layer whose whole matrix is weight-normalised: W = g V / ‖V‖, with one scalar g."""
+    return weight_norm(nn.Linear(inputs, outputs, bias=bias), dim=None)  # type: ignore[arg-type]
+
+
+def dense(inputs: int, outputs: int, dropout: float = 0.0) -> nn.Module:
+    """ReLU(WN(Drop(x)))."""
+    return nn.Sequential(fast.Dropout(dropout), normed_linear(inputs, outputs), nn.ReLU())
+
+
+def classifier(hidden: int, answers: int, dropout: float) -> nn.Module:
+    """[Q, H] to one logit an answer, through a layer 2H wide."""
+    output = normed_linear(2 * hidden, answers)
+    # Each answer starts at a probability of about 1 / answers. From 1/2, the first updates would only learn that.
+    nn.init.constant_(output.get_parameter("bias"), -math.log(answers))
+    return nn.Sequential(dense(hidden, 2 * hidden), fast.Dropout(dropout), output)
+
+
+class QuestionEncoder(nn.Module):
+    """A GRU over word vectors: tokens [Q, T], padded on the right with `pad`, to its states [Q, T, H] and their mask.
+
+    With `frozen_copy`, each word is its trained vector beside the one that it started from, as in BAN.
+    """
+
+    frozen: Tensor
+
+    def __init__(
+        self, words: int, word_dim: int, hidden: int, *, frozen_copy: bool = False, pad: int = Vocabulary.special.pad
+    ) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(words, word_dim, padding_idx=pad)
+        self.register_buffer("frozen", torch.empty(words, word_dim if frozen_copy else 0))
+        self.gru = nn.GRU(word_dim + self.frozen.shape[1], hidden, batch_first=True)
+        self.start_from(self.embedding.weight)
+
+    @torch.no_grad()
+    def start_from(self, vectors: Tensor) -> None:
+        self.embedding.weight.copy_(vectors)
+        self.frozen.copy_(vectors[:, : self.frozen.shape[1]])
+
+    def forward(self, tokens: Tensor) -> Features:
+        # The GRU reads from the left, so padding on the right cannot reach a real state.
+        states, _ = self.gru(torch.cat([self.embedding(tokens), self.frozen[tokens]], -1))
+        return Features(states, tokens != self.embedding.padding_idx)

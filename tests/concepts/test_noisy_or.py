@@ -1,0 +1,64 @@
+"""The concept head and its vocabulary, against hand arithmetic."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from mia.concepts.noisy_or import NoisyOr, noisy_or_loss, probability
+from mia.concepts.sources import Head
+from mia.concepts.texts import concept_vocabulary
+from mia.structures import Features
+
+
+def head_with(weight, bias, centre):
+    head = NoisyOr(len(centre), len(bias))
+    state = {"linear.weight": weight, "linear.bias": bias, "centre": centre}
+    head.load_state_dict({name: torch.as_tensor(values, dtype=torch.float) for name, values in state.items()})
+    return head
+
+
+def test_a_word_is_there_if_any_real_region_has_it():
+    # Centred and of unit length, the regions are (1, 0) and (0, 1). They give the first word 3/4 and 1/2, and the
+    # second 1/2 and 1/5.
+    head = head_with([[math.log(3), 0], [0, -math.log(4)]], [0, 0], centre=[1, 1])
+    values = torch.tensor([[[6.0, 1], [1, 3]], [[6, 1], [math.inf, math.nan]]])
+    found = probability(head(Features(values, torch.tensor([[True, True], [True, False]]))))
+    assert_close(found, torch.tensor([[1 - 1 / 4 * 1 / 2, 1 - 1 / 2 * 4 / 5], [3 / 4, 1 / 2]]))
+
+
+def test_the_loss_is_binary_cross_entropy():
+    evidence = -torch.log(1 - torch.tensor([[0.875, 0.6], [0.75, 0.5]]))
+    loss = noisy_or_loss(evidence, torch.tensor([[True, False], [False, True]]))
+    assert loss.item() == pytest.approx(-math.log(0.875 * 0.4 * 0.25 * 0.5))
+
+
+@pytest.mark.parametrize("label", [True, False])
+def test_certainty_leaves_the_loss_and_its_gradient_finite(label):
+    head = head_with([[0], [0]], [200, -200], centre=[0])
+    evidence = head(Features(torch.ones(1, 100, 1), torch.ones(1, 100, dtype=torch.bool)))
+    loss = noisy_or_loss(evidence, torch.full((1, 2), label))
+    loss.backward()
+    assert loss.isfinite() and head.linear.bias.grad.isfinite().all()
+
+
+def test_training_starts_at_each_words_frequency():
+    sample, frequencies = Features(torch.rand(3, 49, 4), torch.ones(3, 49, dtype=torch.bool)), torch.tensor([0.01, 0.9])
+    head = NoisyOr(4, 2)
+    head.calibrate(sample, frequencies)
+    assert_close(probability(head(sample)), frequencies.expand(3, 2))
+
+
+def test_the_best_hundred_are_ranked_though_their_probabilities_round_to_one():
+    words = [f"word{number}" for number in range(120)]
+    head = Head("a test", words, head_with(np.zeros((120, 1)), np.arange(120) + 50, [0]), {})
+    [found] = head.spell(*head.rank(Features(torch.ones(1, 2, 1), torch.ones(1, 2, dtype=torch.bool))))
+    assert list(found) == words[:19:-1]
+
+
+def test_the_vocabulary_is_the_thousand_most_frequent_words_less_function_words():
+    rare = [f"w{number:04}" for number in range(1100)]
+    sentences = [["a", "dog", "-lrb-", "&"]] * 3 + [["the", "cat"]] * 2 + [rare]
+    assert concept_vocabulary(sentences) == ["dog", "cat", *rare[:996]]
