@@ -30,7 +30,18 @@ def load_model(class_name: str, settings: Mapping[str, Any], tensors: Mapping[st
         raise InputError(f"{place}: its config.json does not describe a {class_name}: {error}") from error
     if unfilled := [*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])]:
         raise InputError(f"{place}: weights are missing, or do not fit its config.json: {a_few(sorted(unfilled), 3)}")
+    for module in model.modules():
+        if type(module).__name__ == "SiglipMultiheadAttentionPoolingHead":
+            module.register_forward_pre_hook(_lay_out_rows_first)
     return model.eval().requires_grad_(False)
+
+
+def _lay_out_rows_first(_head: object, inputs: tuple[Tensor]) -> Tensor:
+    """The same [B, P, F], contiguous once nn.MultiheadAttention has transposed it.
+
+    Otherwise torch copies the frozen weights for each of the P rows, which costs a quarter of the whole network's time.
+    """
+    return inputs[0].transpose(0, 1).contiguous().transpose(0, 1)
 
 
 def load_tokenizer(weights: Weights) -> Any:
