@@ -1,6 +1,7 @@
 """How the official VQA scorer (Antol et al. 2015) rewrites an answer before comparing it, quirks included."""
 
 import re
+import unicodedata
 from functools import lru_cache
 
 _PUNCTUATION = ';/[]"{}()=+\\_-><@`,?!'
@@ -28,7 +29,7 @@ _SPELLINGS = {
     "none": "0",
     "somebody'd": "somebodyd",  # the official table has this one backwards
 }
-_DASHES = str.maketrans("\N{MINUS SIGN}\N{EN DASH}", "--")
+_TYPOGRAPHY = str.maketrans("−–‘’“”", "--''\"\"")
 _THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(,\d{3})+(?!,?\d)")
 _MEANINGFUL = re.compile(r"[<>=+]|(?<![^\W\d])-(?=[$.]?\d)|(?<=\w)-(?![\w-])|(?<=\d)[,/](?=\d)|\ba(?=\W*$)")
 _TO_FULL_WIDTH = 0xFEE0
@@ -57,7 +58,8 @@ def normalize_answer(text: str) -> str:
 
 def for_exact_match(text: str) -> str:
     """As `normalize_answer`, but `-5`, `>10`, `1,5`, `B+` and `vitamin A` keep what tells them from other answers."""
-    text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), clean(text).lower().translate(_DASHES))
+    text = unicodedata.normalize("NFC", clean(text)).lower().translate(_TYPOGRAPHY)
+    text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)
     # Their full-width forms are marks that the official rules leave alone.
     marked = _MEANINGFUL.sub(lambda mark: f" {chr(ord(mark[0]) + _TO_FULL_WIDTH)} ", text)
     return normalize_answer(marked) or text.rstrip(".")

@@ -1,6 +1,7 @@
 """Finding a table's columns by their usual names."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -52,7 +53,7 @@ _NUMBERED = {"caption": ("reference", "ref", "caption", "sentence"), "answer": (
 
 def plain(name: str) -> str:
     """`Image ID`, `imageId` and `image_id` are one name."""
-    return re.sub(r"[\W_]+", "", name).casefold()
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKD", name)).casefold()
 
 
 def parse_columns(options: Iterable[str] | None) -> dict[str, str]:

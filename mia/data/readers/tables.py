@@ -99,6 +99,7 @@ class Reader:
         if listed:
             _add_listed(rows, listed)
         rows = _without_rejected(rows, reading)
+        _check_names(rows, layout)
         return listed + rows if layout.lists_photos else rows
 
 
@@ -128,6 +129,16 @@ def _add_listed(rows: list[Row], listed: list[Row]) -> None:
             for role in ("file_name", "split"):
                 if role in image.values:
                     row.values.setdefault(role, image.values[role])
+
+
+def _check_names(rows: list[Row], layout: Layout) -> None:
+    """Where the other records give a file name, the id of one that has lost its own may be another photo's name."""
+    nameless = [row for row in rows if row.values.get("file_name") in (None, "")]
+    if 0 < len(nameless) < len(rows):
+        if "image_id" in nameless[0].values:
+            log.warning("%s: has no file name, unlike other records, so it goes by its id", nameless[0].place)
+        elif layout.own_id == "image_id":
+            raise nameless[0].error("the row names no photo")
 
 
 def _without_rejected(rows: list[Row], reading: Reading) -> list[Row]:

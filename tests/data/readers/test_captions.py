@@ -147,6 +147,7 @@ def test_empty_captions_stay_with_their_photo_to_be_counted(saved):
     [
         ("image,caption_1,caption_2\na.jpg,a\nb.jpg,b,c\n", "fewer cells than the header, and may be cut: line 2"),
         ('{"id": 1, "text": "a"}\n\n{"id": 2, "text": null}', "line 3: the caption is empty"),
+        ("image_id,image,caption\n1,2.jpg,a\n2,,b", "line 3: has no file name"),
         ({"train": RECORDS, "extra": RECORDS}, "read 'train', and not 'extra'"),
     ],
 )
@@ -224,6 +225,7 @@ FAULTS = {
     "line 1: a row stands above the header on line 2": "1,a dog\nimage_id,caption\n2,a cat",
     "line 3: holds a zero byte": "image,caption\na.jpg,a dog\nb.jpg,a c\0\0\0",
     "the columns do not have the same rows: 2 in 'image', and 1 in 'caption'": {"image": [1, 2], "caption": ["a"]},
+    "record 2: the row names no photo": [{"id": 1, "image": "2.jpg", "text": "a"}, {"id": 2, "text": "b"}],
     "line 3: the row names no photo": "image,caption\na.jpg,a dog\n,a cat",
     "line 2: a quotation mark is out of place": 'image,caption\na.jpg,"a dog\nb.jpg,a cat"\n',
     "line 2: a spreadsheet rounded the image_id": "image_id,caption\n1.23457E+11,a dog",
