@@ -1,7 +1,5 @@
 """MIA and the adapter under torch.compile, torch.export and ONNX: traced at one size, and run at others."""
 
-import shutil
-
 import pytest
 import torch
 from torch.testing import assert_close
@@ -49,9 +47,7 @@ def test_onnx(module, exported, tmp_path):
         assert_close([torch.from_numpy(part) for part in found], expected, atol=1e-5, rtol=1e-4)
 
 
-def test_compiles_to_one_graph_for_all_sizes(module):
-    if not shutil.which("g++"):
-        pytest.skip("torch.compile needs a C++ compiler")
+def test_compiles_to_one_graph_for_all_sizes(module, compiler):
     compiled = torch.compile(module, fullgraph=True, dynamic=True)
     with torch.no_grad():
         compiled(*inputs(module, 2, 5, 3))
