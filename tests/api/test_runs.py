@@ -316,3 +316,11 @@ def test_a_users_own_captioner_refiner_and_extractor(album, monkeypatch):
     model = mia.load(album.folder / "run")
     assert model.caption([album.images / "b.jpg"]) == ["see b.jpg"]
     assert model.evaluate(split="train").values["Bleu_1"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("name", ["captioning", "vqa"])
+def test_runs_of_format_1_still_open(name, tmp_path):
+    folder = Path(shutil.copytree(Path(__file__).parents[1] / "fixtures/run-format-1", tmp_path / "released"))
+    expected = json.loads((folder / "expected.json").read_text())[name]
+    model = mia.load(folder / name, precision="fp32")
+    assert list(model.predict_all(folder / "data", "train").values()) == expected["predictions"]

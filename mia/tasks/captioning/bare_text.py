@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from mia.concepts.ridge import fit_ridge
 from mia.concepts.sources import CONCEPTS_KEPT, ScoredWords, known_scores
@@ -25,7 +26,7 @@ from mia.tasks.captioning.examples import CaptionBatch, captioned_rows, encode_c
 from mia.text.ptb import tokenize
 from mia.text.tokenizers import WordTokenizer
 
-MOST_WORDS, MOST_PHOTOS = 1000, 20_000
+MOST_WORDS, MOST_PHOTOS, NEIGHBOURS = 1000, 20_000, 20
 
 
 @settings
@@ -35,7 +36,7 @@ class TextSettings:
     text_lr: Added[NonNegative] = 2e-3
     text_batch_size: Added[Size] = 32
     text_min_count: Added[Size] = 40
-    text_noise: Added[NonNegative] = 1.0
+    text_noise: Added[NonNegative] = 0.7
 
 
 @functools.lru_cache(maxsize=1)
@@ -69,7 +70,7 @@ class ImaginedConcepts:
     """The concepts that the source might have found in the photo that some captions describe.
 
     A linear map, fitted on the training photos, turns the captions' words into scores. To these it adds `noise` times
-    what that map got wrong for one training photo, so that they are about as unreliable as real ones.
+    what that map got wrong for a training photo with similar captions, so that they err as real concepts do.
     """
 
     def __init__(self, encoded: EncodedData, noise: float) -> None:
@@ -77,26 +78,25 @@ class ImaginedConcepts:
         rows = rows[:: 1 + len(rows) // MOST_PHOTOS]
         found = [encoded.scored_words(row) for row in rows]
         self.words = [word for word, _ in Counter(word for own in found for word in own).most_common(MOST_WORDS)]
-        scores, columns = np.zeros((len(rows), len(self.words) + 1), np.float32), _columns(self.words)
+        columns = {word: column for column, word in enumerate(self.words)}
+        scores = np.zeros((len(rows), len(columns) + 1), np.float32)  # the last column takes the rarer words
         for own, row in zip(found, scores, strict=True):
             row[[columns.get(word, -1) for word in own]] = known_scores(own)
         real = torch.from_numpy(scores[:, :-1])
         self._map = fit_ridge(self._shares([data.captions[row] for row in rows]), real)
-        self._errors = noise * (real - self._map.held_out)
+        self._errors, self._usual = noise * (real - self._map.held_out), real.mean(0)
+        self._directions = normalize(self._map.held_out - self._usual)
 
     def _shares(self, groups: Sequence[Sequence[str]]) -> Tensor:
         return torch.from_numpy(word_shares([[tokenize(caption) for caption in own] for own in groups], self.words))
 
     def __call__(self, groups: Sequence[Sequence[str]], generator: np.random.Generator) -> list[ScoredWords]:
-        errors = self._errors[generator.integers(len(self._errors), size=len(groups))]
-        scores = self._shares(groups) @ self._map.weight + self._map.bias + errors
-        scores, best = scores.topk(min(CONCEPTS_KEPT, len(self.words)))
+        expected = self._shares(groups) @ self._map.weight + self._map.bias
+        similar = ((expected - self._usual) @ self._directions.T).topk(min(NEIGHBOURS, len(self._errors))).indices
+        chosen = similar[np.arange(len(groups)), generator.integers(similar.shape[1], size=len(groups))]
+        scores, best = (expected + self._errors[chosen]).topk(min(CONCEPTS_KEPT, len(self.words)))
         rows = zip(best.tolist(), scores.clamp(0, 1).tolist(), strict=True)
         return [dict(zip((self.words[index] for index in indices), own, strict=True)) for indices, own in rows]
-
-
-def _columns(words: Sequence[str]) -> dict[str, int]:
-    return {word: column for column, word in enumerate(words)}
 
 
 @dataclass(frozen=True)
