@@ -41,7 +41,7 @@ class Extractor(ABC):
             found = self.extract([photo if photo.mode == "RGB" else photo.convert("RGB") for photo in photos])
         if len(found) != len(photos):
             raise self._fault(f"{len(found)} sets of regions for {len(photos)} photos")
-        if len({np.shape(regions.embedding) for regions in found}) > 1:
+        if len({np.asarray(regions.embedding).shape for regions in found}) > 1:
             raise self._fault("embeddings of several widths, or for only some of the photos")
         return [self._checked(regions) for regions in found]
 

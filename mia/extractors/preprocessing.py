@@ -62,8 +62,12 @@ def _timms(config: Mapping[str, Any]) -> dict[str, Any]:
 def _transformers(config: Mapping[str, Any]) -> dict[str, Any]:
     mean, std = (config.get("image_mean"), config.get("image_std")) if config.get("do_normalize", True) else (0, 1)
     mean, std = ([value] * 3 if isinstance(value, int | float) else value for value in (mean, std))
-    resample = config.get("resample")
-    return {"mean": mean, "std": std, "resample": _FILTER_NAMES.get(resample) if resample in range(6) else resample}
+    resample: Any = config.get("resample")
+    return {
+        "mean": mean,
+        "std": std,
+        "resample": _FILTER_NAMES[resample] if resample in list(_FILTER_NAMES) else resample,
+    }
 
 
 def _checked(stated: Any, place: str) -> Preprocessing:

@@ -125,3 +125,9 @@ def test_any_difference_between_specs_is_refused_and_named(change, message):
 def test_opening_pixels_imports_no_torch():
     code = "import sys, mia.extractors; mia.extractors.open_extractor('pixels'); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_every_photo_has_an_embedding_or_none_has():
+    found = [Regions(np.ones((1, 2)), WHOLE, embedding=embedding) for embedding in (np.array([0.6, 0.8]), None)]
+    with pytest.raises(InputError, match="for only some of the photos"):
+        Gives(found)([Image.new("RGB", (4, 4))] * 2)
