@@ -66,7 +66,7 @@ def train(recipe: str, data: StrPath | PreparedData, out: StrPath, **overrides: 
         if not (settings.init or goes_on) and (earlier := settings.earlier_stage()):
             start = out / STAGES_NAME / "first"
             train(recipe, data, start, **settings.network_keys(), **settings.machine_and_seed(), **earlier)
-        if parent := start and Run.open(start):
+        if parent := Run.open(start) if start else None:
             check_same_extractor(parent.extractor, data.extractor, data.folder)
         keeps_concepts = parent and parent.data.get("concepts") and not (settings.init and "concepts" in overrides)
         lender = begun or (parent if keeps_concepts else None)

@@ -25,7 +25,7 @@ def collate_regions(regions: Sequence[Regions]) -> tuple[Features, Tensor]:
 
 def pad_rows(rows: Sequence[Sequence[Any]], filler: float = 0, dtype: type = np.int64, least: int = 1) -> Tensor:
     """[rows, the longest or `least`]."""
-    table = np.full((len(rows), max(least, *map(len, rows))), filler, dtype)
+    table: np.ndarray = np.full((len(rows), max(least, *map(len, rows))), filler, dtype)
     for place, row in zip(table, rows, strict=True):
         place[: len(row)] = row
     return torch.from_numpy(table)

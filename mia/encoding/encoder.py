@@ -141,7 +141,7 @@ class PhotoEncoder:
 
     @cached_property
     def vectors(self) -> ConceptVectors | None:
-        return self.source and ConceptVectors(self.source, self.spec, self.device)
+        return ConceptVectors(self.source, self.spec, self.device) if self.source else None
 
     def extractor(self, spec: Mapping[str, Any] | None = None) -> Extractor:
         """The backbone, or another extractor that the concept source reads."""

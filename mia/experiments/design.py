@@ -19,6 +19,7 @@ class System:
     published  the paper's figure for the table's criterion, as the paper prints it
     members    more than 1 makes an ensemble of runs that differ in their seed
     decoding   keys such as `beam`, under which the same run or runs write this row's captions
+    start      the label of an earlier row, whose run of the same seed this one starts from, as with `init`
     """
 
     label: str
@@ -28,6 +29,7 @@ class System:
     published: float | None = None
     members: int = 1
     decoding: Mapping[str, Any] = field(default_factory=dict)
+    start: str | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,10 @@ class Table:
         for label in (label for pair in self.pairs() for label in pair):
             if label not in labels:
                 raise unknown("system", label, labels)
+        for place, system in enumerate(self.systems):
+            plain = [earlier.label for earlier in self.systems[:place] if earlier.members == 1 and not earlier.decoding]
+            if system.start and system.start not in plain:
+                raise unknown("earlier system of one run to start from", system.start, plain)
 
     def labelled(self, label: str) -> Self:
         """The same table under a name and a title of its own, to stand beside its like on other data."""

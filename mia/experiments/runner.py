@@ -41,10 +41,11 @@ class Experiment:
                 raise InputError(f"this experiment needs {key}=...; see its --help")
         first = resolve_recipe(table.systems[0].recipe, overrides)[1].seed
         self.overrides = overrides
-        self.cells = {
-            system.label: [Trial.of(system, first + seed, overrides, self.data) for seed in range(seeds)]
-            for system in table.systems
-        }
+        self.cells: dict[str, list[Trial]] = {}
+        for system in table.systems:
+            starts = self.cells[system.start] if system.start else [None] * seeds
+            own = (Trial.of(system, first + seed, overrides, self.data, start) for seed, start in enumerate(starts))
+            self.cells[system.label] = list(own)
 
     def trials(self) -> list[Trial]:
         """Seed by seed, so that an interrupted experiment has whole tables; each trial once, after those it needs."""

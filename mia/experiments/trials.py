@@ -55,10 +55,12 @@ class Trial:
     decoding: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, system: System, seed: int, overrides: Mapping[str, Any], data: PreparedData) -> "Trial":
+    def of(
+        cls, system: System, seed: int, overrides: Mapping[str, Any], data: PreparedData, start: "Trial | None" = None
+    ) -> "Trial":
         keys = {**overrides, **system.keys}
         seeds = (seed + member * _MEMBER_SEEDS_APART for member in range(system.members))
-        first, *others = (cls._run(system.recipe, keys | {"seed": own}, data) for own in seeds)
+        first, *others = (cls._run(system.recipe, keys | {"seed": own}, data, start) for own in seeds)
         if not others and not system.decoding:
             return first
         name = first.name + (f"-x{system.members}" if others else "")
@@ -68,16 +70,16 @@ class Trial:
         return dataclasses.replace(first, name=name, start=first, others=others, decoding=system.decoding)
 
     @classmethod
-    def _run(cls, name: str, keys: dict[str, Any], data: PreparedData) -> Self:
+    def _run(cls, name: str, keys: dict[str, Any], data: PreparedData, start: "Trial | None" = None) -> Self:
         _, recipe = resolve_recipe(name, keys)
         if not recipe.reads_concepts:
             keys = {key: value for key, value in keys.items() if key not in keys_of(ConceptSettings)}
             _, recipe = resolve_recipe(name, keys)
-        start = None
-        if not recipe.init and (earlier := recipe.earlier_stage()):
+        identity = [recipe.identity(), data.fingerprint, *([start.name] if start else ())]
+        if not (recipe.init or start) and (earlier := recipe.earlier_stage()):
             start = cls._run(name, {k: v for k, v in keys.items() if k not in _ONLY_SELF_CRITICAL} | earlier, data)
         readable = re.sub(r"[^\w.-]", "_", f"{recipe.model}-{recipe.refiner}-seed{recipe.seed}")
-        return cls(f"{readable}-{short_digest([recipe.identity(), data.fingerprint])[:8]}", name, keys, start)
+        return cls(f"{readable}-{short_digest(identity)[:8]}", name, keys, start)
 
     @property
     def trains(self) -> bool:

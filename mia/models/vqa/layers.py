@@ -41,7 +41,7 @@ class QuestionEncoder(nn.Module):
         self, words: int, word_dim: int, hidden: int, *, frozen_copy: bool = False, pad: int = Vocabulary.special.pad
     ) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(words, word_dim, padding_idx=pad)
+        self.embedding, self.pad = nn.Embedding(words, word_dim, padding_idx=pad), pad
         self.register_buffer("frozen", torch.empty(words, word_dim if frozen_copy else 0))
         self.gru = nn.GRU(word_dim + self.frozen.shape[1], hidden, batch_first=True)
         self.start_from(self.embedding.weight)
@@ -54,4 +54,4 @@ class QuestionEncoder(nn.Module):
     def forward(self, tokens: Tensor) -> Features:
         # The GRU reads from the left, so padding on the right cannot reach a real state.
         states, _ = self.gru(torch.cat([self.embedding(tokens), self.frozen[tokens]], -1))
-        return Features(states, tokens != self.embedding.padding_idx)
+        return Features(states, tokens != self.pad)

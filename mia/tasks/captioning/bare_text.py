@@ -125,7 +125,7 @@ class BareCaptions:
 
 
 def blank_regions(count: int, dim: int) -> Regions:
-    return Regions(np.zeros((count, dim), np.float16), np.tile(np.float32([0, 0, 1, 1]), (count, 1)))
+    return Regions(np.zeros((count, dim), np.float16), np.tile(np.array([0, 0, 1, 1], np.float32), (count, 1)))
 
 
 def blinded(images: Images, share: float, rows: int) -> Images:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from PIL import Image
 
-from mia.config.settings import call_with, part_of
+from mia.config.settings import part_of
 from mia.data.dataset import PreparedData
 from mia.data.photos import open_photo
 from mia.data.records import Id
@@ -20,7 +20,7 @@ from mia.extractors.specs import describe
 from mia.metrics import Scores, score_captions
 from mia.models.captioning.backbone import WithBackbone
 from mia.models.captioning.captioner import Captioner
-from mia.models.captioning.ciic.detector import DetectorHead, WithDetectorHead
+from mia.models.captioning.ciic.detector import WithDetectorHead
 from mia.models.captioning.ensemble import Ensemble
 from mia.models.captioning.wrapping import Wrapped
 from mia.nn.refiners import Refiner
@@ -32,12 +32,12 @@ from mia.tasks.captioning.ciic.detector import train_head
 from mia.tasks.captioning.ciic.labels import class_names, require_boxes
 from mia.tasks.captioning.examples import CaptionBatch, CaptionedPhotos, Uncaptioned, captioned_rows, training_sentences
 from mia.tasks.captioning.hooks import with_plan
+from mia.tasks.captioning.networks import behind_backbone, build_network, innermost, members_of
 from mia.tasks.captioning.ngrams import judge_of_run, save_judge
 from mia.tasks.captioning.objectives import CrossEntropy, Objective, SelfCritical
 from mia.tasks.captioning.plan import Setup
 from mia.tasks.captioning.recipe import CaptioningRecipe
 from mia.tasks.captioning.text_stage import learn_from_text, recipe_for_text
-from mia.tasks.refining import build_concept_embedding, build_refiner
 from mia.text.ptb import tokenize
 from mia.text.tokenizers import WordTokenizer
 from mia.text.vocabulary import Vocabulary
@@ -57,29 +57,9 @@ class CaptioningTask(RecipeTask):
         self.run, self.vocabulary = run, Vocabulary(vocabularies["words"])
         self.tokenizer, self.concept_vocabulary = WordTokenizer(self.vocabulary), self.vocabulary
         kind, self.plan = with_plan(captioners[recipe.model])
-        members = [self._build(kind, feature_dim, vocabularies) for _ in range(recipe.ensemble)]
-        self.model = Ensemble(members) if members[1:] else members[0]
+        self.model = build_network(kind, recipe, feature_dim, self.concept_dim, len(self.tokenizer), vocabularies)
         if recipe.finetune and run:
             self.model = WithBackbone(self.model, run.extractor)
-
-    def _build(self, kind: Any, stored_dim: int, vocabularies: Mapping[str, list[str]]) -> Captioner:
-        recipe = self.recipe
-        detector_dim = 0 if recipe.features == "bottom-up" else recipe.iod_width
-        parts = {
-            "feature_dim": detector_dim + (0 if recipe.features == "only-iod" else stored_dim),
-            "stored_dim": stored_dim,
-            "detector_dim": detector_dim,
-            "vocab_size": len(self.tokenizer),
-            "vocabularies": vocabularies,
-            "width": recipe.width,
-            "refiner": build_refiner(recipe, recipe.width, kind.streams),
-        }
-        captioner = call_with(kind, {**parts, **recipe.options})
-        captioner.concept_embedding = build_concept_embedding(recipe, recipe.width, self.concept_dim)
-        if not detector_dim:
-            return captioner
-        head = DetectorHead(stored_dim, detector_dim, len(vocabularies["classes"]), recipe.iod_prior)
-        return WithDetectorHead(captioner, head, recipe.features)
 
     @classmethod
     def check(cls, recipe: CaptioningRecipe, data: PreparedData) -> None:
@@ -143,31 +123,23 @@ class CaptioningTask(RecipeTask):
         if recipe.freeze_host:
             earlier.freeze_host()
         learn_from_text(earlier, encoded, hardware)
-        return self.take_weights(self._behind_backbone, earlier.model.state_dict(), Path(recipe.text))
+        return self.take_weights(behind_backbone(self.model), earlier.model.state_dict(), Path(recipe.text))
 
     def _start(self, encoded: EncodedData, parent: Run | None, folder: Path, hardware: Hardware) -> None:
         if parent:
-            self.start_from(parent, self.model if parent.recipe.get("finetune") else self._behind_backbone)
+            self.start_from(parent, self.model if parent.recipe.get("finetune") else behind_backbone(self.model))
             return
-        members = self._members
+        members = members_of(self.model)
         for number, member in enumerate(members, 1):
             own = folder / f"member-{number}" if members[1:] else folder
             setup = Setup(encoded, self.recipe, self.vocabulary, self.tokenizer, own, hardware)
             if isinstance(member, WithDetectorHead):
                 train_head(member.head, setup, intervenes=member.variant != "+ent")
-            self.plan.initialise(_innermost(member), setup)
-
-    @property
-    def _behind_backbone(self) -> Captioner:
-        return self.model.captioner if isinstance(self.model, WithBackbone) else self.model
-
-    @property
-    def _members(self) -> list[Captioner]:
-        return list(self.model.members) if isinstance(self.model, Ensemble) else [self._behind_backbone]
+            self.plan.initialise(innermost(member), setup)
 
     @property
     def _first(self) -> Captioner:
-        return _innermost(self._members[0])
+        return innermost(members_of(self.model)[0])
 
     def blank_rows(self, regions: int) -> int:
         """How many blank regions stand in for a photo: one, unless each concept needs a region to go with."""
@@ -179,7 +151,7 @@ class CaptioningTask(RecipeTask):
         if parameter_name.startswith("trunk.") and isinstance(self.model, WithBackbone):
             return self.recipe.finetune_lr / (self.recipe.lr or 1)
         prefixes = {module: name for name, module in self.model.named_modules()}
-        for network in map(_innermost, self._members):
+        for network in map(innermost, members_of(self.model)):
             if parameter_name.startswith(prefix := prefixes[network] and f"{prefixes[network]}."):
                 return super().lr_factor(parameter_name) * self.plan.lr_factor(
                     network, parameter_name.removeprefix(prefix)
@@ -210,7 +182,7 @@ class CaptioningTask(RecipeTask):
         if self.recipe.blind_share and self.training:
             rows = self.blank_rows(batch.images.boxes.shape[1])
             batch = dataclasses.replace(batch, images=blinded(batch.images, self.recipe.blind_share, rows))
-        members = self.model.members if isinstance(self.model, Ensemble) else [self.model]
+        members = members_of(self.model) if isinstance(self.model, Ensemble) else [self.model]
         totals, terms = zip(*(self._loss_of(member, batch, epoch) for member in members), strict=True)
         return Loss(sum(totals[1:], totals[0]), sum(terms[1:], terms[0]))
 
@@ -218,7 +190,8 @@ class CaptioningTask(RecipeTask):
         while isinstance(network, Wrapped):
             # Of what stands in front of a captioner only a backbone trains, and only from this epoch on.
             with torch.set_grad_enabled(torch.is_grad_enabled() and epoch >= self.recipe.finetune_after):
-                network, batch = network.captioner, dataclasses.replace(batch, images=network.transform(batch.images))
+                batch = dataclasses.replace(batch, images=network.transform(batch.images))
+            network = network.captioner
         return self.plan.loss(network, self.objective, batch, epoch)
 
     def predict(self, batch: Images) -> list[str]:
@@ -237,10 +210,6 @@ class CaptioningTask(RecipeTask):
 
     def scores(self, references: Mapping[Id, Sequence[str]], predictions: Mapping[Id, str]) -> Scores:
         return score_captions(references, predictions)
-
-
-def _innermost(network: Captioner) -> Captioner:
-    return _innermost(network.captioner) if isinstance(network, Wrapped) else network
 
 
 def _photos_to_finetune_on(data: PreparedData) -> Path:

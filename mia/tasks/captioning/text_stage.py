@@ -26,68 +26,59 @@ if TYPE_CHECKING:
     from mia.tasks.captioning.task import CaptioningTask
 
 WARMUP, WEIGHT_DECAY = 0.05, 0.01
-_SHAPE_THE_STAGE = ("model", "seed", "epochs", "lr", "batch_size", "smoothing", "captions_per_image", "max_words")
-_SHAPE_THE_STAGE += (
-    "text_noise",
-    "refiner_lr_factor",
-    "freeze_host",
-    "optimizer",
-    "beta1",
-    "beta2",
-    "eps",
-    "clip_norm",
-    "clip_value",
+#: With the network's own keys, these decide what the stage learns.
+_SHAPE_THE_STAGE = (
+    *("model", "seed", "epochs", "lr", "batch_size", "smoothing", "captions_per_image", "max_words", "text_noise"),
+    *("refiner_lr_factor", "freeze_host", "optimizer", "beta1", "beta2", "eps", "clip_norm", "clip_value"),
 )
 
 
 def recipe_for_text(recipe: CaptioningRecipe) -> CaptioningRecipe:
     """Cross-entropy on a one-cycle schedule, and no dropout, since the text is seen only a few times."""
-    keys = {name: key.default for name, key in keys_of(ObjectiveSettings).items() if name != "smoothing"}
+    keys: dict[str, Any] = {name: key.default for name, key in keys_of(ObjectiveSettings).items()}
     keys |= {"epochs": recipe.text_epochs, "lr": recipe.text_lr, "batch_size": recipe.text_batch_size}
     keys |= {"schedule": "one-cycle", "warmup": WARMUP, "weight_decay": WEIGHT_DECAY, "finetune": False}
+    keys |= {"smoothing": recipe.smoothing}
     options = {key: 0.0 if key.endswith("dropout") else value for key, value in recipe.options.items()}
     if recipe.refiner == "join" or (recipe.refiner == "adapter" and recipe.output == "joined" and not recipe.init):
         # With no regions there is nothing to align, so both have `join`'s stage; the adapter then starts at zero.
         options = {key: value for key, value in options.items() if key != "adapter_width"}
         keys |= {name: key.default for name, key in keys_of(RefinerSettings).items() if name != "freeze_host"}
         keys |= {"refiner": "join"}
-    return dataclasses.replace(recipe, **keys | {"refiner_dropout": 0.0}, options=options)
+    keys["refiner_dropout"] = 0.0
+    return dataclasses.replace(recipe, **keys, options=options)
 
 
 def learn_from_text(task: "CaptioningTask", encoded: EncodedData, hardware: Hardware) -> None:
     """Train `task`, whose recipe is a `recipe_for_text`, or go on with that, or load the finished weights."""
-    recipe, data = task.recipe, encoded.data
-    with Path(recipe.text).open("rb") as file:
-        text = hashlib.file_digest(file, "sha256").hexdigest()
-    keys = {key: value for key, value in recipe.keys().items() if key in (*_SHAPE_THE_STAGE, *recipe.network_keys())}
-    start = digest_of(task.model.state_dict())
-    concepts = encoded.concepts and encoded.concepts.fingerprint
-    folder = data.derived_path(
-        f"text-stage-{short_digest([text, keys | {'concepts': concepts}, start, task.vocabulary.words])}"
-    )
-
-    def examples() -> BareCaptions:
-        return BareCaptions(
-            read_groups(recipe.text, data),
-            ImaginedConcepts(encoded, recipe.text_noise) if encoded.concepts and encoded.concepts.words else None,
-            blank_regions(task.blank_rows(data.features.max_regions), data.features.dim),
-            functools.partial(_extras, task),
-            encoded,
-            task.tokenizer,
-            recipe.captions_per_image,
-            recipe.max_words,
-        )
-
+    recipe, folder = task.recipe, encoded.data.derived_path(f"text-stage-{_digest(task, encoded)}")
     with locked(folder, wait=True) if hardware.is_main else contextlib.nullcontext():
         hardware.wait()
-        fit(
-            task,
-            recipe,
-            () if (folder / RESULT_NAME).exists() else examples(),
-            folder=folder,
-            hardware=hardware,
-            name="text",
-        )
+        examples: Any = () if (folder / RESULT_NAME).exists() else _examples(task, encoded)
+        fit(task, recipe, examples, folder=folder, hardware=hardware, name="text")
+
+
+def _digest(task: "CaptioningTask", encoded: EncodedData) -> str:
+    recipe = task.recipe
+    with Path(recipe.text).open("rb") as file:
+        text = hashlib.file_digest(file, "sha256").hexdigest()
+    keys = {key: getattr(recipe, key) for key in _SHAPE_THE_STAGE} | recipe.network_keys()
+    keys["concepts"] = encoded.concepts and encoded.concepts.fingerprint
+    return short_digest([text, keys, digest_of(task.model.state_dict()), task.vocabulary.words])
+
+
+def _examples(task: "CaptioningTask", encoded: EncodedData) -> BareCaptions:
+    recipe, features = task.recipe, encoded.data.features
+    return BareCaptions(
+        read_groups(recipe.text, encoded.data),
+        ImaginedConcepts(encoded, recipe.text_noise) if encoded.concepts and encoded.concepts.words else None,
+        blank_regions(task.blank_rows(features.max_regions), features.dim),
+        functools.partial(_extras, task),
+        encoded,
+        task.tokenizer,
+        recipe.captions_per_image,
+        recipe.max_words,
+    )
 
 
 def _extras(task: "CaptioningTask", count: int) -> Mapping[str, Any]:
