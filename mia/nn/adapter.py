@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from mia.errors import InputError, unknown
 from mia.files import StrPath
+from mia.nn import fast
 from mia.nn.attachment import Attachment
 from mia.nn.attention import check_heads, split_heads
 from mia.nn.mia import GUIDES, Iteration, _checked_mask
@@ -52,11 +53,11 @@ class Turn(nn.Module):
     def __init__(self, dim: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.heads = heads
-        self.query = nn.Linear(dim, dim)
-        self.key_value = nn.Linear(dim, 2 * dim, bias=False)
-        self.merge = nn.Linear(dim, dim)
-        self.feedforward = nn.Sequential(nn.Linear(dim, 2 * dim), nn.ReLU(), nn.Linear(2 * dim, dim))
-        self.dropout = nn.Dropout(dropout)
+        self.query = fast.Linear(dim, dim)
+        self.key_value = fast.Linear(dim, 2 * dim, bias=False)
+        self.merge = fast.Linear(dim, dim)
+        self.feedforward = nn.Sequential(fast.Linear(dim, 2 * dim), nn.ReLU(), fast.Linear(2 * dim, dim))
+        self.dropout = fast.Dropout(dropout)
 
     def forward(self, rows: Tensor, other: Tensor, keys: Keys) -> tuple[Tensor, Tensor]:
         """The new X [B, L, dim], and the attention [B, H, L, K], which means nothing where Y is empty."""
@@ -117,11 +118,11 @@ class Adapter(nn.Module):
         self.visual_dim, self.concept_dim, self.dim, self.heads = visual_dim, concept_dim, dim, heads
         self.iterations, self.guide, self.dropout, self.streams = int(iterations), guide, dropout, sorted(set(streams))
         widths = {"visual": visual_dim, "concepts": concept_dim}
-        self.down = nn.ModuleDict({name: nn.Linear(width, dim) for name, width in widths.items()})
-        self.score = nn.Linear(2, dim, bias=False)
+        self.down = nn.ModuleDict({name: fast.Linear(width, dim) for name, width in widths.items()})
+        self.score = fast.Linear(2, dim, bias=False)
         needed = self._order(self.streams)
         self.turns = nn.ModuleDict({name: Turn(dim, heads, dropout) for name in widths if name in needed})
-        self.up = nn.ModuleDict({name: nn.Linear(dim, widths[name]) for name in self.streams})
+        self.up = nn.ModuleDict({name: fast.Linear(dim, widths[name]) for name in self.streams})
         for weight in self.up.parameters():
             nn.init.zeros_(weight)
 

@@ -30,7 +30,7 @@ class Attachment:
         self._adapter, self._name = adapter, after
         self._given: Given | None = None
         self._recomputed_with: Given | None = None
-        self._calls, self._removed = 0, False
+        self._called = self._removed = False
         self._hook = module.register_forward_hook(self._after_forward)
 
     @contextmanager
@@ -48,10 +48,10 @@ class Attachment:
         if not isinstance(concepts, Tensor) or concepts.dim() != 3:
             raise InputError("concepts must be a tensor [photos, concepts, width], such as a PhotoEncoder's `concepts`")
         optional = {"concept_mask": concept_mask, "concept_scores": concept_scores, "visual_mask": visual_mask}
-        calls = self._calls
+        self._called = False
         with self._using({"concepts": concepts} | {key: value for key, value in optional.items() if value is not None}):
             yield
-        if self._calls == calls:
+        if not self._called:
             raise InputError(
                 f"{self._name!r} was never called in this block, so the adapter did nothing; "
                 "give the host its photos, or attach the adapter after a module that it calls"
@@ -75,7 +75,7 @@ class Attachment:
             self._given = outer
 
     def _after_forward(self, module: nn.Module, inputs: Any, output: Any) -> Any:
-        self._calls += 1
+        self._called = True
         recomputing = not torch.compiler.is_compiling() and ModuleTracker().is_bw
         if self._given is None:
             advice = "call the host inside `with attached.given(concepts)` or `with attached.disabled()`"

@@ -194,6 +194,6 @@ def test_words_are_not_concepts(adapter):
 def test_a_compiled_host_stays_one_graph_and_reads_each_batchs_concepts(adapter, given):
     host, tokens = nn.Sequential(nn.Identity()), torch.randn(2, 4, 16)
     attached, compiled = adapter.attach(host, "0"), torch.compile(host, backend="eager", fullgraph=True)
-    for batch in (given, (-given[0], *given[1:])):
-        with attached.given(*batch):
+    for batch, stance in ((given, "default"), ((-given[0], *given[1:]), "fail_on_recompile")):
+        with attached.given(*batch), torch.compiler.set_stance(stance):
             assert_close(compiled(tokens), by_hand(adapter, tokens, batch))
