@@ -5,7 +5,10 @@ import runpy
 import sys
 
 import pytest
+from PIL import Image
 
+from mia import Adapter
+from mia.files import read_json
 from tests.fixtures.runs import ROOT, as_words, python, tiny
 
 
@@ -23,9 +26,38 @@ def test_mia_in_torchs_transformer(run_script):
     assert run_script("plug_into_transformer.py") == "a red kite\na blue boat\n"
 
 
-def test_mia_in_t5(run_script, downloads):
+def guide_blocks():
+    """The guide's code: the two blocks that open it, and the others."""
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/plug-in.md").read_text(encoding="utf-8"), re.DOTALL)
+    return blocks[:2], blocks[2:]
+
+
+def test_the_plug_in_guide_opens_by_adapting_smolvlm(downloads, tmp_path, monkeypatch):
     pytest.importorskip("transformers")
-    assert run_script("plug_into_t5.py") == "a red kite\na blue boat\n"
+    monkeypatch.chdir(tmp_path)
+    for name, colour in (("a.jpg", "grey"), ("b.jpg", "blue")):
+        Image.new("RGB", (32, 32), colour).save(name)
+    exec("\n".join(guide_blocks()[0]), names := {})
+    assert len(names["adapted"]) == len(names["untouched"]) == 2
+    assert Adapter.from_pretrained("my-adapter").up["visual"].weight.any()
+
+
+def test_smolvlm_with_an_adapter(run_script, downloads, tmp_path):
+    pytest.importorskip("transformers")
+    colours = {"train": "red", "val": "green", "test": "blue"}
+    (tmp_path / "splits").mkdir()
+    for split, colour in colours.items():
+        Image.new("RGB", (32, 32), colour).save(tmp_path / f"{colour}.jpg")
+        (tmp_path / "splits" / f"{split}.txt").write_text(f"{colour}.jpg\n")
+    rows = [f"{colour}.jpg,A {colour} image.\n" for colour in colours.values()] * 5
+    (tmp_path / "captions.csv").write_text("".join(["image,caption\n", *rows]))
+    files = tmp_path, tmp_path / "captions.csv", tmp_path / "splits"
+    printed = run_script("plug_into_smolvlm.py", *files, "--out", tmp_path / "out", "--epochs", 1)
+    assert printed.count("CIDEr") == 4
+    # CIDEr is 0 on a single photo, so no epoch beats the untouched host, which must then be the one that is kept.
+    assert read_json(tmp_path / "out/result.json")["validation CIDEr"] == {"adapter": [0, 0], "control": [0, 0]}
+    assert not Adapter.from_pretrained(tmp_path / "out/adapter").up["visual"].weight.any()
+    assert "blue" in read_json(tmp_path / "out/captions/adapter.json")["blue.jpg"]
 
 
 def test_captioning(run_script, scene_files, tmp_path):
@@ -52,7 +84,7 @@ def test_vqa(run_script, scene_files, tmp_path):
 
 
 def test_the_plug_in_guides_code_runs_and_its_parts_train_from_their_own_package(scenes, photo, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/plug-in.md").read_text(encoding="utf-8"), re.DOTALL)
+    _, blocks = guide_blocks()
     (tmp_path / "my_parts.py").write_text("\n".join(block for block in blocks if "register(" in block))
     (tmp_path / "my_parts-1.dist-info").mkdir()
     (tmp_path / "my_parts-1.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: my-parts\nVersion: 1\n")
