@@ -75,7 +75,7 @@ def ridge(data: PreparedData, device: str | None) -> Concepts:
         words, rows = texts.vocabulary(), texts.rows("train")
         batches = (StoredPhotos(data, rows[at : at + PHOTOS_AT_ONCE]) for at in range(0, len(rows), PHOTOS_AT_ONCE))
         inputs = torch.cat([Ridge.inputs(read_by_head(photos, spec, embedded)) for photos in batches])
-        fit = fit_ridge(inputs, torch.from_numpy(word_shares([texts.sentences(row) for row in rows], words)))
+        fit = fit_ridge(inputs, torch.from_numpy(word_shares([[texts.words(row)] for row in rows], words)))
         scorer = Ridge(*fit.weight.shape)
         scorer.linear.load_state_dict({"weight": fit.weight.T, "bias": fit.bias})
         head = Head(f"a ridge head on {describe(spec)}", words, scorer, spec, embedded, trained_on=names_of(data, rows))

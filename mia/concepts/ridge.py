@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from mia.structures import Features
 
 #: The penalties that are tried, as multiples of the features' mean eigenvalue.
-PENALTIES = tuple(2.0**power for power in range(-8, 7))
+PENALTIES = tuple(2.0**power for power in range(-7, 7))
 
 
 class Regression(NamedTuple):
@@ -42,7 +42,7 @@ def fit_ridge(x: Tensor, y: Tensor) -> Regression:
 
 
 class Ridge(nn.Module):
-    """The share of a photo's captions that will hold each word, as a linear map of its mean feature at unit length."""
+    """The chance that a photo's captions hold each word, as a linear map of its mean feature at unit length."""
 
     def __init__(self, feature_dim: int, words: int) -> None:
         super().__init__()
