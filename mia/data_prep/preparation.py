@@ -60,9 +60,13 @@ def prepare(
     memory. With `distributed`, the processes that torchrun started share the extraction, and each must make this call.
     """
     out = Path(out)
-    sources = images, captions, questions, answers, boxes, splits
     inputs = Inputs(
-        *(None if isinstance(given, list | tuple | dict) and not given else given for given in sources),
+        images=_or_none(images),
+        captions=_or_none(captions),
+        questions=_or_none(questions),
+        answers=_or_none(answers),
+        boxes=_or_none(boxes),
+        splits=_or_none(splits),
         columns=columns or {},
         hold_out=hold_out,
         seed=seed,
@@ -111,6 +115,11 @@ def prepare(
             attach_concepts(data, str(concepts), words=concept_words, device=device)
         processes.broadcast()
     return data
+
+
+def _or_none(given: Sources) -> Sources:
+    """A data frame has no truth value, so from here on only None means that nothing was given."""
+    return None if isinstance(given, list | tuple | dict) and not given else given
 
 
 def _check_options(inputs: Inputs, features: object, features_name: object, extracts: bool, batch_size: int) -> None:

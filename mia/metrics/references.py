@@ -1,6 +1,6 @@
 """What a command scores against: reference captions or answers, from users' files or from a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -141,11 +141,7 @@ def match_systems(systems: Sequence[Predictions], references: References, subset
     for system in systems:
         if system.kind != references.kind:
             raise InputError(f"{system.path}: holds {system.kind}, but the references are {references.kind}")
-    for reading in [*references.readings, *(system.reading for system in systems if system.reading)]:
-        log.info("Read %s: %s", reading.path, reading)
-        for reason, places in reading.left_out.items():
-            if places:
-                log.warning("Left out %d %s, from %s on", len(places), reason, places[0])
+    log_readings([*references.readings, *(system.reading for system in systems if system.reading)])
     matched = [references.match(system, subset) for system in systems]
     for system, texts in zip(systems, matched, strict=True):
         _check_not_the_truth(system, texts, references)
@@ -156,6 +152,15 @@ def match_systems(systems: Sequence[Predictions], references: References, subset
     if len(shared) < len(references.items):
         log.warning("Scoring %d of %d %s", len(shared), len(references.items), unit)
     return [{id_: texts[id_] for id_ in shared} for texts in matched]
+
+
+def log_readings(readings: Iterable[Reading]) -> None:
+    """Say which fields were read, and which records were left out."""
+    for reading in readings:
+        log.info("Read %s: %s", reading.path, reading)
+        for reason, places in reading.left_out.items():
+            if places:
+                log.warning("Left out %d %s, from %s on", len(places), reason, places[0])
 
 
 def _check_not_the_truth(system: Predictions, texts: Mapping[Id, str], references: References) -> None:

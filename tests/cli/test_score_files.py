@@ -168,6 +168,8 @@ def test_an_emptied_prediction_is_named_by_its_line(score):
 
 ANSWERS = {
     "mia ask": "".join(f"{at}\t{one['answer']}\n" for at, one in enumerate(ASKED)),
+    "mia ask, through a spreadsheet": "Run 3;\r\n"
+    + "".join(f"{at};{one['answer']}\r\n" for at, one in enumerate(ASKED)),
     "keyed": {str(at): one["answer"] for at, one in enumerate(ASKED)},
     "an experiment's": {"ids": list(range(6)), "texts": [one["answer"] for one in ASKED], "overall": [0] * 6},
     "LLaVA's": [{"question_id": at, "prompt": "Say.", "text": one["answer"]} for at, one in enumerate(ASKED)],

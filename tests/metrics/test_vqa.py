@@ -72,10 +72,8 @@ def test_one_answer_means_exact_match_and_says_so():
     ("same", "pairs"),
     [
         (0, "-5|5 >10|<10 1,5|15 1,5|1.5 0,125|0125 1/2|1-2 B+|B- C++|C vitamin_A|vitamin -.5|.5 >=3|>3"),
-        (
-            100,
-            "1995|1995. it’s|it's 1,000|1000 −5|-5 >_10|>10 T-shirt|t_shirt covid-19|covid_19 a_dog|Dog! (A)|a 1/2|1/2.",
-        ),
+        (100, "1995|1995. 1,000|1000 −5|-5 >_10|>10 T-shirt|t_shirt covid-19|covid_19 a_dog|Dog! (A)|a 1/2|1/2."),
+        (100, "it’s|it's cafe\u0301|café"),
     ],
 )
 def test_exact_match_keeps_the_marks_that_carry_meaning(same, pairs):

@@ -37,11 +37,12 @@ class Stream:
 
 @contextmanager
 def _explained(path: Path, what: str, *errors: type[Exception]) -> Iterator[None]:
+    faults: tuple[type[Exception], ...] = (OSError, EOFError, ValueError, zlib.error, *errors)
     try:
         yield
     except InputError:
         raise
-    except (OSError, EOFError, ValueError, zlib.error, *errors) as error:
+    except faults as error:
         raise InputError(f"{path}: this {what} is damaged or cut short ({error})") from error
 
 
@@ -176,8 +177,8 @@ def tar_records(path: Path) -> Iterator[Record]:
                 fields = sidecar_fields(name.name, read(member), f"{path}, {member.name}")
                 beside.setdefault(_sample_key(name), {}).update(fields)
         # tarfile takes a cut between two members for the end.
-        tar.fileobj.seek(tar.offset)  # type: ignore[union-attr]
-        if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # type: ignore[union-attr]
+        tar.fileobj.seek(tar.offset)
+        if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise EOFError("it has no end mark")
         keys = [_sample_key(PurePosixPath(member.name)) for member in photos]
         for key in sorted(beside.keys() - set(keys)):

@@ -20,6 +20,7 @@ MAX_TITLE_LINES = 30
 
 # Flickr8k's token file numbers each photo's captions after a #.
 _NAMES_A_PHOTO = re.compile(rf"[^\t]+{PHOTO_SUFFIX}(#[0-9]+)?|[^\s#]+#[0-9]+", re.IGNORECASE)
+_ID, _ANY_ID = re.compile(r"[\w/.-]*[0-9][\w/.-]*"), re.compile(".+")
 _SPREADSHEET_ERRORS = {"#NAME?", "#REF!", "#VALUE!", "#N/A", "#DIV/0!", "#NUM!"}
 
 Cells = tuple[int, list[str]]
@@ -38,12 +39,17 @@ def delimited_records(document: Document, layout: Layout, columns: Columns) -> I
         if not layout.lacking(found):
             return _under_header(document, delimiter, number, found)
         if layout.text and not nearest[1] and len(cells) > 1 and _NAMES_A_PHOTO.fullmatch(cells[0][:1000]):
-            return _without_header(document, delimiter, number, layout)
+            return _without_header(
+                document, delimiter, number, layout, _ANY_ID if delimiter == "\t" else _NAMES_A_PHOTO
+            )
         if (len(found), len(cells) > 1) > (len(nearest[1]), len(nearest[0]) > 1) or not nearest[0]:
             nearest = (header, found)
-    # As `mia ask` prints answers: an id, which has no blank and some digit, and a tab.
-    if layout.text and re.match(r"\s*[^\s0-9]*[0-9]\S*\t", document.text):
-        return _without_header(document, "\t", 1, layout)
+    # As `mia ask` prints answers. With commas, only predictions may go without a header: other ids may count rows.
+    for delimiter, (number, cells) in opening_lines(document) if layout.text else ():
+        if _distinct(cells) == nearest[0] and any(cells[1:]) and not _ID.fullmatch(cells[0][:1000]):
+            break  # a header, with a name that we do not know
+        if cells[1:] and _ID.fullmatch(cells[0][:1000]) and (delimiter == "\t" or layout.option != "--column"):
+            return _without_header(document, delimiter, number, layout, _ANY_ID)
     raise NoHeaderError(f"{document.place}: {layout.complaint(*nearest, columns)}")
 
 
@@ -59,10 +65,10 @@ def _under_header(document: Document, delimiter: str, first_line: int, found: Fo
     width = max(position for position, name in enumerate(written, 1) if name)
     header = _distinct(written)[:width]
     for used, (number, cells) in opening_lines(document):
-        if used == delimiter and number < first_line and len(cells) >= width and cells[0].isdigit() and cells[1]:
+        if used == delimiter and number < first_line and len(cells) >= width and cells[0].isdigit() and all(cells):
             raise InputError(f"{document.place}, line {number}: a row stands above the header on line {first_line}")
     read = [names[0] for names in found.values()]
-    short = []
+    short: list[int] = []
     for number, cells in body:
         if cells == written or (cells[0].startswith("#") and len(cells) == 1 < width):
             continue
@@ -83,13 +89,14 @@ def _under_header(document: Document, delimiter: str, first_line: int, found: Fo
         log.warning("%s: rows have fewer cells than the header, and may be cut: line %s", document.place, a_few(short))
 
 
-def _without_header(document: Document, delimiter: str, first_line: int, layout: Layout) -> Iterator[Row]:
+def _without_header(
+    document: Document, delimiter: str, first_line: int, layout: Layout, key: re.Pattern[str]
+) -> Iterator[Row]:
     for number, cells in _cells(document, delimiter, 1):
         if number < first_line and not any(cells[1:]):
             continue  # a title
         row = Row(document.place, "line", number, {})
-        is_key = _NAMES_A_PHOTO.fullmatch(cells[0][:1000]) or (delimiter == "\t" and cells[0] and number >= first_line)
-        if not is_key or len(cells) < 2 or any(cells[2:]):
+        if number < first_line or not key.fullmatch(cells[0][:1000]) or len(cells) < 2 or any(cells[2:]):
             expected = f"without a header, a row is an id or a photo's file name and its {layout.text}"
             raise row.error(f"{expected}, not {reprlib.repr(cells)}")
         row.key, row.shares_key, row.values = re.sub("#[0-9]+$", "", cells[0]), True, {"value": cells[1]}

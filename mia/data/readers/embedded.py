@@ -34,7 +34,7 @@ class EmbeddedPhotos:
         if isinstance(photo, dict):
             photo, name = photo["bytes"], name or photo.get("path")
             if photo is None:
-                return name  # type: ignore[no-any-return]
+                return name
         content = photo if isinstance(photo, bytes) else _as_png(photo, row)
         digest = hashlib.sha256(content).hexdigest()[:16]
         name = _safe(name or getattr(photo, "filename", "") or "") or digest

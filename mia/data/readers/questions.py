@@ -124,9 +124,9 @@ def _by_id(rows: Sequence[Row], *, renumber: bool) -> dict[str, tuple[Id, Row]]:
             repeats.append((question_id, row))
     if repeats:
         question_id, row = repeats[0]
-        ids = a_few(dict.fromkeys(repeated for repeated, _ in repeats))
+        few = a_few(dict.fromkeys(repeated for repeated, _ in repeats))
         first = found[id_key(question_id)][1].place
-        raise row.error(f"question {question_id!r} is already at {first}; {len(repeats)} duplicate ids in all: {ids}")
+        raise row.error(f"question {question_id!r} is already at {first}; {len(repeats)} duplicate ids in all: {few}")
     return found
 
 

@@ -48,9 +48,9 @@ class Unfolder:
                 yield from self.records(value[name], f"{name} entry", split_named(name), depth + 1)
         elif all(isinstance(value.get(name), list) for name in ("columns", "data")):
             yield from self._under_columns(value, split)
-        elif (name := self._wrapper(value)) is not None:
-            self._warn_of_others(value, [name])
-            yield from self.records(value[name], unit, split, depth + 1)
+        elif (wrapper := self._wrapper(value)) is not None:
+            self._warn_of_others(value, [wrapper])
+            yield from self.records(value[wrapper], unit, split, depth + 1)
         elif not (found := self._find(value)):
             yield from self._keyed(value, split)
         elif all(isinstance(value[names[0]], list | dict) for names in found.values()):

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from mia.data.readers.columns import PHOTO, Columns, Layout
@@ -14,7 +15,7 @@ from mia.data.readers.tables import Reader
 from mia.data.records import Id
 from mia.errors import InputError, a_few, log
 
-_TABLE = Layout(
+_LIST = Layout(
     "photos with their splits",
     (PHOTO,),
     ("split",),
@@ -22,6 +23,7 @@ _TABLE = Layout(
     ("images",),
     {"split": ["split", "subset|set|partition|value"]},
 )
+_TABLE = replace(_LIST, needs=(PHOTO, ("split",)), extras=())
 _LIST_SUFFIXES = ("", ".txt", ".lst", ".list", ".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".gz", ".parquet")
 
 
@@ -64,7 +66,7 @@ def _rows(source: Source, columns: Columns) -> list[Row]:
     if split and not document.sheet and (rows := _bare_names(document, columns)) is not None:
         restore_numbers(rows if document.value is None else [])
     else:
-        rows = Reader(columns).rows([source], _TABLE)
+        rows = Reader(columns).rows([source], _LIST if split or document.sheet or not document.text else _TABLE)
     for row in rows:
         if split:
             row.values.setdefault("split", split)
@@ -77,7 +79,7 @@ def _bare_names(document: Document, columns: Columns) -> list[Row] | None:
         return [Row(document.place, "entry", at, {"image_id": name}) for at, name in enumerate(document.value, 1)]
     # A spreadsheet pads a single column with delimiters.
     lines = [(number, name) for number, line in document.lines() if (name := line.rstrip(",; ")) and line[:2] != "# "]
-    heads = (_TABLE.find(re.split(r"[\t,;|]", line), columns, document.place) for _, line in lines[:3])
-    if document.value is not None or any(not _TABLE.lacking(found) for found in heads):
+    heads = (_LIST.find(re.split(r"[\t,;|]", line), columns, document.place) for _, line in lines[:3])
+    if document.value is not None or any(not _LIST.lacking(found) for found in heads):
         return None
     return [Row(document.place, "line", number, {"image_id": line.strip('"')}) for number, line in lines]

@@ -14,7 +14,7 @@ SPELT = {"a.jpg": "Training", "b c.jpg": "restval", "d.jpg": "dev", "e.jpg": "te
     "content",
     [
         SPELT,
-        "Split;File name\n" + "".join(f"{split};{name}\n" for name, split in SPELT.items()),
+        "Photos\nSplit;File name\n" + "".join(f"{split};{name}\n" for name, split in SPELT.items()),
         "".join(f"{name}\t{split}\n" for name, split in SPELT.items()),
         {"train": ["a.jpg", "b c.jpg"], "validation": ["d.jpg"], "test": ["e.jpg"], "version": 2},
         {"images": [{"filename": name, "imgid": 0, "split": split} for name, split in SPELT.items()]},
