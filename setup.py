@@ -47,6 +47,17 @@ setup(
         "hdf5": ["h5py>=3.10,<4"],
         "official": ["pycocoevalcap>=1.2,<2"],
         "tables": ["openpyxl>=3.1,<4", "pyarrow>=15"],
-        "dev": ["build", "hypothesis", "import-linter", "mypy", "playwright", "pytest", "pytest-xdist", "ruff"],
+        "dev": [
+            "build",
+            "datasets",
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "pandas",
+            "playwright",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+        ],
     },
 )
