@@ -15,6 +15,7 @@ from mia.data.readers import (
     read_boxes,
     read_captions,
 )
+from mia.data.readers.columns import plain
 from mia.data.readers.predictions import is_named_prediction
 from mia.data.records import Id, Question
 from mia.errors import InputError, a_few, log
@@ -166,21 +167,20 @@ def log_readings(readings: Iterable[Reading]) -> None:
 def _check_not_the_truth(system: Predictions, texts: Mapping[Id, str], references: References) -> None:
     """A table of results often holds the truth under `caption` or `answer`, and the system's text under any name."""
     reading, role = system.reading, system.kind.removesuffix("s")
-    if reading is None or system.columns.get(role) or is_named_prediction(reading.name_of(role) or ""):
+    if reading is None or system.columns.get(role):
         return
-    others = [name for name in reading.passed_over if any(reading.unread[name] - {""})]
-    if not others or not all(text.strip() in map(str.strip, references.truths(id_)) for id_, text in texts.items()):
+    column = reading.name_of(role) or ""
+    if is_named_prediction(column) and all(theirs.name_of(role) != column for theirs in references.readings):
+        return
+    could_be_text = str.isalpha if role == "caption" else str.isalnum
+    others = [name for name in reading.passed_over if any(map(could_be_text, "".join(reading.unread[name])))]
+    if not others or not all(plain(text) in map(plain, references.truths(id_)) for id_, text in texts.items()):
         return
     same_file = any(reading.path.resolve() == theirs.path.resolve() for theirs in references.readings)
-    worded = [
-        name
-        for name in others
-        if len(reading.unread[name]) > 1 and any(map(str.isalpha, "".join(reading.unread[name])))
-    ]
-    cause = (
-        f"{system.path}: every {reading.name_of(role)!r} is one of its own references, and {a_few(others)} went unread"
-    )
-    if same_file or worded:
+    cause = f"{system.path}: every {column!r} is one of its own references, and {a_few(others)} went unread"
+    # A column that is the same in every row, or holds only numbers, is more likely a model's name or a score.
+    varied = ("".join(values) for name in others if len(values := reading.unread[name]) > 1)
+    if same_file or any(map(str.isalpha, "".join(varied))):
         raise InputError(
             f"{cause}; name the predictions with --prediction-column {role}=NAME, "
             f"or the references with --column {role}=NAME"

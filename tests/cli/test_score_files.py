@@ -108,9 +108,39 @@ def test_the_truth_is_not_scored_while_another_column_goes_unread(score, referen
     assert advised(score, "results.csv", references, "--prediction-column caption=NAME", own) == 50
 
 
+def test_the_truth_is_known_in_other_letters_and_with_a_full_stop(score):
+    write("results.csv", FRAME.assign(caption=FRAME.caption.str.capitalize() + ".", blip=list("uvwxyz")))
+    assert advised(score, "results.csv", "truth.json", "--prediction-column caption=NAME", "blip") == 0
+
+
+def test_a_file_with_one_column_of_text_may_be_scored_against_itself(score):
+    assert score(write("same.csv", FRAME.assign(width=640)), "same.csv") == 100
+
+
 def test_a_caption_beside_its_reference_could_be_either(score):
     write("results.csv", FRAME.assign(reference="zzz"))
     assert advised(score, "results.csv", "results.csv", "--column caption=NAME", "reference") == 0
+
+
+def test_a_prediction_is_not_its_own_reference_where_the_truth_has_an_unknown_name(score):
+    write("results.csv", FRAME.rename(columns={"caption": "human"}).assign(prediction="zzz"))
+    assert advised(score, "results.csv", "results.csv", "--column caption=NAME", "human") == 0
+
+
+def test_a_question_beside_a_caption_is_its_prompt(score):
+    write("results.csv", FRAME.assign(question="Describe it.", prediction=["x", "y", "z", *FRAME.caption[3:]]))
+    assert score("results.csv", "results.csv") == 50 and "caption from 'prediction'" in score.said
+
+
+def test_references_that_hold_both_captions_and_answers(score):
+    write("both.json", [one | {"caption": text} for one, text in zip(ASKED, TRUTH.values(), strict=True)])
+    assert score(write("captions", SHAPES["mia caption"]), "both.json") == 100
+    assert advised(score, write("answers", ANSWERS["mia ask"]), "both.json", "--prediction-column answer=value") == 100
+
+
+def test_answers_under_their_photos_names(score):
+    write("mine.json", {one["image"]: one["answer"] for one in ASKED})
+    assert advised(score, "mine.json", write("asked.json", ASKED), "--prediction-column question_id=key") == 100
 
 
 def test_two_systems_in_one_table_need_a_choice(score):

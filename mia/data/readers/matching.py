@@ -73,7 +73,8 @@ def match_answers(predictions: "Predictions", questions: Sequence[Any], photos: 
         return by_id
     evidence = _Evidence(questions, photos)
     id_field = predictions.columns.get("question_id")
-    if id_field and photos and NAMES_A_PHOTO.find([id_field], {}, "") and not evidence.ids_are_photos():
+    names_photos = id_field and (NAMES_A_PHOTO.find([id_field], {}, "") or set(by_id) == {None})
+    if names_photos and photos and not evidence.ids_are_photos():
         for row in rows:
             row.values["file_name"] = row.values["question_id"]
         return evidence.match(rows)

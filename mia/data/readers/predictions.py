@@ -62,9 +62,11 @@ _LAYOUTS = {
     ),
 }
 _SIGNS: dict[Kind, str] = {
+    "answers": "qas|qapairs|(gt|direct|multiplechoice|pred|predicted)?answers?[0-9]*",
     "captions": "(gt|groundtruth|pred|predicted|generated)?(caption|sentence)s?[0-9]*",
-    "answers": "question(ids?)?|qid|quesid|qas|qapairs|(gt|direct|multiplechoice|pred|predicted)?answers?[0-9]*",
 }
+# Beside a caption, a question is only the prompt.
+_WEAK_SIGNS_OF_ANSWERS = "question(ids?)?|qid|quesid"
 _ANYTHING = Layout("records", (("image_id", "file_name", "question_id", "id", "question"),), ("caption", "answer"))
 
 
@@ -114,9 +116,10 @@ def read_predictions(path: StrPath, columns: Columns | None = None, references: 
     if all(document.value in ([], {}) for document in source.documents):
         raise InputError(f"{path}: the file holds no predictions")
     truths = open_sources(references)
-    named: list[Kind] = [kind for kind, layout in _LAYOUTS.items() if layout.text in reader.columns]  # type: ignore[misc]
+    named = [kind for kind in _SIGNS if _LAYOUTS[kind].text in reader.columns]
     expected, own = _kinds(truths), _kinds([source])
-    kind: Kind = next(iter(named or [kind for kind in own if kind in expected] or expected or own), "captions")
+    fitting = named or [kind for kind in own if kind in expected][:1] or expected or own[:1]
+    kind: Kind = fitting[0] if len(fitting) == 1 else "captions"
     layout = _LAYOUTS[kind]
     try:
         rows = reader.rows([source], layout)
@@ -124,6 +127,12 @@ def read_predictions(path: StrPath, columns: Columns | None = None, references: 
         if own and kind not in own and not named:
             raise InputError(f"{error} ({names_of(truths)} holds {kind})") from error
         raise
+    if len(fitting) > 1 and not all("file_name" in row.values for row in rows):
+        column = reader.readings[0].name_of("caption")
+        raise InputError(
+            f"{path}: could be captions or answers, as {names_of(truths)} holds both; "
+            f"add {OPTION} caption={column} or {OPTION} answer={column}"
+        )
     if kind == "captions":
         adopt_plain_ids([row for row in rows if "file_name" not in row.values])
     names = [photo_of(row)[0] if kind == "captions" else _question_of(row, reader) for row in rows]
@@ -158,7 +167,8 @@ def _kinds(sources: Sequence[Source]) -> list[Kind]:
         except InputError:  # the reader proper explains it, with the user's columns in hand
             return []
         names = [plain(name) for name in first.values] if first else []
-    return [kind for kind in reversed(_SIGNS) if any(re.fullmatch(_SIGNS[kind], name) for name in names)]
+    kinds = [kind for kind, sign in _SIGNS.items() if any(re.fullmatch(sign, name) for name in names)]
+    return kinds or (["answers"] if any(re.fullmatch(_WEAK_SIGNS_OF_ANSWERS, name) for name in names) else [])
 
 
 def _question_of(row: Row, reader: Reader) -> Id:
