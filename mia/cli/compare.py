@@ -80,8 +80,8 @@ def _read(
     paths: Sequence[Path], arguments: argparse.Namespace, options: "Options", photos: "PhotoScorer | None"
 ) -> tuple[list["Predictions"], "References | None"]:
     """Files come first, so that a fault in one shows before a run spends minutes predicting."""
-    from mia.data.readers import Predictions, open_sources, parse_columns, read_predictions
-    from mia.metrics.references import read_references, references_of_run
+    from mia.data.readers import Entry, Predictions, open_sources, parse_columns, read_predictions
+    from mia.metrics.references import AnswerReferences, CaptionReferences, read_references
 
     runs = [path for path in dict.fromkeys(paths) if path.is_dir()]
     columns = parse_columns(arguments.prediction_column)
@@ -98,7 +98,8 @@ def _read(
         for path, model in [(path, load(path, device=arguments.device)) for path in runs]:
             if photos:
                 photos.warn_if_backbone(model.run.extractor, path)
-            given, texts = model.predict_split(data=arguments.data, split=arguments.split)
+            data = model.open_data(arguments.data)
+            given, texts = model.predict_split(data, arguments.split)
             own.append(given)
             systems[path] = Predictions("captions" if isinstance(given, Mapping) else "answers", dict(texts), path)
     first, second = (systems[path] for path in paths)
@@ -111,7 +112,12 @@ def _read(
         return [first, second], None
     if own[0] != own[-1]:
         raise InputError(f"{runs[0]} and {runs[1]} have different {arguments.split} sets; choose one with --data DATA")
-    return [first, second], references_of_run(own[0], options)
+    if isinstance(given, Mapping):  # with their file names, by which a folder of photos knows them
+        entries = [
+            Entry(one.id, one.file_name, captions=tuple(given[one.id])) for one in data.photos if one.id in given
+        ]
+        return [first, second], CaptionReferences(entries, options)
+    return [first, second], AnswerReferences(given, options)
 
 
 def _ranking_key(chosen: str | None, keys: Sequence[str]) -> str:

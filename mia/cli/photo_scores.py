@@ -69,12 +69,9 @@ def _without_references(systems: Sequence["Predictions"], photos: "PhotoScorer",
     """Systems are joined by the photos that they name, and keep the first one's names for them."""
     from mia.data.readers import Entry
     from mia.metrics.captions import empty_ids
+    from mia.metrics.references import log_readings
 
-    for reading in filter(None, (system.reading for system in systems)):
-        log.info("Read %s: %s", reading.path, reading)
-        for reason, places in reading.left_out.items():
-            if places:
-                log.warning("Left out %d %s, from %s on", len(places), reason, places[0])
+    log_readings(system.reading for system in systems if system.reading)
     names = [_names_by_photo(system, photos) for system in systems]
     shared = [photo for photo in names[0] if all(photo in own for own in names)]
     if lone := [name for own in names for photo, name in own.items() if not all(photo in other for other in names)]:
