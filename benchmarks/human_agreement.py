@@ -59,6 +59,8 @@ def main() -> None:
     for scores in results:
         for key, signature in scores.signatures.items():
             each = np.array(list(scores.each(key).values()))
+            if np.isnan(each).any():  # such as SPICE's colours, for a photo whose captions name none
+                continue
             low, high = np.quantile([tau(each[rows], ratings[rows]) for rows in resamples], [0.025, 0.975])
             table.append((key, f"{tau(each, ratings):.1f}", f"[{low:.1f}, {high:.1f}]", signature))
     print(f"{ratings.size:,} ratings of {len(entries):,} captions, on {len(pairs_of):,} photos")

@@ -18,7 +18,7 @@ from mia.extractors.weights import Weights, find_again, find_weights
 from mia.files import StrPath
 from mia.metrics.captions import check_predictions, check_references
 from mia.metrics.joining import join
-from mia.metrics.photo_text import PAPERS_MODEL, PROMPT, WEIGHT, photo_text_measures
+from mia.metrics.photo_text import PAPERS_MODEL, PROMPT, photo_text_measures
 from mia.metrics.scores import Scores, describe_references
 
 
@@ -88,7 +88,10 @@ class PhotoScorer:
         theirs = [np.stack([vectors[text] for text in own]) for own in references] if all(references) else None
         signature = self._signature(ids, references)
         ours = (np.stack([vectors[system[id_]] for id_ in ids]) for system in systems)
-        measures = (photo_text_measures(photos, own, theirs, self._encoder.name, signature) for own in ours)
+        measures = (
+            photo_text_measures(photos, own, theirs, self._encoder.name, self._encoder.stretch, signature)
+            for own in ours
+        )
         return [Scores(own, ids, "images", "Scores x100") for own in measures]
 
     def _rows(self, entries: Sequence[Entry]) -> list[int]:
@@ -118,7 +121,8 @@ class PhotoScorer:
         encoder = self._encoder
         name = Path(encoder.name).name if Path(encoder.name).is_absolute() else encoder.name
         return (
-            f"photo-text model={name}:{encoder.digest} precision={encoder.precision} w={WEIGHT} "
+            f"photo-text model={name}:{encoder.digest} precision={encoder.precision} "
+            f"stretch={encoder.stretch.weight:.3g}cos{encoder.stretch.offset:+.3g} "
             f"images={len(ids)} refs={describe_references(ids, references)}"
         )
 

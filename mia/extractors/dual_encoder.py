@@ -17,6 +17,7 @@ from mia.extractors.network import choose_device, fast_precision, has_bfloat16, 
 from mia.extractors.preprocessing import PROCESSOR_CONFIG, preprocessing_of_spec, preprocessing_of_weights
 from mia.extractors.vision_transformers import SIGLIP_KINDS
 from mia.extractors.weights import Weights
+from mia.metrics.photo_text import Stretch
 
 _CLASSES = {"clip": "CLIPModel", "siglip": "SiglipModel"}
 _AT_ONCE = 16
@@ -39,6 +40,12 @@ class DualEncoder:
         self._side = self._model.config.vision_config.image_size
         self.digest = weights.digest(weights.tensors).removeprefix("sha256:")[:8]
         self.precision = "bf16" if has_bfloat16(self._device) else "fp32"
+
+    @property
+    def stretch(self) -> Stretch:
+        if self._kind == "clip":
+            return Stretch()
+        return Stretch.of_siglip(self._model.logit_scale.exp().item(), self._model.logit_bias.item())
 
     def is_backbone(self, spec: Mapping[str, Any]) -> bool:
         """Whether the extractor that `spec` describes has our weights, under whatever name."""

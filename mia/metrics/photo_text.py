@@ -1,10 +1,11 @@
 """How well a caption fits its photo, by the formulas of CLIPScore and RefCLIPScore (Hessel et al. 2021).
 
-For unit embeddings v of the photo, c of the caption and r of each reference, the first is 2.5 max(c·v, 0), and the
-second is the harmonic mean of that and max(max c·r, 0).
+For unit embeddings v of the photo, c of the caption and r of each reference, the first is max(2.5 c·v, 0), and the
+second is the harmonic mean of that and max(max c·r, 0). SigLIP's cosines take another line than 2.5 c·v.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,16 +14,35 @@ from mia.metrics.scores import Measure
 PHOTO_TEXT = "clipscore"
 PAPERS_MODEL = "openai/clip-vit-base-patch32"
 PROMPT = "A photo depicts {}"
-WEIGHT = 2.5
+# The range of siglip-base's logits on right and wrong captions of COCO's validation photos, rounded outwards.
+LOWEST_LOGIT, HIGHEST_LOGIT = -50, 15
+
+
+class Stretch(NamedTuple):
+    """The line that takes a model's usual cosines of a photo and a text to the range from 0 to 1. CLIP's by default."""
+
+    weight: float = 2.5
+    offset: float = 0.0
+
+    @classmethod
+    def of_siglip(cls, logit_scale: float, logit_bias: float) -> "Stretch":
+        """Most wrong captions have a negative cosine there, and CLIP's line would tie them all at 0."""
+        span = HIGHEST_LOGIT - LOWEST_LOGIT
+        return cls(logit_scale / span, (logit_bias - LOWEST_LOGIT) / span)
 
 
 def photo_text_measures(
-    photos: np.ndarray, candidates: np.ndarray, references: Sequence[np.ndarray] | None, model: str, signature: str
+    photos: np.ndarray,
+    candidates: np.ndarray,
+    references: Sequence[np.ndarray] | None,
+    model: str,
+    stretch: Stretch,
+    signature: str,
 ) -> list[Measure]:
     """photos, candidates [N, E]; references [R, E] for each photo. Another model's figures take other keys."""
     key = "CLIPScore" if model == PAPERS_MODEL else "PhotoText"
     candidates = candidates.astype(np.float64)
-    fit = WEIGHT * (candidates * photos).sum(axis=1).clip(min=0)
+    fit = (stretch.weight * (candidates * photos).sum(axis=1) + stretch.offset).clip(min=0)
     measures = [Measure.mean(key, fit, signature)]
     if references is not None:
         nearest = np.array(

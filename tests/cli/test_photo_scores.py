@@ -15,8 +15,9 @@ from mia.api import photo_text
 from mia.cli import main
 from mia.errors import InputError
 from mia.extractors import dual_encoder, weights
-from mia.metrics.photo_text import PAPERS_MODEL, photo_text_measures
+from mia.metrics.photo_text import PAPERS_MODEL, Stretch, photo_text_measures
 from tests.extractors.builders import noise_photo, small_siglip
+from tests.fixtures.runs import tiny
 
 transformers = pytest.importorskip("transformers")
 
@@ -76,11 +77,13 @@ def printed(capsys):
 def test_the_formulas_by_hand():
     photos, candidates = np.array([[1, 0], [-1, 0], [1, 0], [0, -1]]), np.array([[0.6, 0.8]] * 4)
     references = [np.array(rows) for rows in ([[1, 0], [0, 1]], [[0, 1]], [[-1, 0]], [[-1, 0]])]
-    alone, both = photo_text_measures(photos, candidates, references, PAPERS_MODEL, "")
+    alone, both = photo_text_measures(photos, candidates, references, PAPERS_MODEL, Stretch(), "")
     assert (alone.key, both.key) == ("CLIPScore", "RefCLIPScore")
     assert alone.statistics[:, 0] == pytest.approx([1.5, 0, 1.5, 0])
     assert both.statistics[:, 0] == pytest.approx([2 * 1.5 * 0.8 / 2.3, 0, 0, 0])
-    assert [one.key for one in photo_text_measures(photos, candidates, None, "openai/larger", "")] == ["PhotoText"]
+    [other] = photo_text_measures(photos, candidates, None, "a/siglip", Stretch.of_siglip(50, -15), "")
+    # The logits are 15, -45, 15 and -55, on a scale from -50 to 15.
+    assert other.key == "PhotoText" and other.statistics[:, 0] == pytest.approx([1, 5 / 65, 1, 0])
 
 
 @pytest.mark.parametrize("kind", ["clip", "siglip"])
@@ -120,6 +123,12 @@ def test_each_caption_meets_its_own_photo_with_no_references(printed, transparen
     assert [row["PhotoText"] for row in record["each"]] == pytest.approx(transparent, abs=2e-3)
 
 
+def test_siglip_is_scored_by_its_own_logits(transparent):
+    logits = np.exp(1.5) * transparent / 2.5 - 1  # the scale and the bias of small_siglip
+    each = mia.score_photo_text(CAPTIONS, "photos", scorer="models/siglip").each("PhotoText")
+    assert list(each.values()) == pytest.approx((logits + 50) / 65, abs=1e-4)
+
+
 def test_references_add_the_second_score_and_the_usual_ones(printed, transparent):
     command = "score --predictions ours.json --references references.json --images photos --scorer models/clip"
     nearest = np.cos(np.radians([0, 23 - 6, 7 - 4]))
@@ -154,7 +163,7 @@ def test_a_data_sets_embeddings_are_reused_by_their_own_model_only(data, caplog)
     shutil.rmtree("photos")
     stored = mia.score_photo_text(CAPTIONS, data, REFERENCES)
     assert stored.signatures == fresh.signatures != other.signatures
-    assert stored.values == pytest.approx(fresh.values, abs=1e-3) and min(fresh.values.values()) > 0.01
+    assert stored.values == pytest.approx(fresh.values, abs=1e-4)
     assert "also the backbone of any run trained on data" in caplog.text
     with pytest.raises(InputError, match="neither its photos nor their embeddings"):
         mia.score_photo_text(CAPTIONS, data, scorer="models/other")
@@ -211,3 +220,14 @@ def test_bad_input_exits_2_with_its_cause(capsys, command, message):
     assert main(command.split()) == 2
     captured = capsys.readouterr()
     assert message in captured.err.splitlines()[-1] and not captured.out
+
+
+def test_a_run_judged_by_its_own_backbone_is_warned_of(scene_files, printed, caplog):
+    files = {"images": scene_files / "images", "captions": scene_files / "captions.json"}
+    data = mia.prepare(out="data", backbone="models/siglip", extractor_options={"size": 32}, **files)
+    mia.train("up-down", data, "run", **tiny("up-down", epochs=1, refiner="none"))
+    shutil.copytree(files["images"], "scenes")
+    assert printed("compare run run --images scenes --scorer models/other")["verdicts"]["PhotoText"] == "no difference"
+    assert "backbone" not in caplog.text
+    printed("compare run run --images scenes --scorer models/siglip")
+    assert "also the backbone of run," in caplog.text
