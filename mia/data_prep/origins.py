@@ -37,10 +37,14 @@ class FeatureOrigin(ABC):
 
 
 class ExtractedFeatures(FeatureOrigin):
+    """The encoder has no concept source yet: most learn from the data set that this makes."""
+
     threads = min(os.cpu_count() or 1, 8)
 
     def __init__(self, images: Path, extractor: Extractor) -> None:
-        self._images, self._extractor = images, extractor
+        from mia.encoding import PhotoEncoder
+
+        self._images, self._encoder = images, PhotoEncoder.of(extractor, None)
         self.spec, self.dim, self.label_names = extractor.spec, extractor.dim, extractor.label_names
 
     def digest(self, sample: Sample) -> str:
@@ -54,4 +58,6 @@ class ExtractedFeatures(FeatureOrigin):
         return open_photo(self._images / sample.file_name)
 
     def regions(self, loaded: Sequence[Image.Image]) -> Sequence[Regions]:
-        return self._extractor(loaded)
+        from mia.encoding import OpenedPhotos
+
+        return self._encoder.look(OpenedPhotos(loaded))[0]

@@ -75,20 +75,19 @@ class PhotoEncoder:
     ) -> None:
         listed = None if words is None else distinct_words(words, "words")
         extractor = open_extractor(backbone, detector, device=device, **options)
-        self._set(extractor.spec, similarity_head(extractor.spec, listed, device) if listed else None, device)
-        self._opened[spec_digest(self.spec)] = extractor
+        self._set(extractor, similarity_head(extractor.spec, listed, device) if listed else None, device)
 
-    def _set(self, spec: dict[str, Any], source: ConceptSource | None, device: str | None) -> None:
+    def _set(self, backbone: Extractor | dict[str, Any], source: ConceptSource | None, device: str | None) -> None:
         #: What the backbone is: its name, hub revision, weights' digest and preprocessing.
-        self.spec = spec
+        self.spec = backbone.spec if isinstance(backbone, Extractor) else backbone
         self.source, self.device = source, device
-        self._opened: dict[str, Extractor] = {}
+        self._opened = {spec_digest(self.spec): backbone} if isinstance(backbone, Extractor) else {}
 
     @classmethod
-    def of(cls, spec: dict[str, Any], source: ConceptSource | None, device: str | None = None) -> Self:
-        """From its parts. No network is loaded until a photo needs it."""
+    def of(cls, backbone: Extractor | dict[str, Any], source: ConceptSource | None, device: str | None = None) -> Self:
+        """From its parts. A backbone that is given by its spec is not loaded until a photo needs it."""
         encoder = cls.__new__(cls)
-        encoder._set(spec, source, device)
+        encoder._set(backbone, source, device)
         return encoder
 
     @classmethod
