@@ -154,6 +154,13 @@ def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
         lock.release()
 
 
+def cache_folder() -> Path:
+    """Where the user's machine keeps what can be made again."""
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("MIA_CACHE") or user_cache_path("mia")).expanduser().absolute()
+
+
 def check_destination(out: Path, what: str, allowed: Collection[str] = ()) -> None:
     """Refuse to begin `what` anywhere but in a new folder, or in one that holds only `allowed` and hidden files."""
     if out.exists() and not out.is_dir():

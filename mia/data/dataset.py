@@ -20,12 +20,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from platformdirs import user_cache_path
-
 from mia.data.records import SPLITS, Id, Photo, Question, TrueBox
 from mia.data.store import FeatureStore, check_size
 from mia.errors import InputError, unknown
-from mia.files import StrPath, locked, read_versioned, write_json, written_aside
+from mia.files import StrPath, cache_folder, locked, read_versioned, write_json, written_aside
 from mia.version import __version__
 
 FORMAT = 1
@@ -33,7 +31,6 @@ MANIFEST = "manifest.json"
 FEATURES = "features"
 JOURNAL = "journal.jsonl"
 DERIVED = "derived"
-CACHE_VARIABLE = "MIA_CACHE"
 _LOCKS = ".locks"
 _PHOTOS, _CAPTIONS, _BOXES, _QUESTIONS = "photos.jsonl", "captions.jsonl", "boxes.jsonl", "questions.jsonl"
 _BYTES_AT_ONCE = 1 << 20
@@ -122,8 +119,7 @@ class PreparedData:
         own = self.folder / DERIVED
         if (own / name).exists() or (_can_write(own / _LOCKS) and _can_write(own)):
             return own / name
-        cache = Path(os.environ.get(CACHE_VARIABLE) or user_cache_path("mia")).expanduser()
-        return cache / DERIVED / Path(self.fingerprint).name / name
+        return cache_folder() / DERIVED / Path(self.fingerprint).name / name
 
     def _read(self, name: str, make: Callable[..., Record]) -> list[Record]:
         records: list[Record] = []

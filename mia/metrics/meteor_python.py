@@ -60,7 +60,8 @@ class _Matcher:
             )
         sentence = _Sentence(words, defaultdict(list), [])
         for start in range(len(words)):
-            phrase, others = "", {}
+            phrase = ""
+            others: dict[str, int] | None = {}
             for length, word in enumerate(words[start : start + _LONGEST_PHRASE], 1):
                 phrase = f"{phrase} {word}" if phrase else word
                 sentence.starts[phrase].append(start)

@@ -16,11 +16,8 @@ from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
-from mia.data.dataset import CACHE_VARIABLE
 from mia.errors import InputError, log
-from mia.files import locked, written_aside
+from mia.files import cache_folder, locked, written_aside
 from mia.metrics.wordnet import base_forms
 
 JAR, PARAPHRASES = "meteor-1.5.jar", "data/paraphrase-en.gz"
@@ -109,8 +106,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _index_path(digest: str) -> Path:
-    root = Path(os.environ.get(CACHE_VARIABLE) or user_cache_path("mia")).expanduser().absolute()
-    return root / "meteor" / f"paraphrases-{digest}.sqlite"
+    return cache_folder() / "meteor" / f"paraphrases-{digest}.sqlite"
 
 
 def _cached_index(table: Path, digest: str) -> sqlite3.Connection:
@@ -135,7 +131,7 @@ def _fill(index: sqlite3.Connection, table: Path) -> None:
     """The table has three lines a pair, a probability and two phrases, and is sorted by the first phrase."""
     index.execute("PRAGMA journal_mode = OFF")
     index.execute("CREATE TABLE phrases (phrase BLOB PRIMARY KEY, others BLOB) WITHOUT ROWID")
-    beginnings = set()
+    beginnings: set[str] = set()
 
     def rows(lines: Iterator[bytes]) -> Iterator[tuple[bytes, bytes]]:
         for line, pairs in groupby(zip(lines, lines, lines, strict=True), itemgetter(1)):

@@ -131,12 +131,6 @@ def read_references(sources: Sources, kind: str, options: Options) -> References
     return CaptionReferences(read_captions(sources, reader), options, reader.readings)
 
 
-def references_of_run(given: Mapping[Id, Sequence[str]] | Sequence[Question], options: Options) -> References:
-    if isinstance(given, Mapping):
-        return CaptionReferences([Entry(id_, captions=tuple(texts)) for id_, texts in given.items()], options)
-    return AnswerReferences(given, options)
-
-
 def match_systems(systems: Sequence[Predictions], references: References, subset: bool) -> list[dict[Id, str]]:
     """Each system's texts under the references' ids. With `subset`, only the ids that every system has."""
     for system in systems:
