@@ -131,7 +131,7 @@ def _fill(index: sqlite3.Connection, table: Path) -> None:
     """The table has three lines a pair, a probability and two phrases, and is sorted by the first phrase."""
     index.execute("PRAGMA journal_mode = OFF")
     index.execute("CREATE TABLE phrases (phrase BLOB PRIMARY KEY, others BLOB) WITHOUT ROWID")
-    beginnings: set[str] = set()
+    beginnings: set[bytes] = set()
 
     def rows(lines: Iterator[bytes]) -> Iterator[tuple[bytes, bytes]]:
         for line, pairs in groupby(zip(lines, lines, lines, strict=True), itemgetter(1)):
