@@ -16,7 +16,7 @@ from mia.files import write_text
 KEPT = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 ORDER = (
-    *("best_small", "flickr8k", "captioners", "reward"),
+    *("best_small_mia", "best_small", "flickr8k", "captioners", "reward"),
     *("baselines", "guiding_schemes", "controls", "concept_sources", "outputs", "iterations"),
     *("self_critical", "scene_graphs", "vqa", "vqa_vqa_v1"),
 )

@@ -159,11 +159,13 @@ def test_every_script_runs_on_the_scenes(script, scenes, shared_out, request):
     table = runpy.run_path(str(script))["TABLE"]
     if script.stem in ("captioners", "outputs", "scene_graphs"):
         request.getfixturevalue("spacy_model")
-    if "meteor-official" in table.metrics:
+    if "METEOR" in table.columns:
         pytest.importorskip("pycocoevalcap")
+    if "meteor-official" in table.metrics:
         request.getfixturevalue("java")
     keys = KEYS | ({"max_length": 4, "iod_width": 8} if table.criterion == "CIDEr" else {"hidden": 8, "word_dim": 8})
-    keys |= {"concepts": scenes.folder} if table.needs else {}
+    (shared_out / "text.txt").write_text("a red circle\n")
+    keys |= {key: {"concepts": scenes.folder, "text": shared_out / "text.txt"}[key] for key in table.needs}
     assert (
         main(table, argv=["--data", str(scenes.folder), "--out", str(shared_out), "--no-report", *as_words(keys)]) == 0
     )
