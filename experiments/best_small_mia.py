@@ -8,7 +8,7 @@ from mia.experiments import Claim, System, Table
 BEST, NONE, JOIN = "best-small-mia", "refiner=none", "refiner=join"
 TABLE = Table(
     "best_small_mia",
-    "The best small captioner, with concepts and bare text",
+    "A small captioner with concepts and bare text",
     [
         System(NONE, BEST, {"refiner": "none"}),
         System(JOIN, BEST, {"refiner": "join"}, baseline=NONE),
@@ -23,8 +23,10 @@ TABLE = Table(
     needs=["text"],
     note=(
         "Every row first learns from the same text, the 414,113 captions of COCO train2014 without their photos, and "
-        "decodes by consensus. The last two share that stage. Its settings were chosen for them, from a few short "
-        "trials on validation photos. The stage on photos was not tuned, but for the first row's second try."
+        "decodes by consensus. The last two share that stage, which takes 41 minutes on one core; the photos take 7 "
+        "more. The first row is a weak baseline, so the gains over it overstate what concepts bring: best-small, with "
+        "no text and no concepts, scores as well as the last row. The text stage's settings come from five short trials "
+        "with concepts on validation photos. The stage on photos had one setting, and two for the first row."
     ),
 )
 
