@@ -25,8 +25,8 @@ TABLE = Table(
         "Every row first learns from the same text, the 414,113 captions of COCO train2014 without their photos, and "
         "decodes by consensus. The last two share that stage, which takes 41 minutes on one core; the photos take 7 "
         "more. The first row is a weak baseline, so the gains over it overstate what concepts bring: best-small, with "
-        "no text and no concepts, scores as well as the last row. The text stage's settings come from five short trials "
-        "with concepts on validation photos. The stage on photos had one setting, and two for the first row."
+        "no text and no concepts, scores as well as the last row. The text stage's settings come from five short "
+        "trials with concepts on validation photos. The stage on photos had one setting, and two for the first row."
     ),
 )
 
