@@ -12,7 +12,7 @@ from mia.concepts.learning import LabelledPhotos, learn_head
 from mia.concepts.photos import StoredPhotos, features_of, names_of
 from mia.concepts.ridge import Ridge, fit_ridge
 from mia.concepts.similarity import required_tower, similarity_head
-from mia.concepts.sources import CONCEPTS_KEPT, ConceptSource, Head, ScoredWords, read_by_head
+from mia.concepts.sources import CONCEPTS_KEPT, ConceptSource, Head, ScoredWords, read_by_head, spell
 from mia.concepts.table import PHOTOS_AT_ONCE, Concepts, Found, find_all, kept_table
 from mia.concepts.texts import Texts, word_shares
 from mia.data.dataset import PreparedData
@@ -80,7 +80,7 @@ def ridge(data: PreparedData, device: str | None) -> Concepts:
         scorer.linear.load_state_dict({"weight": fit.weight.T, "bias": fit.bias})
         head = Head(f"a ridge head on {describe(spec)}", words, scorer, spec, embedded, trained_on=names_of(data, rows))
         found = dict(enumerate(_of_all(head, data, device)[1]))
-        return head, list((found | dict(zip(rows, head.spell(*head.best_of(fit.held_out)), strict=True))).values())
+        return head, list((found | dict(zip(rows, spell(words, *head.best_of(fit.held_out)), strict=True))).values())
 
     return kept_table(data, f"ridge-{spec_digest(spec)}", make)
 

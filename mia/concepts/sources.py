@@ -16,7 +16,7 @@ from mia.concepts.photos import Photos
 from mia.concepts.ridge import Ridge
 from mia.config.settings import call_with
 from mia.data.collate import collate_regions
-from mia.data.records import Regions
+from mia.data.records import Regions, whole_photo_boxes
 from mia.digests import short_digest
 from mia.errors import InputError
 from mia.extractors.weights import digest_of
@@ -29,7 +29,6 @@ FORMAT = 1
 RECORD_NAME, HEAD_NAME = "predictor.json", "head.safetensors"
 CONCEPTS_KEPT = 100  # one for each region of the largest usual set
 _FIELDS = {"source": str, "words": list, "extractor": dict, "trained_on": list, "has_head": bool}
-_WHOLE_PHOTO = np.array([[0, 0, 1, 1]], np.float32)
 
 #: A photo's concepts with their scores, best first. A score is from 0 to 1, or NaN where a file gave none.
 ScoredWords = dict[str, float]
@@ -75,7 +74,7 @@ class Head(ConceptSource):
     embedded: bool = False
 
     def find(self, photos: Photos) -> list[ScoredWords]:
-        return self.spell(*self.rank(read_by_head(photos, self.extractor, self.embedded)))
+        return spell(self.words, *self.rank(read_by_head(photos, self.extractor, self.embedded)))
 
     @torch.no_grad()
     def rank(self, regions: Features) -> tuple[Tensor, Tensor]:
@@ -87,10 +86,6 @@ class Head(ConceptSource):
         outputs, best = outputs.sort(dim=1, descending=True, stable=True)
         return best[:, :CONCEPTS_KEPT], self.scorer.as_scores(outputs[:, :CONCEPTS_KEPT])
 
-    def spell(self, best: Tensor, scores: Tensor) -> list[ScoredWords]:
-        rows = zip(best.tolist(), scores.tolist(), strict=True)
-        return [dict(zip((self.words[index] for index in indices), own, strict=True)) for indices, own in rows]
-
     @cached_property
     def digest(self) -> str:
         return short_digest([self.words, digest_of(self.scorer.state_dict())])
@@ -100,10 +95,16 @@ class Head(ConceptSource):
         super().save(folder, has_head=True, extractor=self.extractor, embedded=self.embedded)
 
 
+def spell(words: Sequence[str], best: Tensor, scores: Tensor) -> list[ScoredWords]:
+    """From each photo's indices into `words`, and their scores, both [B, C]."""
+    rows = zip(best.tolist(), scores.tolist(), strict=True)
+    return [dict(zip((words[index] for index in indices), own, strict=True)) for indices, own in rows]
+
+
 def read_by_head(photos: Photos, extractor: Mapping[str, Any], embedded: bool) -> Features:
     regions = photos.regions(extractor, embedded=embedded)
     if embedded:
-        regions = [Regions(np.atleast_2d(np.asarray(each.embedding)), _WHOLE_PHOTO) for each in regions]
+        regions = [Regions(np.atleast_2d(np.asarray(each.embedding)), whole_photo_boxes()) for each in regions]
     return collate_regions(regions)[0]
 
 

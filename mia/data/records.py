@@ -51,3 +51,8 @@ class Regions:
     labels: np.ndarray | None = None
     scores: np.ndarray | None = None
     embedding: np.ndarray | None = None
+
+
+def whole_photo_boxes(count: int = 1) -> np.ndarray:
+    """[count, 4], for features that belong to no one part of the photo."""
+    return np.tile(np.array([0, 0, 1, 1], np.float32), (count, 1))

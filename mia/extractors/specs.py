@@ -1,10 +1,9 @@
 """Telling whether two sets of features came from the same extractor."""
 
-import hashlib
-import json
 from collections.abc import Mapping
 from typing import Any
 
+from mia.digests import short_digest
 from mia.errors import InputError, log
 from mia.extractors.preprocessing import preprocessing_of_spec
 from mia.files import StrPath
@@ -61,7 +60,7 @@ def essentials(spec: Mapping[str, Any]) -> dict[str, Any]:
 def spec_digest(spec: Mapping[str, Any]) -> str:
     """Names what is derived from an extractor's features, wherever its weights are kept."""
     named = essentials(spec) | ({"name": None} if spec.get("weights") else {})
-    return hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()[:16]
+    return short_digest(named)
 
 
 def _differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:

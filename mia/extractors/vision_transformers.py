@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from mia.data.records import Regions
+from mia.data.records import Regions, whole_photo_boxes
 from mia.errors import InputError
 from mia.extractors.base import Extractor, check_range
 from mia.extractors.hub_models import load_model
@@ -18,7 +18,6 @@ from mia.extractors.weights import Weights
 
 TEXT_TOWER = ("text_", "logit_")  # how the names of its weights begin
 SIGLIP_EMBEDDING = "siglip-embedding"
-_WHOLE_PHOTO = np.array([[0, 0, 1, 1]], np.float32)
 
 
 class PatchGrid(Extractor):
@@ -95,7 +94,7 @@ class SiglipEmbedding(SiglipGrid):
 
     def extract(self, photos: Sequence[Image.Image]) -> list[Regions]:
         embeddings = [grid.embedding for grid in super().extract(photos)]
-        return [Regions(np.atleast_2d(np.asarray(unit)), _WHOLE_PHOTO, embedding=unit) for unit in embeddings]
+        return [Regions(np.atleast_2d(np.asarray(unit)), whole_photo_boxes(), embedding=unit) for unit in embeddings]
 
 
 SIGLIP_KINDS: dict[str, type[SiglipGrid]] = {"siglip": SiglipGrid, SIGLIP_EMBEDDING: SiglipEmbedding}

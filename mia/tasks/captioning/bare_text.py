@@ -13,12 +13,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mia.concepts.ridge import fit_ridge
-from mia.concepts.sources import CONCEPTS_KEPT, ScoredWords, known_scores
+from mia.concepts.sources import CONCEPTS_KEPT, ScoredWords, known_scores, spell
 from mia.concepts.texts import word_shares
 from mia.config.settings import Added, NonNegative, Size, settings
 from mia.data import readers
 from mia.data.dataset import PreparedData
-from mia.data.records import Regions
+from mia.data.records import Regions, whole_photo_boxes
 from mia.encoding import EncodedData, as_images
 from mia.errors import InputError, log
 from mia.structures import Features, Images
@@ -95,8 +95,7 @@ class ImaginedConcepts:
         similar = ((expected - self._usual) @ self._directions.T).topk(min(NEIGHBOURS, len(self._errors))).indices
         chosen = similar[np.arange(len(groups)), generator.integers(similar.shape[1], size=len(groups))]
         scores, best = (expected + self._errors[chosen]).topk(min(CONCEPTS_KEPT, len(self.words)))
-        rows = zip(best.tolist(), scores.clamp(0, 1).tolist(), strict=True)
-        return [dict(zip((self.words[index] for index in indices), own, strict=True)) for indices, own in rows]
+        return spell(self.words, best, scores.clamp(0, 1))
 
 
 @dataclass(frozen=True)
@@ -125,7 +124,7 @@ class BareCaptions:
 
 
 def blank_regions(count: int, dim: int) -> Regions:
-    return Regions(np.zeros((count, dim), np.float16), np.tile(np.array([0, 0, 1, 1], np.float32), (count, 1)))
+    return Regions(np.zeros((count, dim), np.float16), whole_photo_boxes(count))
 
 
 def blinded(images: Images, share: float, rows: int) -> Images:

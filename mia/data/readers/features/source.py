@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from mia.data.readers.ids import id_key
-from mia.data.records import Id, Regions
+from mia.data.records import Id, Regions, whole_photo_boxes
 from mia.errors import InputError, log
 
 MAX_NUMBERS = 1 << 25
@@ -64,7 +64,7 @@ class FeatureSource(ABC):
         if grid_side:
             return Regions(values, _cell_boxes(grid_side))
         self._warn_once("the features come without boxes, so each region is given the whole photo as its box")
-        return Regions(values, np.tile(np.array([0, 0, 1, 1], np.float32), (len(values), 1)))
+        return Regions(values, whole_photo_boxes(len(values)))
 
     def values(self, name: Id) -> np.ndarray:
         """The features alone, for which the photo's size does not matter."""
