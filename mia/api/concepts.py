@@ -33,7 +33,7 @@ def _of_recipe(data: PreparedData, recipe: Recipe, device: str) -> Concepts:
 
 def _of_run(data: PreparedData, run: Run, recipe: Recipe, device: str, to_train: bool) -> Concepts:
     """The table that the run was trained on or, on other data, what its source gives."""
-    same_data, wanted = data.fingerprint == run.data.get("fingerprint"), run.data.get("concepts")
+    same_data, wanted = run.was_trained_on(data.fingerprint), run.data.get("concepts")
     if same_data and (table := table_with(data, wanted, run.data.get("concept_table", "concepts-*"))):
         return table
     source = load_source(run.folder / CONCEPTS_NAME, device)

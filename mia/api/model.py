@@ -107,7 +107,7 @@ class Model:
     def _warn_of_learnt_photos(self, data: PreparedData, split: str) -> None:
         """A parent's photos count too. Two photos of one data set may share a name, so that much is allowed for."""
         learnt = set(self.run.trained_on())
-        if data.fingerprint == self.run.data.get("fingerprint"):
+        if self.run.was_trained_on(data.fingerprint):
             learnt -= {*names_of(data, data.rows("train"))}
         if seen := sorted(learnt.intersection(names_of(data, data.rows(split)))):
             log.warning(

@@ -18,6 +18,7 @@ from mia.extractors import check_same_extractor
 from mia.files import StrPath, check_destination, locked, read_json, write_json
 from mia.tasks.base import RecipeTask
 from mia.tasks.recipe import Recipe
+from mia.tasks.transfer import grown_vocabularies
 from mia.training import Hardware, fit
 from mia.training.log import CURVES_NAME, LOG_NAME
 from mia.training.run import (
@@ -140,6 +141,9 @@ def _new_run(kind: type[RecipeTask], recipe: Recipe, encoded: EncodedData, out: 
     if encoded.vectors:
         about |= {"concept_dim": encoded.vectors.width}
     vocabularies = kind.vocabularies(recipe, encoded, parent.vocabularies if parent else None)
+    if parent and not parent.was_trained_on(data.fingerprint):
+        usage = kind.usage(recipe, encoded, vocabularies)
+        vocabularies = grown_vocabularies(vocabularies, usage, keep=recipe.keep_vocabulary)
     return Run(out, kind.name, recipe.keys(), about, data.extractor, data.features.dim, vocabularies)
 
 

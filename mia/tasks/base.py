@@ -14,6 +14,7 @@ from mia.errors import InputError, log
 from mia.tasks.embeddings import TRAINED
 from mia.tasks.recipe import Recipe
 from mia.tasks.refining import ADDED_PARTS
+from mia.tasks.transfer import Usage, grown_weights
 from mia.text.vocabulary import Vocabulary
 from mia.training import Examples, Hardware, Task
 from mia.training.checkpoints import load_weights
@@ -39,7 +40,7 @@ class RecipeTask(Task):
         self, recipe: Any, feature_dim: int, vocabularies: Mapping[str, list[str]], run: Run | None = None
     ) -> None:
         super().__init__()
-        self.recipe = recipe
+        self.recipe, self._vocabularies = recipe, vocabularies
         self.concept_dim: int = run.data.get("concept_dim", 0) if run else 1
 
     @classmethod
@@ -56,6 +57,15 @@ class RecipeTask(Task):
     ) -> dict[str, list[str]]:
         """The run's word lists, by name, from the training split alone, or those of the run that it starts from."""
         raise NotImplementedError
+
+    @classmethod
+    def usage(cls, recipe: Any, encoded: EncodedData, inherited: Mapping[str, list[str]]) -> dict[str, Usage]:
+        """For each of the `inherited` vocabularies that may grow on other data: what the training split uses."""
+        return {}
+
+    def pretrained_parts(self) -> list[tuple[str, str | None]]:
+        """The name and revision of each frozen model that the task opens by `find_again`, besides the extractors."""
+        return []
 
     @classmethod
     def run_files(cls, run: Run, data: PreparedData) -> None:
@@ -90,6 +100,7 @@ class RecipeTask(Task):
                 f"init={parent.folder}: that run has refiner={theirs}, whose weights refiner={ours} cannot use; "
                 "start from a run with refiner=none, or leave out refiner="
             )
+        weights = grown_weights(weights, network, parent.vocabularies, self._vocabularies)
         self.take_weights(network, weights, parent.folder / WEIGHTS_NAME)
 
     def extras_of_photos(self, photos: Sequence[Image.Image]) -> Mapping[str, Any]:

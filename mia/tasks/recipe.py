@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 from mia.concepts.choosing import source_keys
 from mia.concepts.embedding import ConceptSettings
 from mia.config.recipes import RecipeFile, check_cases, entries
-from mia.config.settings import Key, Network, Size, keys_of, keywords_of, settings
+from mia.config.settings import Added, Key, Network, Size, keys_of, keywords_of, settings
 from mia.errors import InputError, unknown
 from mia.registry import Registry, refiners
 from mia.tasks.refining import RefinerSettings, refiner_keys
@@ -38,6 +38,7 @@ class Recipe(RefinerSettings, ConceptSettings, Training):
     options: Mapping[str, Any] = field(default_factory=dict)
     size: Network[Literal["paper", "small"]] = "paper"
     init: str = ""
+    keep_vocabulary: Added[bool] = False
     width: Network[Size] = 512
     min_count: Network[Size] = 5
     max_words: Size = 16

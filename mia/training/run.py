@@ -82,6 +82,10 @@ class Run:
                 raise InputError(f"{path}: these weights were not trained with this run's {key}")
         return weights
 
+    def was_trained_on(self, fingerprint: str) -> bool:
+        """Whether this is the fingerprint of the run's own data set."""
+        return fingerprint == self.data.get("fingerprint")
+
     def trained_on(self) -> list[str]:
         """The names of the photos that this run, or one that it started from, has learnt. Old runs do not say."""
         return read_json(path) if (path := self.folder / TRAINED_ON_NAME).exists() else []

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,7 @@ from mia.tasks.captioning.objectives import CrossEntropy, Objective, SelfCritica
 from mia.tasks.captioning.plan import Setup
 from mia.tasks.captioning.recipe import CaptioningRecipe
 from mia.tasks.captioning.text_stage import learn_from_text, recipe_for_text
+from mia.tasks.transfer import Usage
 from mia.text.ptb import tokenize
 from mia.text.tokenizers import WordTokenizer
 from mia.text.vocabulary import Vocabulary
@@ -93,6 +95,13 @@ class CaptioningTask(RecipeTask):
             raise InputError(f"{data.folder}: no word occurs {recipe.min_count} times in training; add min_count=1")
         classes = {} if recipe.features == "bottom-up" else {"classes": class_names(data)}
         return {"words": words, **classes, **with_plan(captioners[recipe.model])[1].vocabularies(recipe, data, words)}
+
+    @classmethod
+    def usage(
+        cls, recipe: CaptioningRecipe, encoded: EncodedData, inherited: Mapping[str, list[str]]
+    ) -> dict[str, Usage]:
+        counts = Counter(word for words in training_sentences(encoded.data) for word in words)
+        return {"words": Usage(counts, recipe.min_count)}
 
     @classmethod
     def run_files(cls, run: Run, data: PreparedData) -> None:

@@ -1,5 +1,6 @@
 """VQA as a task: what is built, trained, predicted and scored."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,9 +21,10 @@ from mia.tasks.base import RecipeTask, report_cuts
 from mia.tasks.embeddings import start_from_word_vectors
 from mia.tasks.recipe import Recipe
 from mia.tasks.refining import build_concept_embedding, build_refiner
+from mia.tasks.transfer import Usage
 from mia.tasks.vqa.examples import QuestionBatch, QuestionExamples, QuestionReader
 from mia.tasks.vqa.plan import AnswererPlan
-from mia.tasks.vqa.text import AnswerList, frequent_answers, question_words
+from mia.tasks.vqa.text import AnswerList, answer_counts, frequent_answers, question_words
 from mia.text.ptb import tokenize
 from mia.text.tokenizers import WordTokenizer
 from mia.text.vocabulary import Vocabulary
@@ -90,6 +92,15 @@ class VQATask(RecipeTask):
             raise InputError(f"{encoded.data.folder}: {cause}; add min_answer_count=1")
         words = Vocabulary.from_sentences(sentences, recipe.min_count).words
         return {"questions": words, "concepts": concepts, "answers": answers}
+
+    @classmethod
+    def usage(cls, recipe: VQARecipe, encoded: EncodedData, inherited: Mapping[str, list[str]]) -> dict[str, Usage]:
+        questions = questions_of(encoded.data, "train")
+        return {
+            "questions": Usage(Counter(w for each in questions for w in question_words(each.text)), recipe.min_count),
+            "answers": Usage(answer_counts(questions, inherited["answers"]), recipe.min_answer_count),
+            "concepts": Usage(Counter(encoded.concepts.words if encoded.concepts else ())),
+        }
 
     def is_added(self, parameter_name: str) -> bool:
         return super().is_added(parameter_name) or parameter_name.startswith("regions.concepts.")

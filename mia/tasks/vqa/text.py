@@ -20,8 +20,8 @@ def _meaning(answer: str) -> str:
     return normalize_answer(answer) or answer.strip().lower()
 
 
-def frequent_answers(questions: Iterable[Question], min_count: int) -> list[str]:
-    """The main answers of at least `min_count` questions, most frequent first, each in its commonest spelling.
+def answer_counts(questions: Iterable[Question], listed: Iterable[str] = ()) -> Counter[str]:
+    """How many questions have each main answer, under its `listed` spelling or else its commonest.
 
     Where all ten people agree, the official scorer normalises nothing, so `t shirt` would lose to `t-shirt`.
     """
@@ -29,10 +29,15 @@ def frequent_answers(questions: Iterable[Question], min_count: int) -> list[str]
     for question in questions:
         if answer := (question.main_answer or max(question.answers, key=question.answers.count)).strip():
             spellings[_meaning(answer)][answer] += 1
-    ranked = sorted(
-        (-counts.total(), min(counts, key=lambda one: (-counts[one], one))) for counts in spellings.values()
-    )
-    return [answer for count, answer in ranked if -count >= min_count]
+    chosen = {meaning: min(own, key=lambda one: (-own[one], one)) for meaning, own in spellings.items()}
+    chosen |= {_meaning(answer): answer for answer in listed}
+    return Counter({chosen[meaning]: own.total() for meaning, own in spellings.items()})
+
+
+def frequent_answers(questions: Iterable[Question], min_count: int) -> list[str]:
+    """The main answers of at least `min_count` questions, most frequent first."""
+    counts = answer_counts(questions)
+    return sorted((answer for answer in counts if counts[answer] >= min_count), key=lambda one: (-counts[one], one))
 
 
 class AnswerList:
