@@ -68,7 +68,7 @@ class Transformer(nn.Module):
 
     def forward(self, features: Tensor, previous: Tensor) -> Tensor:
         memory, length = self.start(features, len(previous) // len(features))[0], previous.shape[1]
-        causal = nn.Transformer.generate_square_subsequent_mask(length)
+        causal = nn.Transformer.generate_square_subsequent_mask(length, previous.device)
         return self.output(
             self.layers.decoder(self.embed(previous) + self.positions[:length], memory, causal)
         ).log_softmax(2)
@@ -82,20 +82,22 @@ def update(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
 
 
 def cross_entropy(model: Any, features: Tensor, captions: Tensor) -> Tensor:
+    captions = captions.to(features.device)
     log_probs = model.train()(features, nn.functional.pad(captions[:, :-1], (1, 0), value=BOS))
     return -log_probs.gather(2, captions[..., None])[..., 0][captions != PAD].mean()
 
 
 def self_critical(model: Any, features: Tensor, references: list[list[list[int]]], steps: int) -> Tensor:
     def unroll(copies: int, choose: Any) -> tuple[Tensor, Tensor]:
-        state, tokens, words, scores = model.start(features, copies), torch.full((len(features) * copies,), BOS), [], []
+        state, words, scores = model.start(features, copies), [], []
+        tokens = torch.full((len(features) * copies,), BOS, device=features.device)
         for _ in range(steps):
             log_probs, state = model.step(tokens, state)
             words.append(tokens := choose(log_probs.detach()))
             scores.append(log_probs)
         captions = torch.stack(words, 1)
         rewards = [cider(caption, references[row // copies]) for row, caption in enumerate(captions.tolist())]
-        return torch.tensor(rewards), torch.stack(scores, 1).gather(2, captions[..., None])[..., 0]
+        return features.new_tensor(rewards), torch.stack(scores, 1).gather(2, captions[..., None])[..., 0]
 
     with torch.no_grad():
         model.eval()
@@ -121,15 +123,15 @@ def cider(caption: list[int], references: list[list[int]]) -> float:
 def beam_search(model: Any, features: Tensor, beam: int, steps: int) -> Tensor:
     state, images = model.eval().start(features, beam), len(features)
     captions, scores = (
-        torch.full((images * beam, 1), BOS),
-        torch.tensor([0.0] + [-math.inf] * (beam - 1)).repeat(images),
+        torch.full((images * beam, 1), BOS, device=features.device),
+        features.new_tensor([0.0] + [-math.inf] * (beam - 1)).repeat(images),
     )
     for _ in range(steps):
         log_probs, state = model.step(captions[:, -1], state)
         scores, picks = (
             part[:, :beam] for part in (scores.reshape(-1, 1) + log_probs).view(images, -1).sort(dim=1, descending=True)
         )
-        parents = (picks // log_probs.shape[1] + beam * torch.arange(images)[:, None]).flatten()
+        parents = (picks // log_probs.shape[1] + beam * torch.arange(images, device=picks.device)[:, None]).flatten()
         captions = torch.cat([captions[parents], (picks % log_probs.shape[1]).reshape(-1, 1)], 1)
         state = [part[parents] for part in state]
     return captions[::beam, 1:]
