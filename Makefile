@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := backbones,curves,export,graphs,hdf5,official,tables,dev
 
-.PHONY: demo test lint test-allennlp
+.PHONY: demo test lint test-allennlp gpu-check
 
 demo: .venv/core-installed
 	$(BIN)/mia demo
@@ -15,6 +15,9 @@ lint: .venv/extras-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gpu-check: .venv/core-installed
+	$(BIN)/python benchmarks/gpu_check.py
 
 # allennlp-light's pins conflict with transformers, so it gets an environment of its own. That one borrows torch and
 # whatever else fits from .venv, and what it installs itself comes first.

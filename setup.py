@@ -19,8 +19,9 @@ setup(
     install_requires=[
         "accelerate>=1.0,<2",
         "charset-normalizer>=3.3,<4",
+        "cloudpickle>=3.0,<4",
         "filelock>=3.12",
-        "gensim>=4.3.3,<5",
+        'gensim>=4.3.3,<5; python_version < "3.14"',  # it has no wheel for 3.14
         "huggingface_hub>=0.26",
         "jinja2>=3.1,<4",
         "matplotlib>=3.8,<4",

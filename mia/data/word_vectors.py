@@ -1,5 +1,6 @@
-"""Word vectors to start an embedding from: a file's, or word2vec's trained on the data set's own text."""
+"""Word vectors to start an embedding from: a file's, or ones trained on the data set's own text."""
 
+import importlib.util
 import math
 import zlib
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from mia.files import StrPath
 # A small corpus needs many passes, and a large one few. A larger one is thinned, so that training starts soon.
 _WORDS_TO_TRAIN_ON = 3_000_000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 30
+_WINDOW = 5
 
 
 def word_vectors(
@@ -51,17 +53,51 @@ def _noise(word: str, width: int, seed: int) -> np.ndarray:
 
 
 def _train(sentences: Sequence[Sequence[str]], dim: int, seed: int) -> dict[str, np.ndarray]:
-    """Skip-gram (Mikolov et al. 2013), in one thread: with more, the result depends on their timing."""
-    from gensim.models import Word2Vec
-
     if not (length := sum(map(len, sentences))):
         return {}
     sentences = sentences[:: math.ceil(length * _FEWEST_EPOCHS / _WORDS_TO_TRAIN_ON)]
-    length = max(1, sum(map(len, sentences)))
-    epochs = min(max(_WORDS_TO_TRAIN_ON // length, _FEWEST_EPOCHS), _MOST_EPOCHS)
-    log.info("Training word vectors on %d words of text", length)
+    log.info("Training word vectors on %d words of text", sum(map(len, sentences)))
+    if importlib.util.find_spec("gensim"):
+        words, vectors = _skip_gram(sentences, dim, seed)
+    else:
+        log.warning("gensim is not installed, so word vectors come from counts of neighbouring words, not word2vec")
+        words, vectors = counted_vectors(sentences, dim, seed)
+    # The vectors share a large common part, which tells no word from another.
+    return dict(zip(words, vectors - vectors.mean(0), strict=True))
+
+
+def _skip_gram(sentences: Sequence[Sequence[str]], dim: int, seed: int) -> tuple[list[str], np.ndarray]:
+    """Mikolov et al. 2013, in one thread: with more, the result depends on their timing."""
+    from gensim.models import Word2Vec
+
+    epochs = min(max(_WORDS_TO_TRAIN_ON // max(1, sum(map(len, sentences))), _FEWEST_EPOCHS), _MOST_EPOCHS)
     corpus = [list(sentence) for sentence in sentences]
     model = Word2Vec(corpus, vector_size=dim, sg=1, min_count=1, epochs=epochs, workers=1, seed=seed % 2**32)
-    # Skip-gram's vectors share a large common part, which tells no word from another.
-    vectors = model.wv.vectors - model.wv.vectors.mean(0)
-    return dict(zip(model.wv.index_to_key, vectors, strict=True))
+    return model.wv.index_to_key, model.wv.vectors
+
+
+def counted_vectors(sentences: Sequence[Sequence[str]], dim: int, seed: int) -> tuple[list[str], np.ndarray]:
+    """U √Σ for the positive pointwise mutual information of words and their neighbours (Levy and Goldberg 2014).
+
+    As in skip-gram, a nearer neighbour counts for more, and neighbours' frequencies are raised to the power 0.75.
+    """
+    from scipy import sparse
+    from scipy.sparse.linalg import svds
+
+    numbers: dict[str, int] = {}
+    ids = np.array([numbers.setdefault(word, len(numbers)) for sentence in sentences for word in sentence], int)
+    sentence_of = np.repeat(np.arange(len(sentences)), [len(sentence) for sentence in sentences])
+    counts = sparse.csr_array((len(numbers), len(numbers)))
+    for gap in range(1, _WINDOW + 1):
+        first = np.flatnonzero(sentence_of[gap:] == sentence_of[:-gap])
+        weights = np.full(len(first), _WINDOW + 1.0 - gap)
+        counts += sparse.csr_array((weights, (ids[first], ids[first + gap])), counts.shape)
+    pairs = (counts + counts.T).tocoo()
+    totals = pairs.sum(1)
+    expected = totals[pairs.row] * totals[pairs.col] ** 0.75 / (totals**0.75).sum()
+    pairs.data = np.log(pairs.data / expected).clip(min=0)
+    if len(numbers) <= dim:
+        axes, values, _ = np.linalg.svd(pairs.toarray())
+    else:
+        axes, values, _ = svds(pairs.tocsr(), dim, v0=np.random.default_rng(seed).standard_normal(len(numbers)))
+    return list(numbers), np.pad(axes * np.sqrt(values), ((0, 0), (0, dim - len(values))))

@@ -30,10 +30,11 @@ class Hardware:
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> Self:
         """This process alone: CUDA, then MPS, then the CPU; 16 bits only where the hardware has them natively."""
-        available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+        gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        counts = {"cuda": gpus, "mps": int(torch.backends.mps.is_available()), "cpu": 1}
         if device == "auto":
-            device = next(name for name, found in available.items() if found)
-        elif not available.get(device.partition(":")[0]):
+            device = next(kind for kind, count in counts.items() if count)
+        elif not any(device in (kind, f"{kind}:{index}") for kind in counts for index in range(counts[kind])):
             raise InputError(f"device={device}: torch finds no such device here; use device=auto")
         if precision not in ("auto", *DTYPES):
             raise unknown("precision", precision, ("auto", *DTYPES))
@@ -73,7 +74,8 @@ class Hardware:
         """The chosen precision and, on a CPU, our layers' fast route. `model`'s weights must not change inside."""
         with contextlib.ExitStack() as stack:
             if self.precision != "fp32":
-                stack.enter_context(torch.autocast(self.device.type, DTYPES[self.precision]))
+                cached = not torch.is_grad_enabled() or _cached_casts_keep_gradients()
+                stack.enter_context(torch.autocast(self.device.type, DTYPES[self.precision], cache_enabled=cached))
             if self.device.type == "cpu" and os.environ.get("MIA_PLAIN_KERNELS") != "1":
                 stack.enter_context(fast_route(model))
             yield
@@ -116,6 +118,34 @@ class Hardware:
         else:
             name = f"{_cpu_info().get('model name') or platform.processor()}, {torch.get_num_threads()} threads"
         return f"{self.processes} x {self.device.type} ({name}), {self.precision}"
+
+
+@contextlib.contextmanager
+def deterministic_kernels(wanted: bool) -> Iterator[None]:
+    """If `wanted`, torch takes only kernels that give the same bits every time, and refuses work that has none."""
+    if not wanted:
+        yield
+        return
+    # cuBLAS reads this when it is first used, so there is no taking it back.
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    mode, tunes = torch.get_deterministic_debug_mode(), torch.backends.cudnn.benchmark
+    torch.use_deterministic_algorithms(True)
+    torch.backends.cudnn.benchmark = False
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(mode > 0, warn_only=mode == 1)
+        torch.backends.cudnn.benchmark = tunes
+
+
+@functools.cache
+def _cached_casts_keep_gradients() -> bool:
+    """Older torch reuses a weight that autocast cast under `no_grad`, and that weight then silently stops training."""
+    weight = torch.ones(1, 1, device="cpu", dtype=torch.float32, requires_grad=True)
+    with torch.autocast("cpu", cache_enabled=True):
+        with torch.no_grad():
+            torch.mm(weight, weight)
+        return torch.mm(weight, weight).requires_grad
 
 
 def _native_precision(device: torch.device) -> str:

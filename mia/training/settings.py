@@ -37,6 +37,7 @@ class Training:
     accumulation: Machine[Size] = 1
     workers: Machine[Annotated[int, Field(ge=-1)]] = -1
     compile: Machine[bool] = False
+    deterministic: Machine[bool] = False
     checkpoint_seconds: Machine[NonNegative] = 120.0
 
 

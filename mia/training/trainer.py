@@ -16,12 +16,13 @@ from tqdm import tqdm
 
 from mia.errors import InputError, log
 from mia.files import read_json, write_json
-from mia.training.batches import load, plan_epoch
+from mia.training.batches import Loader, plan_epoch
 from mia.training.checkpoints import load_tensors, load_weights, save_tensors
-from mia.training.hardware import Hardware
+from mia.training.hardware import Hardware, deterministic_kernels
 from mia.training.log import TrainingLog
 from mia.training.schedules import learning_rate
 from mia.training.settings import Training
+from mia.training.stages import Stage, note_stage
 from mia.training.task import Examples, Task
 from mia.training.updates import Updater
 
@@ -42,6 +43,7 @@ class Progress:
     seconds: float = 0.0
     cpu_seconds: float = 0.0
     log_length: int = 0
+    stages: list[Stage] = field(default_factory=list)
 
 
 def fit(
@@ -55,25 +57,29 @@ def fit(
     stamp: Mapping[str, Any] | None = None,
     name: str = "training",
     start_competes: bool = False,
+    stages: Sequence[Stage] = (),
 ) -> dict[str, Any]:
     """Train `task.model`, leave it in eval mode with its best weights (the last, without `val`), and sum up.
 
-    With a `folder`, the same call goes on where an earlier one stopped, and reaches the same bits on the same
-    device. `stamp` is stored inside the weights' file. Without `hardware`, this process trains alone. With
-    `start_competes`, the weights that training starts from are validated too, and kept unless an epoch does as well.
+    With a `folder`, the same call goes on where an earlier one stopped. It reaches the same bits on the same CPU or,
+    with `deterministic`, the same GPU. `stamp` is stored inside the weights' file. Without `hardware`, this process
+    trains alone. With `start_competes`, the weights that training starts from are validated too, and kept unless an
+    epoch does as well. The time of the `stages` that made those weights counts in the result's.
     """
     hardware = hardware or Hardware.choose(settings.device, settings.precision)
     task.to(hardware.device)
     if folder and (folder / RESULT_NAME).exists():
         result = read_json(folder / RESULT_NAME)
     else:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
-            result = _Trainer(task, settings, train, val, folder, hardware, stamp or {}, name).run(start_competes)
+        with torch.random.fork_rng(devices=[]), torch.enable_grad(), deterministic_kernels(settings.deterministic):
+            trainer = _Trainer(task, settings, train, val, folder, hardware, stamp or {}, name)
+            result = trainer.run(start_competes, stages)
     if folder:
         if hardware.is_main:
             (folder / RESUME_NAME).unlink(missing_ok=True)
         load_weights(task.model, load_tensors(folder / WEIGHTS_NAME)[0], folder / WEIGHTS_NAME)
     task.eval()
+    note_stage(name, result)
     return result
 
 
@@ -83,11 +89,12 @@ def predict(
     examples: Examples,
     hardware: Hardware,
     batch_size: int = PREDICTION_BATCH,
+    workers: int = -1,
 ) -> list[Any]:
     """What `of_batch` finds with `model` for all of `examples`, in order, and the same for any number of processes."""
     starts = range(0, len(examples), batch_size)[hardware.rank :: hardware.processes]
     pieces = [range(start, min(start + batch_size, len(examples))) for start in starts]
-    batches = load(examples, pieces, 0, hardware)
+    batches = Loader(examples, hardware, len(pieces), workers)(pieces, 0)
     model.eval()
     with torch.no_grad(), hardware.forward_pass(model):
         shown = tqdm(batches, "predicting", len(pieces), leave=False, disable=None if hardware.is_main else True)
@@ -110,6 +117,7 @@ class _Trainer:
         self.task, self.settings, self.train, self.val = task, settings, train, val
         self.hardware, self.stamp, self.name = hardware, stamp, name
         self.steps_per_epoch = math.ceil(len(train) / settings.batch_size)
+        self.load = Loader(train, hardware, settings.epochs * self.steps_per_epoch, settings.workers)
         self.update = Updater(task, settings, hardware)
         self.progress = Progress()
         self.keeps_files = folder is not None
@@ -124,7 +132,8 @@ class _Trainer:
         self.clocks = (time.monotonic(), time.process_time())
         self.saved_at = time.monotonic()
 
-    def run(self, start_competes: bool) -> dict[str, Any]:
+    def run(self, start_competes: bool, stages: Sequence[Stage]) -> dict[str, Any]:
+        stages = self.progress.stages = self.progress.stages or list(stages)
         if start_competes and self.val and not self.progress.scores:
             scores = self._validate(-1)
             if self.hardware.is_main:
@@ -147,8 +156,9 @@ class _Trainer:
             "validation": self.progress.best,
             "best_epoch": self.progress.best_epoch,
             "steps": self.progress.step,
-            "seconds": round(self.progress.seconds, 1),
-            "cpu_seconds": round(self.progress.cpu_seconds, 1),
+            "seconds": round(self.progress.seconds + sum(stage["seconds"] for stage in stages), 1),
+            "cpu_seconds": round(self.progress.cpu_seconds + sum(stage["cpu_seconds"] for stage in stages), 1),
+            "stages": stages,
             "parameters": sum(parameter.numel() for parameter in self.task.model.parameters()),
             "hardware": self.hardware.describe(),
         }
@@ -162,7 +172,7 @@ class _Trainer:
         progress, hardware = self.progress, self.hardware
         plan = plan_epoch(len(self.train), self.settings, epoch, hardware.rank, hardware.processes)
         plan = plan[progress.step % self.steps_per_epoch :]
-        batches = load(self.train, list(itertools.chain(*plan)), epoch, hardware, self.settings.workers)
+        batches = self.load(list(itertools.chain(*plan)), epoch)
         losses = torch.zeros(len(plan), device=hardware.device)
         self.task.train()
         for index, pieces in enumerate(plan):
@@ -203,7 +213,9 @@ class _Trainer:
             return ""
         if epoch >= 0 and (self.settings.epochs - 1 - epoch) % self.settings.validate_every:
             return ""
-        scores = dict(self.task.score(predict(self.task, self.task.predict, self.val, self.hardware), self.val))
+        workers = -1 if self.settings.workers else 0  # those that suit the training may be too many for this
+        predictions = predict(self.task, self.task.predict, self.val, self.hardware, workers=workers)
+        scores = dict(self.task.score(predictions, self.val))
         score = scores[self.task.criterion]
         if score >= max(self.progress.scores, default=-math.inf):
             self._keep_as_best(epoch, scores)

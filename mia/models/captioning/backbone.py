@@ -30,6 +30,13 @@ def crop_and_flip(pixels: Tensor, size: int) -> Tensor:
     return pixels[torch.arange(count, device=device)[:, None, None], rows[:, :, None], columns[:, None]]
 
 
+def grid_cells(maps: Tensor) -> Tensor:
+    """[B, F, S, S] -> [B, 49, F]: adaptive average pooling, as a product, since on CUDA its own gradient varies."""
+    side = maps.shape[2]
+    shares = F.adaptive_avg_pool2d(torch.eye(side**2).view(-1, side, side), GRID).flatten(1)  # [S², 49]
+    return shares.T.to(maps, non_blocking=True) @ maps.flatten(2).mT
+
+
 class WithBackbone(Wrapped):
     """The last three stages can train. Batch norms keep their statistics."""
 
@@ -52,7 +59,7 @@ class WithBackbone(Wrapped):
         pixels = (pixels.permute(0, 3, 1, 2).float() - self.mean) / self.spread
         if not self.training:
             pixels = F.interpolate(pixels, self.size, mode="bicubic", antialias=True)
-        cells = F.adaptive_avg_pool2d(self.trunk(pixels), GRID).flatten(2).mT
+        cells = grid_cells(self.trunk(pixels))
         return dataclasses.replace(images, regions=Features(cells, images.regions.mask))
 
     def pixels(self, photos: Sequence[Image.Image]) -> Tensor:

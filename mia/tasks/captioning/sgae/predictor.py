@@ -19,6 +19,7 @@ from mia.tasks.captioning.sgae.sentences import sentence_graphs
 from mia.text.graphs import require_parser
 from mia.training import Hardware, Loss, Minimising, Training, fit
 from mia.training.checkpoints import load_tensors, load_weights, save_tensors
+from mia.training.stages import noted_stages
 
 _PHOTOS_AT_ONCE, _RELATION_STEPS = 64, 300
 
@@ -29,7 +30,8 @@ def learn_predictor(predictor: GraphPredictor, data: PreparedData, device: str) 
     work = data.derived_path(f".training-{name}")
 
     def build(folder: Path) -> None:
-        _train(predictor, data, work, device)
+        with noted_stages():  # like concepts, it is the data set's, and counts in no run's time
+            _train(predictor, data, work, device)
         save_tensors(folder / "model.safetensors", predictor.state_dict(), {})
         shutil.rmtree(work)
 
