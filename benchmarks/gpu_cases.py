@@ -16,8 +16,10 @@ from safetensors.torch import save_file
 
 import mia
 from mia.api.recipes import resolve_recipe
+from mia.data.dataset import PreparedData
 from mia.data_prep.scenes import prepare_scenes
 from mia.data_prep.scenes.layout import COLOURS, KINDS
+from mia.errors import log
 from mia.registry import answerers, captioners
 from mia.text.graphs import SceneGraph
 from mia.text.ptb import tokenize
@@ -106,15 +108,17 @@ class Case:
         model = mia.load(self.folder("broken"), device=self.device, precision=self.precision)
         on_cpu = mia.load(self.folder("broken"), device="cpu", precision="fp32")
         # Weight decay moves every matrix that gets a gradient, even one of zeros.
-        trained = [name for name, weight in on_cpu.network.named_parameters() if weight.requires_grad and weight.ndim > 1]
+        trained = [
+            name for name, weight in on_cpu.network.named_parameters() if weight.requires_grad and weight.ndim > 1
+        ]
         still = [name for name in trained if resumed[name].equal(halfway[name])] if model.recipe.weight_decay else []
         require(not still, f"these weights stopped training: {still}")
-        log = [json.loads(line) for line in (self.folder("broken") / "log.jsonl").read_text().splitlines()]
-        found = {"steps": result["steps"], "losses": [line["loss"] for line in log if "loss" in line]}
+        lines = [json.loads(line) for line in (self.folder("broken") / "log.jsonl").read_text().splitlines()]
+        found = {"steps": result["steps"], "losses": [line["loss"] for line in lines if "loss" in line]}
         return found | {"resumes_exactly": True} | self._compare_losses(model, on_cpu) | self._decode(model, on_cpu)
 
     def _train(self, run: str, **more: Any) -> dict[str, Any]:
-        mia.errors.log.setLevel(logging.ERROR)
+        log.setLevel(logging.ERROR)
         torch.set_num_threads(1)
         known = resolve_recipe(self.recipe, {})[1].keys()
         keys = KEYS | {key: value for key, value in KEYS_IF_KNOWN.items() if key in known} | self.keys | more
@@ -140,7 +144,7 @@ class Case:
                 out=self.work / "resnet-data",
             )
 
-        mia.PreparedData(self.work / "data").derived("resnet", build)  # once, whoever comes first
+        PreparedData(self.work / "data").derived("resnet", build)  # once, whoever comes first
         return self.work / "resnet-data"
 
     def _compare_losses(self, model: Any, on_cpu: Any) -> dict[str, Any]:
@@ -164,7 +168,9 @@ class Case:
             here, there = (each.predict_all(**keys) for each in (model, on_cpu))
             if "temperature" not in keys:
                 agreement[name] = round(sum(here[id_] == there[id_] for id_ in there) / len(there), 2)
-        require(self.precision != "fp32" or min(agreement.values()) >= 0.5, f"unlike the CPU's predictions: {agreement}")
+        require(
+            self.precision != "fp32" or min(agreement.values()) >= 0.5, f"unlike the CPU's predictions: {agreement}"
+        )
         said = model.caption([photo])[0] if model.run.task == "captioning" else model.ask(photo, "Is there a star?")
         return {"agreement_with_cpu": agreement, "of_a_photo": said}
 

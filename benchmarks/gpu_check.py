@@ -110,7 +110,15 @@ def python(*arguments: Any) -> str:
 
 def check_two_processes(work: Path, device: str) -> dict[str, Any]:
     """Learn concepts, train and score an ensemble under torchrun, each process on a device of its own."""
-    launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", "-m", "mia"]
+    launch = [
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+        "-m",
+        "mia",
+    ]
     run, keys = work / "two-processes", ["size=small", "epochs=2", "min_count=1", "concept_folds=2"]
     python(*launch, "train", "up-down", "--data", work / "data", "--out", run, *keys, f"device={device}")
     scoring = ["evaluate", run, run, "--json", "--device", device, "--precision", "fp32"]

@@ -20,6 +20,7 @@ from mia.tasks.base import RecipeTask
 from mia.tasks.recipe import Recipe
 from mia.tasks.transfer import grown_vocabularies
 from mia.training import Hardware, fit
+from mia.training.hardware import deterministic_kernels
 from mia.training.log import CURVES_NAME, LOG_NAME
 from mia.training.run import (
     CONCEPTS_NAME,
@@ -31,6 +32,7 @@ from mia.training.run import (
     Run,
 )
 from mia.training.settings import MACHINE_KEYS
+from mia.training.stages import note_stage, noted_stages
 from mia.training.trainer import RESULT_NAME, WEIGHTS_NAME
 
 #: What a run's folder may hold before anything has been learnt.
@@ -61,7 +63,11 @@ def train(recipe: str, data: StrPath | PreparedData, out: StrPath, **overrides: 
     if not goes_on:
         kind.check(settings, data)
         _check_buildable(kind, settings, data.features.dim, hardware)
-    with locked(out) if hardware.is_main else contextlib.nullcontext(), torch.random.fork_rng(devices=[]):
+    with (
+        locked(out) if hardware.is_main else contextlib.nullcontext(),
+        torch.random.fork_rng(devices=[]),
+        deterministic_kernels(settings.deterministic),
+    ):
         hardware.wait()
         start = Path(settings.init) if settings.init and not goes_on else None
         if not (settings.init or goes_on) and (earlier := settings.earlier_stage()):
@@ -90,8 +96,11 @@ def _train(
     task = kind(recipe, run.feature_dim, run.vocabularies, run)
     if recipe.freeze_host:
         task.freeze_host()
-    if not run.has_weights:
-        task.initialise(encoded, parent, run.folder / STAGES_NAME, hardware)
+    with noted_stages() as stages:
+        if parent and not recipe.init:
+            note_stage(parent.folder.name, read_json(parent.folder / RESULT_NAME))
+        if not run.has_weights:
+            task.initialise(encoded, parent, run.folder / STAGES_NAME, hardware)
     validation = task.examples(encoded, "val")
     if hardware.is_main:
         log.info("Training %s on %s", recipe.model, hardware.describe())
@@ -107,6 +116,7 @@ def _train(
         stamp=run.stamp,
         name=recipe.model,
         start_competes=parent is not None and parent.recipe.get("refiner") != recipe.refiner,
+        stages=stages,
     )
 
 
