@@ -9,9 +9,10 @@ from typing import Any
 import torch
 
 from mia.concepts.learning import LabelledPhotos, learn_head
+from mia.concepts.logistic import Logistic
 from mia.concepts.photos import StoredPhotos, features_of, names_of
 from mia.concepts.ridge import Ridge, fit_ridge
-from mia.concepts.similarity import required_tower, similarity_head
+from mia.concepts.similarity import embed_words, required_tower, similarity_head
 from mia.concepts.sources import CONCEPTS_KEPT, ConceptSource, Head, ScoredWords, read_by_head, spell
 from mia.concepts.table import PHOTOS_AT_ONCE, Concepts, Found, find_all, kept_table
 from mia.concepts.texts import Texts, word_shares
@@ -22,10 +23,12 @@ from mia.digests import short_digest
 from mia.errors import InputError, a_few, log
 from mia.extractors.opening import open_siglip_embedding
 from mia.extractors.specs import describe, spec_digest
+from mia.extractors.text_tower import text_tower_of
 from mia.extractors.weights import find_weights
 from mia.registry import concept_sources
 
 SIGLIP = "siglip"
+LOGISTIC_FOLDS = 5
 
 
 @concept_sources.register("noisy-or")
@@ -73,8 +76,7 @@ def ridge(data: PreparedData, device: str | None) -> Concepts:
     @torch.no_grad()
     def make(texts: Texts, work: Path) -> Found:
         words, rows = texts.vocabulary(), texts.rows("train")
-        batches = (StoredPhotos(data, rows[at : at + PHOTOS_AT_ONCE]) for at in range(0, len(rows), PHOTOS_AT_ONCE))
-        inputs = torch.cat([Ridge.inputs(read_by_head(photos, spec, embedded)) for photos in batches])
+        inputs = _one_vector_each(data, rows, embedded)
         fit = fit_ridge(inputs, torch.from_numpy(word_shares([[texts.words(row)] for row in rows], words)))
         scorer = Ridge(*fit.weight.shape)
         scorer.linear.load_state_dict({"weight": fit.weight.T, "bias": fit.bias})
@@ -83,6 +85,29 @@ def ridge(data: PreparedData, device: str | None) -> Concepts:
         return head, list((found | dict(zip(rows, spell(words, *head.best_of(fit.held_out)), strict=True))).values())
 
     return kept_table(data, f"ridge-{spec_digest(spec)}", make)
+
+
+@concept_sources.register("logistic")
+def logistic(data: PreparedData, device: str | None) -> Concepts:
+    """A logistic regression on the same vector, from the backbone's text vectors if it has any. Held out in folds."""
+    spec, embedded = data.extractor, data.features.embeddings is not None
+
+    def make(texts: Texts, work: Path) -> Found:
+        words, rows = texts.vocabulary(), texts.rows("train")
+        inputs = _one_vector_each(data, rows, embedded)
+        shares = torch.from_numpy(word_shares([[*map(set, texts.sentences(row))] for row in rows], words))
+        tower = text_tower_of(spec, device) if embedded else None
+        vectors = embed_words(tower, words) if tower else None
+        scorer, names = Logistic.fit(inputs, shares, vectors), names_of(data, rows)
+        head = Head(f"a logistic head on {describe(spec)}", words, scorer, spec, embedded, trained_on=names)
+        found = dict(enumerate(_of_all(head, data, device)[1]))
+        for fold in range(LOGISTIC_FOLDS if len(rows) >= LOGISTIC_FOLDS else 0):
+            unseen = torch.arange(len(rows)) % LOGISTIC_FOLDS == fold
+            logits = Logistic.fit(inputs[~unseen], shares[~unseen], vectors).logits(inputs[unseen])
+            found |= zip(rows[fold::LOGISTIC_FOLDS], spell(words, *head.best_of(logits)), strict=True)
+        return head, list(found.values())
+
+    return kept_table(data, f"logistic-{spec_digest(spec)}", make)
 
 
 @concept_sources.register(SIGLIP)
@@ -130,6 +155,11 @@ def listed(data: PreparedData, path: Path, lists: Mapping[Id, ScoredWords]) -> C
 
 def _of_all(source: ConceptSource, data: PreparedData, device: str | None) -> Found:
     return source, find_all(source, data, range(len(data.photos)), device)
+
+
+def _one_vector_each(data: PreparedData, rows: Sequence[int], embedded: bool) -> torch.Tensor:
+    batches = (StoredPhotos(data, rows[at : at + PHOTOS_AT_ONCE]) for at in range(0, len(rows), PHOTOS_AT_ONCE))
+    return torch.cat([Ridge.inputs(read_by_head(photos, data.extractor, embedded)) for photos in batches])
 
 
 def _labelled(texts: Texts, words: list[str], spec: dict[str, Any], device: str | None) -> LabelledPhotos:

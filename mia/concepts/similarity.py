@@ -31,7 +31,7 @@ def distinct_words(words: Iterable[str], place: object) -> list[str]:
     return words
 
 
-def _embed(tower: TextTower, words: Iterable[str]) -> Tensor:
+def embed_words(tower: TextTower, words: Iterable[str]) -> Tensor:
     return tower.embed([PROMPT.format(word.lower()) for word in words])
 
 
@@ -45,7 +45,7 @@ def required_tower(spec: Mapping[str, Any], device: str | None) -> TextTower:
 def similarity_head(spec: dict[str, Any], words: list[str], device: str | None) -> Head:
     """The head that scores `words` against the embeddings of the SigLIP that `spec` describes."""
     tower = required_tower(spec, device)
-    vectors = _embed(tower, words)
+    vectors = embed_words(tower, words)
     scorer = NoisyOr(vectors.shape[1], len(words))
     scorer.linear.weight.copy_(vectors * tower.scale)
     scorer.linear.bias.fill_(tower.bias)
@@ -90,4 +90,4 @@ class ConceptVectors:
                 f"concepts from {self._source.description} have no vectors beside {describe(self._backbone)}, "
                 "which has no text tower; use the backbone siglip, or concepts from a head"
             )
-        return _embed(self._tower, words)
+        return embed_words(self._tower, words)

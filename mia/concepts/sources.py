@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mia.concepts.logistic import Logistic
 from mia.concepts.noisy_or import NoisyOr
 from mia.concepts.photos import Photos
 from mia.concepts.ridge import Ridge
@@ -69,7 +70,7 @@ class ConceptSource:
 class Head(ConceptSource):
     """`scorer` scores `words` from the regions that `extractor` gives or, if `embedded`, from its one embedding."""
 
-    scorer: NoisyOr | Ridge
+    scorer: NoisyOr | Ridge | Logistic
     extractor: dict[str, Any]
     embedded: bool = False
 
@@ -151,14 +152,15 @@ def load_source(folder: Path, device: str | None = None) -> ConceptSource:
     return ConceptSource(description, words)
 
 
-def _load_scorer(path: Path, words: list[str]) -> NoisyOr | Ridge:
+def _load_scorer(path: Path, words: list[str]) -> NoisyOr | Ridge | Logistic:
     if not path.is_file():
         raise InputError(f"{path}: this file is missing")
     weights, stamp = load_tensors(path)
     if stamp.get("words") != short_digest(words):
         raise InputError(f"{path}: these weights were not made for the words in {RECORD_NAME}")
     width = weights["linear.weight"].shape[-1] if "linear.weight" in weights else 0
-    scorer = NoisyOr(width, len(words)) if "centre" in weights else Ridge(width, len(words))
+    kind = NoisyOr if "centre" in weights else Logistic if "mean" in weights else Ridge
+    scorer = kind(width, len(words))
     load_weights(scorer, weights, path)
     return scorer
 
