@@ -32,6 +32,7 @@ setup(
         "psutil>=5.9",
         "pycocotools>=2.0.8,<3",
         "pydantic>=2.7,<3",
+        "regex>=2023.6",
         "safetensors>=0.4.3,<1",
         "scipy>=1.11,<2",
         "snowballstemmer>=2.2,<3",  # version 3 stems English otherwise than METEOR does
@@ -41,7 +42,7 @@ setup(
     ],
     extras_require={
         "allennlp": ["allennlp-light>=1.0,<2", "ai2-tango>=1.3,<2"],
-        "backbones": ["transformers>=5,<6", "sentencepiece>=0.2", "protobuf>=4", "timm>=1.0,<2"],
+        "backbones": ["transformers>=5,<6", "tokenizers>=0.22", "sentencepiece>=0.2", "protobuf>=4", "timm>=1.0,<2"],
         "curves": ["tensorboard>=2.16,<3"],
         "export": ["onnx>=1.17,<2", "onnxruntime>=1.20,<2", "onnxscript>=0.2,<1"],
         "graphs": ["spacy>=3.8,<3.9"],

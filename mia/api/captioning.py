@@ -27,10 +27,10 @@ class CaptioningModel(Model):
     def __init__(self, run: Run, hardware: Hardware, others: Sequence[Model] = ()) -> None:
         super().__init__(run, hardware)
         for other in others:
-            if other.run.vocabularies["words"] != run.vocabularies["words"]:
+            if other.task.tokenizer.spellings != self.task.tokenizer.spellings:
                 raise InputError(
                     f"{other.run.folder}: its vocabulary is not that of {run.folder}; "
-                    "train the members of an ensemble on the same captions, with the same min_count"
+                    "train the members of an ensemble on the same captions, with the same min_count and tokenizer"
                 )
         self.others = others
         self._network = Ensemble([each.task.model for each in (self, *others)]).eval() if others else self.task.model

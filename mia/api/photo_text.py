@@ -20,6 +20,9 @@ from mia.metrics.captions import check_predictions, check_references
 from mia.metrics.joining import join
 from mia.metrics.photo_text import PAPERS_MODEL, PROMPT, photo_text_measures
 from mia.metrics.scores import Scores, describe_references
+from mia.text.languages import Language
+
+_IN_ENGLISH = "clipscore's prompt, and its scorer unless that is a multilingual one"
 
 
 def score_photo_text(
@@ -77,6 +80,7 @@ class PhotoScorer:
         ids, rows = [entry.id for entry in entries], self._rows(entries)
         for system in systems:
             check_predictions(system)
+        Language(text for system in systems for text in system.values()).warn_unless_english(_IN_ENGLISH)
         photos = self._embed_photos(rows)
         if self._data:
             self.warn_if_backbone(self._data.extractor, f"any run trained on {self.place}")

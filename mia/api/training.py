@@ -26,6 +26,7 @@ from mia.training.run import (
     CONCEPTS_NAME,
     CONFIG_NAME,
     NGRAMS_NAME,
+    SPELLING_NAME,
     STAGES_NAME,
     TRAINED_ON_NAME,
     VOCABULARIES_NAME,
@@ -36,7 +37,7 @@ from mia.training.stages import note_stage, noted_stages
 from mia.training.trainer import RESULT_NAME, WEIGHTS_NAME
 
 #: What a run's folder may hold before anything has been learnt.
-_HEAD = (CONFIG_NAME, VOCABULARIES_NAME, CONCEPTS_NAME, NGRAMS_NAME, TRAINED_ON_NAME)
+_HEAD = (CONFIG_NAME, VOCABULARIES_NAME, CONCEPTS_NAME, NGRAMS_NAME, SPELLING_NAME, TRAINED_ON_NAME)
 _LOGS = (LOG_NAME, CURVES_NAME)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mia.cli.options import SPLITS, add_overrides, add_run_options, is_main_process, load_run
-from mia.cli.score import DEFAULT_METRICS, add_scoring_options, check_options_fit
+from mia.cli.score import DEFAULT_METRICS, add_scoring_options, check_options_fit, checked_tokenizer
 from mia.config import parse_overrides
 from mia.errors import InputError
 from mia.files import write_json
@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
     decoding, metrics = parse_overrides(arguments.overrides), check_metrics(arguments.metrics or DEFAULT_METRICS)
     if arguments.predictions and Path(arguments.predictions).is_dir():
         raise InputError(f"{arguments.predictions}: is a folder; --predictions names the file to write")
-    model = load_run(arguments)
+    tokenizer, model = checked_tokenizer(arguments), load_run(arguments)
     model.join_other_processes()
     kind = "answers" if model.run.task == "vqa" else "captions"
     check_options_fit(arguments, kind, arguments.folder)
@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
     if kind == "answers":
         scores = score_answers(references, predictions, arguments.rules or "current")
     else:
-        scores = score_captions(references, predictions, metrics, boxes=data.true_labels())
+        scores = score_captions(references, predictions, metrics, tokenizer=tokenizer, boxes=data.true_labels())
     print(json.dumps(scores.to_json(), indent=1) if arguments.json else scores.report(breakdown=kind == "captions"))
 
 

@@ -14,10 +14,13 @@ if TYPE_CHECKING:
 
 DEFAULT_METRICS = "bleu,rouge,cider,endings"
 _ONLY_FOR = {
-    "captions": ("metrics", "images", "boxes", "idf_references", "lexicons", "write_spice_input", "spice_output"),
+    "captions": (
+        *("metrics", "tokenizer", "images", "boxes", "idf_references", "lexicons"),
+        *("write_spice_input", "spice_output"),
+    ),
     "answers": ("rules",),
 }
-_NEED_REFERENCES = ("idf_references", "column", "write_spice_input", "spice_output")
+_NEED_REFERENCES = ("tokenizer", "idf_references", "column", "write_spice_input", "spice_output")
 _READ_BY = {"images": ("clipscore",), "boxes": ("chair", "bias"), "idf_references": ("cider",), "lexicons": ("bias",)}
 
 
@@ -43,6 +46,11 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> None:
         metavar="NAMES",
         help="for captions, any of bleu,rouge,cider,meteor,spice,bias,chair,endings and, with --images, clipscore "
         f"(default: {DEFAULT_METRICS})",
+    )
+    parser.add_argument(
+        "--tokenizer",
+        metavar="NAME",
+        help="for captions: ptb, words, characters, or a Hugging Face tokenizer (default: what fits the references)",
     )
     parser.add_argument(
         "--rules",
@@ -89,7 +97,14 @@ def read_options(arguments: argparse.Namespace, has_references: bool) -> "Option
         arguments.idf_references or (),
         arguments.lexicons,
         parse_columns(arguments.column),
+        tokenizer=checked_tokenizer(arguments),
     )
+
+
+def checked_tokenizer(arguments: argparse.Namespace) -> str:
+    from mia.text.languages import check_tokenizer
+
+    return check_tokenizer("auto" if arguments.tokenizer is None else arguments.tokenizer)
 
 
 def _metric_names(arguments: argparse.Namespace, has_references: bool) -> list[str]:

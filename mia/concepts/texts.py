@@ -1,5 +1,6 @@
 """What people wrote about each photo: the labels of a head, and the measure of any concepts."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 
@@ -8,12 +9,13 @@ import numpy as np
 from mia.data.dataset import PreparedData
 from mia.data.records import SPLITS
 from mia.errors import InputError
-from mia.text.ptb import tokenize
+from mia.text.languages import Language
 from mia.text.vocabulary import Vocabulary
 
 CAPTIONS_USED = 5
 PRECISION_AT = 10
 VOCABULARY_SIZE = 1000
+_FEW_PHOTOS = 10
 
 # Fang et al.'s list: these are in most captions, whatever the photo shows.
 FUNCTION_WORDS = frozenset(["a", "an", "and", "are", "at", "in", "is", "next", "of", "on", "the", "to", "two", "with"])
@@ -50,12 +52,25 @@ class Texts:
             texts[question.photo] += [question.text, *([question.main_answer] if question.main_answer else [])]
         return texts
 
+    @cached_property
+    def language(self) -> Language:
+        return Language(text for row in self.rows("train") or range(len(self._texts)) for text in self._texts[row])
+
+    @cached_property
+    def function_words(self) -> Collection[str]:
+        """The lists are English. In another language, they are the words that most photos' texts hold."""
+        if self.language.is_english:
+            return FUNCTION_WORDS if self.from_captions else QUESTION_WORDS
+        rows = self.rows("train")
+        photos = Counter(word for row in rows for word in self.words(row))
+        return {word for word, count in photos.items() if count > max(len(rows) / 2, _FEW_PHOTOS)}
+
     def rows(self, split: str) -> list[int]:
         """The split's photos that have any text."""
         return [row for row in self.data.rows(split) if self._texts[row]]
 
     def sentences(self, row: int) -> list[list[str]]:
-        return [tokenize(text) for text in self._texts[row]]
+        return list(map(self.language.splitter.scored, self._texts[row]))
 
     def words(self, row: int) -> set[str]:
         return {word for sentence in self.sentences(row) for word in sentence}
@@ -63,7 +78,7 @@ class Texts:
     def vocabulary(self) -> list[str]:
         """The concept vocabulary, from the training split alone."""
         sentences = (sentence for row in self.rows("train") for sentence in self.sentences(row))
-        if words := concept_vocabulary(sentences, FUNCTION_WORDS if self.from_captions else QUESTION_WORDS):
+        if words := concept_vocabulary(sentences, self.function_words):
             return words
         raise InputError(
             f"{self.data.folder}: no training photo has captions or questions with words to learn concepts from; "

@@ -14,7 +14,7 @@ END = "<eos>"
 
 
 def _words(tokenizer: Tokenizer, ids: Sequence[int]) -> list[str]:
-    words = [word for word in tokenizer.decode(ids).split(" ") if word]  # a no-break space is part of a word
+    words = tokenizer.words(ids)
     return [*words, END] if tokenizer.special.eos in ids else words
 
 

@@ -31,6 +31,7 @@ class Decoding:
     consensus_temperature: Added[Temperature] = 0.7
     no_repeats: bool = False
     no_broken_endings: bool = False
+    written: Added[bool] = False
 
     @property
     def needs_judge(self) -> bool:
@@ -45,7 +46,8 @@ def search(model: Decoder, context: Any, keys: Decoding, tokenizer: Tokenizer, j
     if keys.consensus:
         assert judge is not None
         return consensus(model, context, judge, keys.consensus, keys.max_length, keys.consensus_temperature)
-    endings = map(tokenizer.encode, sorted(BROKEN_ENDINGS) if keys.no_broken_endings else ())
+    # A word's piece may differ at the start of a text.
+    endings = [tokenizer.encode(f"a {word}")[1:] for word in sorted(BROKEN_ENDINGS) if keys.no_broken_endings]
     best = beam_search(
         model,
         context,

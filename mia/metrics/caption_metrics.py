@@ -17,7 +17,6 @@ from mia.metrics.photo_text import PHOTO_TEXT
 from mia.metrics.rouge import rouge_l
 from mia.metrics.scores import Measure, describe_references
 from mia.metrics.wordnet import load_wordnet
-from mia.text.ptb import tokenize
 
 # Self-critical training without an end token teaches captions to stop after one of these: "a man with a".
 BROKEN_ENDINGS = frozenset(
@@ -45,13 +44,13 @@ BROKEN_ENDINGS = frozenset(
 
 def _bleu(corpus: Corpus) -> list[Measure]:
     statistics = bleu_statistics(corpus.overlap)
-    signature = "bleu length=closest smoothing=none tokenizer=ptb"
+    signature = f"bleu length=closest smoothing=none {corpus.signature}"
     return [Measure(f"Bleu_{order}", statistics, signature, partial(bleu, order=order)) for order in (1, 2, 3, 4)]
 
 
 def _rouge(corpus: Corpus) -> list[Measure]:
     scores = list(map(rouge_l, corpus.candidate_tokens, corpus.reference_tokens))
-    return [Measure.mean("ROUGE_L", scores, "rouge-l beta=1.2 tokenizer=ptb")]
+    return [Measure.mean("ROUGE_L", scores, f"rouge-l beta=1.2 {corpus.signature}")]
 
 
 def _cider(corpus: Corpus) -> list[Measure]:
@@ -59,54 +58,61 @@ def _cider(corpus: Corpus) -> list[Measure]:
         scores, source = cider_d(corpus.overlap), "references"
     else:
         ids, texts = list(corpus.idf_references), list(corpus.idf_references.values())
-        scorer = CiderD([[words_of(tokenize(text)) for text in references] for references in texts])
+        scorer = CiderD([[words_of(corpus.splitter.scored(text)) for text in references] for references in texts])
         scores, source = scorer.score_overlap(corpus.overlap), f"{len(ids)}x{describe_references(ids, texts)}"
-    return [Measure.mean("CIDEr", scores, f"cider-d df={source} tokenizer=ptb")]
+    return [Measure.mean("CIDEr", scores, f"cider-d df={source} {corpus.signature}")]
 
 
 def _python_meteor(corpus: Corpus) -> list[Measure]:
     check_lengths(corpus)
     tables = load_tables()
     statistics = python_statistics(corpus.candidate_tokens, corpus.reference_tokens, tables)
-    signature = f"meteor-1.5 engine=python tables={tables.digest} language=en norm=yes tokenizer=ptb"
+    signature = f"meteor-1.5 engine=python tables={tables.digest} language=en norm=yes {corpus.signature}"
     return [Measure("METEOR", statistics, signature, meteor)]
 
 
 def _official_meteor(corpus: Corpus) -> list[Measure]:
     check_lengths(corpus)
     statistics = official_statistics(corpus.candidate_tokens, corpus.reference_tokens)
-    return [Measure("METEOR", statistics, "meteor-1.5 engine=java language=en norm=yes tokenizer=ptb", meteor)]
+    return [
+        Measure(
+            "METEOR",
+            statistics,
+            f"meteor-1.5 engine=java language=en norm=yes {corpus.signature}",
+            meteor,
+        )
+    ]
 
 
 def _approximate_meteor(corpus: Corpus) -> list[Measure]:
     check_lengths(corpus)
     wordnet = load_wordnet()
     statistics = approximate_statistics(corpus.candidate_tokens, corpus.reference_tokens, wordnet)
-    signature = f"meteor-approx synonyms={wordnet.name if wordnet else 'none'} paraphrases=none tokenizer=ptb"
+    signature = f"meteor-approx synonyms={wordnet.name if wordnet else 'none'} paraphrases=none {corpus.signature}"
     return [Measure("METEOR_approx", statistics, signature, meteor)]
 
 
 def _endings(corpus: Corpus) -> list[Measure]:
-    broken = [not tokens or tokens[-1] in BROKEN_ENDINGS for tokens in corpus.candidate_tokens]
+    broken = [not tokens or tokens[-1] in BROKEN_ENDINGS for tokens in corpus.in_ptb.candidate_tokens]
     return [Measure.mean("Broken_endings", broken, "endings tokenizer=ptb", counts="captions")]
 
 
 def _bias(corpus: Corpus) -> list[Measure]:
     from mia.metrics.bias import bias_measures
 
-    return bias_measures(corpus, corpus.lexicons)
+    return bias_measures(corpus.in_ptb, corpus.lexicons)
 
 
 def _chair(corpus: Corpus) -> list[Measure]:
     from mia.metrics.chair import chair_measures
 
-    return chair_measures(corpus)
+    return chair_measures(corpus.in_ptb)
 
 
 def _spice(corpus: Corpus) -> list[Measure]:
     from mia.metrics.spice import spice_measures
 
-    return spice_measures(corpus)
+    return spice_measures(corpus.in_ptb)
 
 
 def _require_parser() -> None:
@@ -134,6 +140,9 @@ METRICS = {
     "chair": Metric(_chair),
     "endings": Metric(_endings),
 }
+
+#: The others rest on English word lists, stems or grammar.
+FOR_ANY_LANGUAGE = ("bleu", "rouge", "cider")
 
 
 def listed(names: Iterable[str] | str) -> list[str]:

@@ -7,12 +7,14 @@ from itertools import chain
 from mia.data.records import Id
 from mia.errors import InputError, a_few, log
 from mia.files import StrPath
-from mia.metrics.caption_metrics import METRICS, check_metrics
+from mia.metrics.caption_metrics import FOR_ANY_LANGUAGE, METRICS, check_metrics
 from mia.metrics.corpus import Corpus
 from mia.metrics.joining import join
 from mia.metrics.scores import Measure, Scores, describe_references
+from mia.text.languages import AUTO, Language, open_splitter
 from mia.text.markers import markers_in
 from mia.text.ptb import tokenize
+from mia.text.splitting import Splitter
 
 MAX_CHARACTERS = 20_000
 
@@ -23,6 +25,7 @@ def score_captions(
     metrics: Iterable[str] = ("bleu", "rouge", "cider"),
     *,
     subset: bool = False,
+    tokenizer: StrPath = AUTO,
     boxes: Mapping[Id, Iterable[str]] | None = None,
     idf_references: Mapping[Id, Sequence[str]] | None = None,
     lexicons: Mapping[str, Mapping[str, Iterable[str]]] | None = None,
@@ -30,6 +33,9 @@ def score_captions(
     spice_output: StrPath | None = None,
 ) -> Scores:
     """Score one raw caption an image against its raw references.
+
+    `tokenizer` is ptb, words, characters, or a Hugging Face tokeniser's name or folder; by default, what fits the
+    references.
 
     `subset` lets images go unpredicted. `boxes` holds the labels of each image's true objects, for chair and bias.
     `idf_references` replaces the scored references as the source of CIDEr-D's document frequencies. `lexicons`
@@ -48,18 +54,33 @@ def score_captions(
 
     ids = list(predictions)
     objects = None if boxes is None else _objects(ids, boxes)
-    corpus = Corpus(ids, list(predictions.values()), list(references.values()), objects, idf_references, lexicons)
+    texts = list(predictions.values()), list(references.values())
+    language = Language(chain.from_iterable(references.values()))
+    splitter = _splitter(str(tokenizer), language, Language(predictions.values()))
+    if english := [name for name in names if name not in FOR_ANY_LANGUAGE]:
+        language.warn_unless_english(", ".join(english))
+    corpus = Corpus(ids, *texts, objects, idf_references, lexicons, splitter)
     if "cider" in names and len(idf_references or references) == 1:
         log.warning(
             "CIDEr-D is always 0 on one image: it weighs words by their rarity among the images. "
             "Score them all together, or name a larger corpus with --idf-references"
         )
     against = f"images={len(ids)} refs={describe_references(ids, corpus.references)}"
-    official = _official_spice(corpus, spice_input, spice_output) if spice_input or spice_output else []
+    official = _official_spice(corpus.in_ptb, spice_input, spice_output) if spice_input or spice_output else []
     measures = [measure for name in names for measure in METRICS[name].measures(corpus)] + official
     signed = [replace(measure, signature=f"{measure.signature} {against}") for measure in measures]
     but = " (ratios as they are)" if any(measure.scale != 100 for measure in measures) else ""
     return Scores(signed, ids, "images", f"Scores x100{but}")
+
+
+def _splitter(name: str, references: Language, predictions: Language) -> Splitter:
+    """The references alone decide, so that all systems are scored alike."""
+    if name.lower() == AUTO:
+        references.announce("references", "--tokenizer ")
+    splitter = references.splitter if name.lower() == AUTO else open_splitter(name)
+    unspaced, what = (references, "references") if references.unspaced_share else (predictions, "predictions")
+    unspaced.warn_unless_split(splitter, what, "--tokenizer ")
+    return splitter
 
 
 def _official_spice(corpus: Corpus, to_write: StrPath | None, to_read: StrPath | None) -> list[Measure]:

@@ -17,6 +17,7 @@ from mia.metrics.meteor_python import python_statistics
 from mia.metrics.meteor_tables import load_tables
 from mia.metrics.ngrams import Overlap
 from mia.metrics.rouge import rouge_l
+from mia.text.languages import Language
 from mia.text.ptb import tokenize
 
 __all__ = ["Bleu", "Cider", "Meteor", "PTBTokenizer", "Rouge"]
@@ -26,6 +27,8 @@ Captions = Mapping[Any, Sequence[str]]
 
 class PTBTokenizer:
     def tokenize(self, captions_for_image: Mapping[Any, Sequence[Mapping[str, Any]]]) -> dict[Any, list[str]]:
+        captions = (record["caption"] for records in captions_for_image.values() for record in records)
+        Language(captions).warn_unless_english("PTBTokenizer; mia.metrics.score_captions fits any language")
         return {
             id_: [" ".join(tokenize(record["caption"])) for record in records]
             for id_, records in captions_for_image.items()

@@ -1,12 +1,12 @@
 """The captions being scored, with the forms that several metrics share, each made once."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from mia.data.records import Id
 from mia.metrics.ngrams import Overlap
-from mia.text.ptb import tokenize
+from mia.text.splitting import PTB, Splitter
 
 
 @dataclass(frozen=True)
@@ -19,14 +19,24 @@ class Corpus:
     objects: Sequence[frozenset[str]] | None = None
     idf_references: Mapping[Id, Sequence[str]] | None = None
     lexicons: Mapping[str, Mapping[str, Iterable[str]]] | None = None
+    splitter: Splitter = PTB
+
+    @property
+    def signature(self) -> str:
+        return f"tokenizer={self.splitter.name}"
+
+    @cached_property
+    def in_ptb(self) -> "Corpus":
+        """For word lists and rules that are written in PTB's tokens."""
+        return self if self.splitter is PTB else replace(self, splitter=PTB)
 
     @cached_property
     def candidate_tokens(self) -> list[list[str]]:
-        return list(map(tokenize, self.candidates))
+        return list(map(self.splitter.scored, self.candidates))
 
     @cached_property
     def reference_tokens(self) -> list[list[list[str]]]:
-        return [list(map(tokenize, texts)) for texts in self.references]
+        return [list(map(self.splitter.scored, texts)) for texts in self.references]
 
     @cached_property
     def overlap(self) -> Overlap:

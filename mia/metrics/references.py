@@ -23,6 +23,7 @@ from mia.files import StrPath, read_json
 from mia.metrics.captions import score_captions
 from mia.metrics.scores import Scores
 from mia.metrics.vqa import score_answers
+from mia.text.languages import AUTO
 from mia.text.ptb import tokenize
 
 _FEW_IMAGES = 100
@@ -40,6 +41,7 @@ class Options:
     columns: Mapping[str, str] | None = None
     spice_input: StrPath | None = None
     spice_output: StrPath | None = None
+    tokenizer: str = AUTO
 
 
 class CaptionReferences:
@@ -72,6 +74,7 @@ class CaptionReferences:
         more: dict[str, Any] = {
             "boxes": _true_labels(entries, options.boxes) if options.boxes else None,
             "lexicons": _read_lexicons(options.lexicons) if options.lexicons else None,
+            "tokenizer": options.tokenizer,
             "spice_input": options.spice_input,
             "spice_output": options.spice_output,
         }

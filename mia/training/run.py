@@ -16,7 +16,7 @@ from mia.version import __version__
 
 FORMAT = 1
 CONFIG_NAME, VOCABULARIES_NAME, CONCEPTS_NAME, STAGES_NAME = "config.json", "vocabularies.json", "concepts", "stages"
-NGRAMS_NAME, TRAINED_ON_NAME = "ngrams.safetensors", "trained-on.json"
+NGRAMS_NAME, SPELLING_NAME, TRAINED_ON_NAME = "ngrams.safetensors", "spelling.json", "trained-on.json"
 _GO_ON = "run its `mia train` command again"
 _CONFIG_TYPES = {"task": str, "recipe": dict, "data": dict, "extractor": dict, "feature_dim": int}
 

@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 
 from mia.concepts.ridge import fit_ridge
 from mia.concepts.sources import CONCEPTS_KEPT, ScoredWords, known_scores, spell
-from mia.concepts.texts import word_shares
+from mia.concepts.texts import Texts, word_shares
 from mia.config.settings import Added, NonNegative, Size, settings
 from mia.data import readers
 from mia.data.dataset import PreparedData
@@ -24,7 +24,8 @@ from mia.errors import InputError, log
 from mia.structures import Features, Images
 from mia.tasks.captioning.examples import CaptionBatch, captioned_rows, encode_captions
 from mia.text.ptb import tokenize
-from mia.text.tokenizers import WordTokenizer
+from mia.text.tokenizers import Tokenizer
+from mia.text.vocabulary import Vocabulary
 
 MOST_WORDS, MOST_PHOTOS, NEIGHBOURS = 1000, 20_000, 20
 
@@ -76,6 +77,7 @@ class ImaginedConcepts:
     def __init__(self, encoded: EncodedData, noise: float) -> None:
         data, rows = encoded.data, captioned_rows(encoded.data, "train")
         rows = rows[:: 1 + len(rows) // MOST_PHOTOS]
+        self._split = Texts(data).language.splitter.scored
         found = [encoded.scored_words(row) for row in rows]
         self.words = [word for word, _ in Counter(word for own in found for word in own).most_common(MOST_WORDS)]
         columns = {word: column for column, word in enumerate(self.words)}
@@ -88,7 +90,7 @@ class ImaginedConcepts:
         self._directions = normalize(self._map.held_out - self._usual)
 
     def _shares(self, groups: Sequence[Sequence[str]]) -> Tensor:
-        return torch.from_numpy(word_shares([[tokenize(caption) for caption in own] for own in groups], self.words))
+        return torch.from_numpy(word_shares([list(map(self._split, own)) for own in groups], self.words))
 
     def __call__(self, groups: Sequence[Sequence[str]], generator: np.random.Generator) -> list[ScoredWords]:
         expected = self._shares(groups) @ self._map.weight + self._map.bias
@@ -107,7 +109,8 @@ class BareCaptions:
     blank: Regions
     extras: Callable[[int], Mapping[str, Any]]
     encoded: EncodedData
-    tokenizer: WordTokenizer
+    tokenizer: Tokenizer
+    concept_vocabulary: Vocabulary
     per_image: int
     max_words: int
 
@@ -117,7 +120,7 @@ class BareCaptions:
     def batch(self, items: Sequence[int], epoch: int) -> CaptionBatch:
         groups = [self.groups[item] for item in items]
         concepts = self.imagine(groups, np.random.default_rng([epoch, *items])) if self.imagine else [{}] * len(items)
-        images = as_images([self.blank] * len(items), concepts, self.tokenizer.vocabulary, self.encoded.vectors)
+        images = as_images([self.blank] * len(items), concepts, self.concept_vocabulary, self.encoded.vectors)
         images = dataclasses.replace(images, extras=self.extras(len(items)))
         references = [encode_captions(own, self.tokenizer) for own in groups]
         return CaptionBatch.of(images, references, self.tokenizer, self.per_image, self.max_words, epoch)

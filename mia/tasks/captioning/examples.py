@@ -52,8 +52,12 @@ def captioned_rows(data: PreparedData, split: str) -> list[int]:
     return [row for row in data.rows(split) if data.captions[row]]
 
 
-def training_sentences(data: PreparedData) -> Iterator[list[str]]:
-    return (tokenize(caption) for row in data.rows("train") for caption in data.captions[row])
+def training_captions(data: PreparedData) -> Iterator[str]:
+    return (caption for row in data.rows("train") for caption in data.captions[row])
+
+
+def training_sentences(data: PreparedData, split: Callable[[str], list[str]] = tokenize) -> Iterator[list[str]]:
+    return map(split, training_captions(data))
 
 
 def encode_captions(captions: Sequence[str], tokenizer: Tokenizer) -> References:

@@ -55,4 +55,5 @@ def with_plan(kind: Any) -> tuple[Any, CaptionerPlan]:
     plan = CaptionerPlan()
     vars(plan).update({name: functools.partial(_call, hook) for name, hook in _METHODS.items()})
     vars(plan).update({name: getattr(kind, name) for name in _CLASS_METHODS})
+    vars(plan).update(tokenizer=CaptionerPlan.of(kind).tokenizer)
     return kind, plan

@@ -1,5 +1,7 @@
 """The weights of the training captions' n-grams. A run keeps them, for its reward and for consensus decoding."""
 
+import json
+
 import torch
 
 from mia.data.dataset import PreparedData
@@ -7,24 +9,29 @@ from mia.decoding import Judge
 from mia.errors import InputError
 from mia.metrics.cider import NgramWeights
 from mia.tasks.captioning.examples import captioned_rows, encode_captions
-from mia.text.tokenizers import WordTokenizer
+from mia.text.tokenizers import Tokenizer
 from mia.training.checkpoints import load_tensors, save_tensors
 from mia.training.run import NGRAMS_NAME, Run
 
 
-def judge_of_data(data: PreparedData, tokenizer: WordTokenizer) -> Judge:
+def judge_of_data(data: PreparedData, tokenizer: Tokenizer) -> Judge:
     if not (rows := captioned_rows(data, "train")):
         raise InputError(f"{data.folder}: no training photo has a caption")
     return Judge.of(tokenizer, (encode_captions(data.captions[row], tokenizer) for row in rows))
 
 
-def save_judge(run: Run, data: PreparedData, tokenizer: WordTokenizer) -> None:
-    ids = {word: index for index, word in enumerate(tokenizer.vocabulary.spellings)}
-    arrays = judge_of_data(data, tokenizer).weights.to_arrays(ids)
-    save_tensors(run.folder / NGRAMS_NAME, {name: torch.from_numpy(part) for name, part in arrays.items()}, run.stamp)
+def save_judge(run: Run, data: PreparedData, tokenizer: Tokenizer) -> None:
+    """A word is stored as its id. Words that are made of several pieces have none, and take the ids after those."""
+    weights = judge_of_data(data, tokenizer).weights
+    others = sorted(weights.ngrams.words.keys() - {*tokenizer.spellings})
+    ids = {word: index for index, word in enumerate([*tokenizer.spellings, *others])}
+    tensors = {name: torch.from_numpy(part) for name, part in weights.to_arrays(ids).items()}
+    if others:
+        tensors["others"] = torch.tensor(list(json.dumps(others).encode()), dtype=torch.uint8)
+    save_tensors(run.folder / NGRAMS_NAME, tensors, run.stamp)
 
 
-def judge_of_run(run: Run, tokenizer: WordTokenizer) -> Judge | None:
+def judge_of_run(run: Run, tokenizer: Tokenizer) -> Judge | None:
     """None for a run of release 0.2 or earlier whose recipe had no `consensus`."""
     if not (path := run.folder / NGRAMS_NAME).exists():
         return None
@@ -32,4 +39,5 @@ def judge_of_run(run: Run, tokenizer: WordTokenizer) -> Judge | None:
     if found != run.stamp or "words" not in tensors:
         raise InputError(f"{path}: these are not this run's n-gram counts; delete the file to have them counted again")
     arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
-    return Judge(tokenizer, NgramWeights.from_arrays(arrays, tokenizer.vocabulary.spellings))
+    others = json.loads(arrays["others"].tobytes()) if "others" in arrays else []
+    return Judge(tokenizer, NgramWeights.from_arrays(arrays, [*tokenizer.spellings, *others]))

@@ -14,8 +14,10 @@ from mia.encoding import EncodedData
 from mia.tasks.captioning.examples import CaptionBatch, encode_captions, training_sentences
 from mia.tasks.captioning.objectives import Objective
 from mia.tasks.captioning.recipe import CaptioningRecipe
+from mia.tasks.captioning.tokenizing import Vocabularies, tokenizer_of
 from mia.tasks.embeddings import start_from_word_vectors
 from mia.tasks.plan import Plan
+from mia.text.splitting import PTB, Splitter
 from mia.text.tokenizers import Tokenizer
 from mia.text.vocabulary import Vocabulary
 from mia.training import Examples, Hardware, Loss, Task, Training, fit
@@ -33,14 +35,15 @@ class Setup:
     tokenizer: Tokenizer
     folder: Path
     hardware: Hardware
+    split: Splitter = PTB
 
     @property
     def data(self) -> PreparedData:
         return self.source.data
 
     def sentences(self) -> list[list[str]]:
-        """The training captions' words."""
-        return list(training_sentences(self.data))
+        """The training captions' tokens."""
+        return list(training_sentences(self.data, self.split))
 
     def plain_training(self, epochs: int, lr: float, batch_size: int) -> Training:
         """Adam on a one-cycle schedule, on this run's machine and with its seed."""
@@ -62,6 +65,10 @@ class CaptionerPlan(Plan):
     def vocabularies(self, recipe: CaptioningRecipe, data: PreparedData, words: list[str]) -> dict[str, list[str]]:
         """Word lists beyond the captions' `words`. The run keeps them; the constructor may ask for `vocabularies`."""
         return {}
+
+    def tokenizer(self, recipe: CaptioningRecipe, vocabularies: Vocabularies) -> Tokenizer:
+        """What numbers the text that the network reads and writes."""
+        return tokenizer_of(vocabularies)
 
     def initialise(self, network: Any, setup: Setup) -> None:
         """Set the weights that come from the training split. A run started with `init=` skips this."""

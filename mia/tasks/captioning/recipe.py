@@ -11,6 +11,7 @@ from mia.registry import captioners
 from mia.tasks.captioning.bare_text import TextSettings
 from mia.tasks.captioning.objectives import ObjectiveSettings
 from mia.tasks.recipe import Recipe
+from mia.text.languages import AUTO
 
 
 @settings
@@ -32,6 +33,7 @@ class CaptioningRecipe(Decoding, FrontSettings, TextSettings, ObjectiveSettings,
     models = captioners
 
     ensemble: Added[Network[Annotated[int, Field(ge=1, lt=100)]]] = 1
+    tokenizer: Added[str] = AUTO
     captions_per_image: Size = 5
     word_prior: bool = False
     validation_beam: Limited = 1
@@ -44,4 +46,5 @@ class CaptioningRecipe(Decoding, FrontSettings, TextSettings, ObjectiveSettings,
 
     def earlier_stage(self) -> dict[str, Any]:
         text = {key: getattr(self, key) for key in keys_of(TextSettings)} if self.text else {}
+        text |= {} if self.tokenizer == AUTO else {"tokenizer": self.tokenizer}
         return {"objective": "xe", **text} if self.objective == "scst" else {}

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,14 @@ from mia.tasks.base import RecipeTask, report_cuts
 from mia.tasks.captioning.bare_text import blinded, read_groups
 from mia.tasks.captioning.ciic.detector import train_head
 from mia.tasks.captioning.ciic.labels import class_names, require_boxes
-from mia.tasks.captioning.examples import CaptionBatch, CaptionedPhotos, Uncaptioned, captioned_rows, training_sentences
+from mia.tasks.captioning.examples import (
+    CaptionBatch,
+    CaptionedPhotos,
+    Uncaptioned,
+    captioned_rows,
+    training_captions,
+    training_sentences,
+)
 from mia.tasks.captioning.hooks import with_plan
 from mia.tasks.captioning.networks import behind_backbone, build_network, innermost, members_of
 from mia.tasks.captioning.ngrams import judge_of_run, save_judge
@@ -39,12 +47,15 @@ from mia.tasks.captioning.objectives import CrossEntropy, Objective, SelfCritica
 from mia.tasks.captioning.plan import Setup
 from mia.tasks.captioning.recipe import CaptioningRecipe
 from mia.tasks.captioning.text_stage import learn_from_text, recipe_for_text
+from mia.tasks.captioning.tokenizing import save_spelling, spelling_of, splitter_of, with_tokenizer
 from mia.tasks.transfer import Usage
-from mia.text.ptb import tokenize
-from mia.text.tokenizers import WordTokenizer
+from mia.text.languages import Language, check_tokenizer
+from mia.text.pieces import Pieces
+from mia.text.spelling import Spelling
+from mia.text.tokenizers import Tokenizer, WordTokenizer
 from mia.text.vocabulary import Vocabulary
 from mia.training import Hardware, Loss
-from mia.training.run import NGRAMS_NAME, Run
+from mia.training.run import NGRAMS_NAME, SPELLING_NAME, Run
 
 
 class CaptioningTask(RecipeTask):
@@ -57,8 +68,9 @@ class CaptioningTask(RecipeTask):
     ) -> None:
         super().__init__(recipe, feature_dim, vocabularies, run)
         self.run, self.vocabulary = run, Vocabulary(vocabularies["words"])
-        self.tokenizer, self.concept_vocabulary = WordTokenizer(self.vocabulary), self.vocabulary
         kind, self.plan = with_plan(captioners[recipe.model])
+        self.tokenizer, self.concept_vocabulary = self.plan.tokenizer(recipe, vocabularies), self.vocabulary
+        self.split = splitter_of(vocabularies)
         self.model = build_network(kind, recipe, feature_dim, self.concept_dim, len(self.tokenizer), vocabularies)
         if recipe.finetune and run:
             self.model = WithBackbone(self.model, run.extractor)
@@ -72,6 +84,9 @@ class CaptioningTask(RecipeTask):
             )
         if recipe.text and not Path(recipe.text).is_file():
             raise InputError(f"text={recipe.text}: no such file")
+        check_tokenizer(recipe.tokenizer)
+        if recipe.no_broken_endings:
+            Language(training_captions(data)).warn_unless_english("no_broken_endings=true")
         if recipe.finetune:
             _photos_to_finetune_on(data)
         if not recipe.init:
@@ -83,30 +98,42 @@ class CaptioningTask(RecipeTask):
     def vocabularies(
         cls, recipe: CaptioningRecipe, encoded: EncodedData, inherited: Mapping[str, list[str]] | None = None
     ) -> dict[str, list[str]]:
-        data, sentences = encoded.data, list(training_sentences(encoded.data))
+        data, lists = encoded.data, with_tokenizer(recipe.tokenizer, encoded.data, inherited)
+        sentences = list(training_sentences(data, split := splitter_of(lists)))
         report_cuts(sentences, "captions", recipe.max_words, "max_length")
         if inherited:
-            return dict(inherited)
-        words = Vocabulary.from_sentences(sentences, recipe.min_count).words
+            return lists
+        words = Vocabulary.from_sentences(sentences, _least_count(recipe, lists)).words
         if recipe.text:
-            text = (tokenize(caption) for group in read_groups(recipe.text, data) for caption in group)
+            text = (split(caption) for group in read_groups(recipe.text, data) for caption in group)
             words = list(dict.fromkeys([*words, *Vocabulary.from_sentences(text, recipe.text_min_count).words]))
         if not words:
             raise InputError(f"{data.folder}: no word occurs {recipe.min_count} times in training; add min_count=1")
-        classes = {} if recipe.features == "bottom-up" else {"classes": class_names(data)}
-        return {"words": words, **classes, **with_plan(captioners[recipe.model])[1].vocabularies(recipe, data, words)}
+        if lists and encoded.concepts:  # they share the tokens' table, and may be of another language or kind
+            words = list(dict.fromkeys([*words, *encoded.concepts.words]))
+        lists |= {} if recipe.features == "bottom-up" else {"classes": class_names(data)}
+        return {"words": words, **lists, **with_plan(captioners[recipe.model])[1].vocabularies(recipe, data, words)}
 
     @classmethod
     def usage(
         cls, recipe: CaptioningRecipe, encoded: EncodedData, inherited: Mapping[str, list[str]]
     ) -> dict[str, Usage]:
-        counts = Counter(word for words in training_sentences(encoded.data) for word in words)
-        return {"words": Usage(counts, recipe.min_count)}
+        counts = Counter(word for words in training_sentences(encoded.data, splitter_of(inherited)) for word in words)
+        return {"words": Usage(counts, _least_count(recipe, inherited))}
 
     @classmethod
     def run_files(cls, run: Run, data: PreparedData) -> None:
+        recipe = cls.recipe_type.from_keys(run.recipe)
+        tokenizer = with_plan(captioners[recipe.model])[1].tokenizer(recipe, run.vocabularies)
         if not (run.folder / NGRAMS_NAME).exists():
-            save_judge(run, data, WordTokenizer(Vocabulary(run.vocabularies["words"])))
+            save_judge(run, data, tokenizer)
+        if _writes_bare_tokens(tokenizer) and not (run.folder / SPELLING_NAME).exists():
+            save_spelling(run, data)
+
+    @functools.cached_property
+    def spelling(self) -> Spelling:
+        assert self.run is not None
+        return spelling_of(self.run)
 
     @functools.cached_property
     def judge(self) -> Judge | None:
@@ -141,7 +168,7 @@ class CaptioningTask(RecipeTask):
         members = members_of(self.model)
         for number, member in enumerate(members, 1):
             own = folder / f"member-{number}" if members[1:] else folder
-            setup = Setup(encoded, self.recipe, self.vocabulary, self.tokenizer, own, hardware)
+            setup = Setup(encoded, self.recipe, self.vocabulary, self.tokenizer, own, hardware, self.split)
             if isinstance(member, WithDetectorHead):
                 train_head(member.head, setup, intervenes=member.variant != "+ent")
             self.plan.initialise(innermost(member), setup)
@@ -210,7 +237,12 @@ class CaptioningTask(RecipeTask):
 
     def write(self, network: Captioner, keys: Decoding, judge: Judge | None, images: Any) -> list[str]:
         tokens = search(network, network.encode(images), keys, self.tokenizer, judge)
-        return [self.tokenizer.decode(caption) for caption in tokens.tolist()]
+        return [self.text_of(caption, keys) for caption in tokens.tolist()]
+
+    def text_of(self, ids: Sequence[int], keys: Decoding) -> str:
+        if keys.written and _writes_bare_tokens(self.tokenizer):
+            return self.spelling.write(self.vocabulary.decode(ids), self.split)
+        return self.tokenizer.decode(ids)
 
     def by_id(self, predictions: Sequence[str], examples: Uncaptioned) -> tuple[dict[Id, Sequence[str]], dict[Id, str]]:
         ids = [examples.data.photos[row].id for row in examples.rows]
@@ -219,6 +251,22 @@ class CaptioningTask(RecipeTask):
 
     def scores(self, references: Mapping[Id, Sequence[str]], predictions: Mapping[Id, str]) -> Scores:
         return score_captions(references, predictions)
+
+    def score(self, predictions: Sequence[str], examples: Uncaptioned) -> Mapping[str, float]:
+        """As `scores`, without announcing the tokeniser at every validation."""
+        references, by_id = self.by_id(predictions, examples)
+        splitter = Language(chain.from_iterable(references.values())).splitter
+        return score_captions(references, by_id, tokenizer=splitter.name).values
+
+
+def _least_count(recipe: CaptioningRecipe, vocabularies: Mapping[str, list[str]]) -> int:
+    """A piece that is left out would break the words that it is part of."""
+    return 1 if "pieces" in vocabularies else recipe.min_count
+
+
+def _writes_bare_tokens(tokenizer: Tokenizer) -> bool:
+    """Pieces have capitals and punctuation of their own."""
+    return isinstance(tokenizer, WordTokenizer) and not isinstance(tokenizer.split, Pieces)
 
 
 def _photos_to_finetune_on(data: PreparedData) -> Path:

@@ -76,6 +76,7 @@ def _examples(task: "CaptioningTask", encoded: EncodedData) -> BareCaptions:
         functools.partial(_extras, task),
         encoded,
         task.tokenizer,
+        task.concept_vocabulary,
         recipe.captions_per_image,
         recipe.max_words,
     )

@@ -10,7 +10,7 @@ from mia.errors import InputError
 from mia.models.captioning.sgae.graphs import collate_graphs
 from mia.models.captioning.sgae.model import SGAE
 from mia.models.captioning.sgae.predictor import PREDICTED
-from mia.tasks.captioning.examples import CaptionedPhotos, Uncaptioned
+from mia.tasks.captioning.examples import CaptionedPhotos, Uncaptioned, training_captions
 from mia.tasks.captioning.objectives import CrossEntropy
 from mia.tasks.captioning.plan import CaptionerPlan, Setup
 from mia.tasks.captioning.recipe import CaptioningRecipe
@@ -18,6 +18,7 @@ from mia.tasks.captioning.sgae.graph_file import read_graphs
 from mia.tasks.captioning.sgae.predictor import learn_predictor
 from mia.tasks.captioning.sgae.sentences import collate_sentences, sentence_graphs
 from mia.text.graphs import require_parser
+from mia.text.languages import Language
 from mia.text.vocabulary import Vocabulary
 from mia.training import Minimising
 
@@ -29,6 +30,7 @@ class SGAEPlan(CaptionerPlan, network=SGAE):
         if recipe.features != "bottom-up":
             raise InputError(f"features={recipe.features}: sgae reads the stored features only")
         require_parser()
+        Language(training_captions(data)).warn_unless_english("the parser that gives sgae its sentence graphs")
         if recipe.options["graphs"]:
             read_graphs(recipe.options["graphs"], data)
 
