@@ -14,7 +14,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["mia", "mia.*"]),
-    package_data={"mia": ["py.typed", "**/*.toml", "**/*.html", "**/*.css", "**/*.txt"]},
+    package_data={"mia": ["py.typed", "ready/**/*", "**/*.toml", "**/*.html", "**/*.css", "**/*.txt"]},
     entry_points={"console_scripts": ["mia = mia.cli:main"]},
     install_requires=[
         "accelerate>=1.0,<2",

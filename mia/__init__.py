@@ -7,7 +7,7 @@ from mia.errors import InputError
 from mia.version import __version__
 
 if TYPE_CHECKING:
-    from mia.api import load, train
+    from mia.api import export, load, train
     from mia.api.photo_text import score_photo_text
     from mia.data_prep import prepare
     from mia.encoding import PhotoEncoder
@@ -20,6 +20,7 @@ __all__ = [
     "InputError",
     "PhotoEncoder",
     "__version__",
+    "export",
     "load",
     "prepare",
     "score_photo_text",
@@ -30,6 +31,7 @@ _HOMES = {
     "MIA": "mia.nn.mia",
     "Adapter": "mia.nn.adapter",
     "PhotoEncoder": "mia.encoding",
+    "export": "mia.api",
     "load": "mia.api",
     "prepare": "mia.data_prep",
     "score_photo_text": "mia.api.photo_text",

@@ -6,7 +6,7 @@ import pytest
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-pytest_plugins = ["tests.fixtures.data", "tests.fixtures.needs", "tests.fixtures.runs"]
+pytest_plugins = ["tests.fixtures.data", "tests.fixtures.hub", "tests.fixtures.needs", "tests.fixtures.runs"]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,6 +1,9 @@
 """Training a run and using one. docs/api.md lists what is public."""
 
+from pathlib import Path
+
 from mia.api.captioning import CaptioningModel
+from mia.api.exporting import export_model
 from mia.api.model import Model
 from mia.api.training import train
 from mia.api.vqa import VQAModel
@@ -9,13 +12,13 @@ from mia.files import StrPath
 from mia.training import Hardware
 from mia.training.run import Run
 
-__all__ = ["CaptioningModel", "Model", "VQAModel", "load", "train"]
+__all__ = ["CaptioningModel", "Model", "VQAModel", "export", "load", "train"]
 
 _KINDS: dict[str, type[Model]] = {"captioning": CaptioningModel, "vqa": VQAModel}
 
 
 def load(run: StrPath, *others: StrPath, device: str = "auto", precision: str = "auto") -> Model:
-    """The trained model in a run's folder, on this machine's best device whatever it was trained on.
+    """A trained model, by its run's folder, a ready model's name or a hub id, on this machine's best device.
 
     With `others`, an ensemble of captioners that share a vocabulary.
     """
@@ -29,3 +32,12 @@ def load(run: StrPath, *others: StrPath, device: str = "auto", precision: str = 
     if rest:
         return CaptioningModel(first, hardware, [CaptioningModel(other, hardware) for other in rest])
     return _KINDS[first.task](first, hardware)
+
+
+def export(run: StrPath, out: StrPath, *, offline: bool = False, half: bool = False) -> Path:
+    """Write a finished run into the new folder `out`, fit for a hub. Returns that folder.
+
+    `offline` adds the pretrained parts, and `half` stores the trained weights in half precision.
+    """
+    export_model(load(run, device="cpu"), Path(out), offline=offline, half=half)
+    return Path(out)

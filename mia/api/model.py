@@ -77,6 +77,8 @@ class Model:
 
     def open_data(self, data: StrPath | PreparedData | None) -> PreparedData:
         if data is None:
+            if not self.run.data.get("path"):
+                raise InputError(f"{self.run.folder}: a shared model comes with no data set; name one with --data DATA")
             data = Path(self.run.data["path"])
             if not data.is_dir():
                 raise InputError(f"{self.run.folder}: its data set is no longer in {data}; name one with --data DATA")

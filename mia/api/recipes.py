@@ -8,6 +8,7 @@ from mia.concepts.embedding import ConceptSettings
 from mia.config import read_recipe
 from mia.config.settings import keys_of
 from mia.errors import InputError, unknown
+from mia.hub import is_hub_id, is_ready_model
 from mia.tasks.base import RecipeTask
 from mia.tasks.captioning.task import CaptioningTask
 from mia.tasks.recipe import Recipe
@@ -33,15 +34,20 @@ def resolve_recipe(
     task, overrides = TASKS[file.task], _former_values(begun) | dict(overrides)
     if not (init := task.recipe_type.peek(file, overrides, "init")):
         return task, task.recipe_type.resolve(file, overrides)
-    start = Path(init).resolve()
-    if begun and begun.has_weights and (former := begun.recipe.get("init")) and not Path(former).exists():
-        parent, start = begun, Path(former)
+    start = init if is_ready_model(init) or is_hub_id(init) else str(Path(init).resolve())
+    if begun and begun.has_weights and _is_out_of_reach(former := begun.recipe.get("init", ""), start):
+        parent, start = begun, former
     else:
         parent = Run.open(init)
     if parent.recipe.get("model") != file.model:
         raise InputError(f"init={init}: that run is a {parent.recipe.get('model')}, not a {file.model}")
     inherited = _inherited(recipe_of(parent), str(overrides.get("refiner", parent.recipe.get("refiner"))))
-    return task, task.recipe_type.resolve(file, overrides | {"init": str(start)}, inherited)
+    return task, task.recipe_type.resolve(file, overrides | {"init": start}, inherited)
+
+
+def _is_out_of_reach(former: str, start: str) -> bool:
+    """Whether a begun run's parent has moved, or else is known by a name, which may mean another model by now."""
+    return not Path(former).exists() if Path(former).is_absolute() else former == start
 
 
 def _inherited(parent: Recipe, refiner: str) -> dict[str, Any]:

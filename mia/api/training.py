@@ -70,7 +70,7 @@ def train(recipe: str, data: StrPath | PreparedData, out: StrPath, **overrides: 
         deterministic_kernels(settings.deterministic),
     ):
         hardware.wait()
-        start = Path(settings.init) if settings.init and not goes_on else None
+        start: StrPath = "" if goes_on else settings.init
         if not (settings.init or goes_on) and (earlier := settings.earlier_stage()):
             start = out / STAGES_NAME / "first"
             train(recipe, data, start, **settings.network_keys(), **settings.machine_and_seed(), **earlier)

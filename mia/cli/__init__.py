@@ -12,7 +12,19 @@ from collections.abc import Callable, Sequence
 from mia.errors import InputError, log
 from mia.version import __version__
 
-COMMANDS = ("demo", "prepare", "train", "evaluate", "caption", "ask", "concepts", "score", "compare", "explain")
+COMMANDS = (
+    "demo",
+    "prepare",
+    "train",
+    "evaluate",
+    "caption",
+    "ask",
+    "concepts",
+    "score",
+    "compare",
+    "explain",
+    "sharing",
+)
 
 
 def build_parser() -> argparse.ArgumentParser:

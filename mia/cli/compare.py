@@ -11,6 +11,7 @@ from mia.cli.options import SPLITS
 from mia.cli.photo_scores import Scored, open_photos, score_systems
 from mia.cli.score import add_file_options, add_scoring_options, check_options_fit, read_options
 from mia.errors import InputError, a_few, unknown
+from mia.hub import find_run
 
 if TYPE_CHECKING:
     from mia.api.photo_text import PhotoScorer
@@ -52,7 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
     check_resampling(arguments.resamples, arguments.seed)
     if arguments.show < 0:
         raise InputError(f"--show must not be negative, and is {arguments.show}")
-    paths = [Path(arguments.first), Path(arguments.second)]
+    paths = [find_run(arguments.first), find_run(arguments.second)]
     has_references = bool(arguments.references) or any(map(Path.is_dir, paths))
     options, photos = read_options(arguments, has_references), open_photos(arguments)
     systems, references = _read(paths, arguments, options, photos)

@@ -12,7 +12,7 @@ def add_command(commands: Any) -> None:
     description = "List each photo's concepts, best first, with their scores."
     parser = commands.add_parser("concepts", help="list the concepts of photos", description=description)
     add = parser.add_argument
-    add("folder", metavar="RUN", help="a run, a prepared data set or a saved photo encoder")
+    add("folder", metavar="RUN", help="a run, a ready model, a hub id, a prepared data set or a saved photo encoder")
     add("overrides", nargs="*", metavar="PHOTO_OR_DIR")
     add("--top", type=int, default=10, metavar="N", help="how many for each photo, up to 100 (default: 10)")
     add("--device", help="such as cpu or cuda:1 (default: the fastest)")

@@ -16,7 +16,7 @@ def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
 
 
 def add_run_options(parser: argparse.ArgumentParser, *, ensemble: bool = False) -> None:
-    parser.add_argument("folder", metavar="RUN", help="the folder that `mia train` made")
+    parser.add_argument("folder", metavar="RUN", help="a run's folder, a ready model (see `mia models`) or a hub id")
     if ensemble:
         parser.add_argument("--with", dest="others", action="append", metavar="RUN", help="average with this run too")
     parser.add_argument("--device", default="auto", help="such as cpu or cuda:1 (default: the fastest)")

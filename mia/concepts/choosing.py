@@ -20,6 +20,7 @@ from mia.extractors.families import identify
 from mia.extractors.hub_models import load_tokenizer
 from mia.extractors.weights import WEIGHT_SUFFIXES, find_weights
 from mia.files import StrPath, read_versioned, write_json
+from mia.hub import find_run, is_hub_id, is_ready_model, use_copies_in
 from mia.registry import concept_sources, extractors
 from mia.training.run import CONCEPTS_NAME, CONFIG_NAME, VOCABULARIES_NAME, Run
 
@@ -77,7 +78,8 @@ def choose_concepts(
     name: str, *, words: StrPath | None = None, device: str | None = None, options: Mapping[str, Any] | None = None
 ) -> Callable[[PreparedData], Concepts]:
     """What makes a data set's table from the source `name`. Choosing checks the source, and needs no data set yet."""
-    path, short = Path(name).expanduser(), name if name in concept_sources else name.lower()
+    path = find_run(name) if _names_a_run(name) else Path(name).expanduser()
+    short = name if name in concept_sources else name.lower()
     is_text = os.path.isfile(path) and path.suffix.lower() not in WEIGHT_SUFFIXES  # noqa: PTH113 (for long names)
     if not is_text and path.suffix.lower() in _TABLE_SUFFIXES:
         raise InputError(f"{name}: no such file")
@@ -104,6 +106,13 @@ def choose_concepts(
     return make
 
 
+def _names_a_run(name: str) -> bool:
+    """A hub id may also be a backbone's, whose config.json is not ours."""
+    return is_ready_model(name) or (
+        is_hub_id(name) and ("@" in name or "vocabularies" in find_weights(name).settings())
+    )
+
+
 def _registered(name: str, settings: dict[str, Any], device: str | None, data: PreparedData) -> Concepts:
     """A source that learns from the data set asks for it, and makes the table itself."""
     if "data" in inspect.signature(concept_sources[name]).parameters:
@@ -121,10 +130,11 @@ def source_in(folder: Path, device: str | None = None) -> ConceptSource | None:
     """The concept source of a data set, a run or a saved encoder; None if `folder` holds none of these."""
     if (folder / MANIFEST).exists():
         return _attached(PreparedData(folder), device).source
+    use_copies_in(folder)
     for place in (folder / CONCEPTS_NAME, folder):
         if (place / RECORD_NAME).exists():
             return load_source(place, device)
     if (folder / VOCABULARIES_NAME).exists() and (folder / CONFIG_NAME).exists():
-        data = Run.open(folder).data.get("path")
+        data = Run.open(folder).data.get("path") or "a prepared one"
         raise InputError(f"{folder}: this run reads no concepts, so it has none; name its data set instead: {data}")
     return None

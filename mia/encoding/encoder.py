@@ -24,6 +24,7 @@ from mia.errors import InputError
 from mia.extractors import Extractor, load_extractor, open_extractor
 from mia.extractors.specs import describe, spec_digest
 from mia.files import StrPath, check_destination, read_versioned, write_json
+from mia.hub import find_run, no_such_run
 from mia.structures import Batch
 from mia.training.run import CONCEPTS_NAME, CONFIG_NAME, Run
 
@@ -92,17 +93,18 @@ class PhotoEncoder:
 
     @classmethod
     def load(cls, folder: StrPath, *, device: str | None = None) -> Self:
-        """The encoder of a run or a prepared data set, or one that `save` wrote."""
-        folder = Path(folder)
+        """The encoder of a run or a prepared data set, or one that `save` wrote; by folder, ready name or hub id."""
+        folder = find_run(folder)
         if (folder / RECORD_NAME).exists():
             spec = read_versioned(folder / RECORD_NAME, "photo encoder", FORMAT).get("extractor")
         elif (folder / CONFIG_NAME).exists():
             spec = Run.open(folder).extractor
         elif (folder / MANIFEST).exists():
             spec = PreparedData(folder).extractor
+        elif folder.is_dir():
+            raise InputError(f"{folder}: not a run, a prepared data set or a saved encoder")
         else:
-            cause = "not a run, a prepared data set or a saved encoder" if folder.is_dir() else "no such folder"
-            raise InputError(f"{folder}: {cause}")
+            raise no_such_run(folder)
         if not isinstance(spec, dict):
             raise InputError(f"{folder / RECORD_NAME}: 'extractor' is missing or damaged")
         return cls.of(spec, source_in(folder, device), device)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from mia.errors import InputError, unknown
 from mia.files import read_json
+from mia.hub import copy_of
 from mia.registry import extractors
 
 SHORT_NAMES = {f"resnet{depth}": f"timm/resnet{depth}.a1_in1k" for depth in (18, 34, 50, 101, 152)}
@@ -74,11 +75,11 @@ class Weights:
     @functools.cached_property
     def _contents(self) -> tuple[dict[str, Tensor], tuple[Any, ...]]:
         """The tensors, and what tells their file from any other, or from itself after a change."""
-        path = self._weight_file()
+        path = self.weight_file()
         tensors, status = _read_tensors(path), path.stat()
         return tensors, (path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
-    def _weight_file(self) -> Path:
+    def weight_file(self) -> Path:
         if self.path and self.path.is_file():
             return self.path
         for file_name in WEIGHT_FILES:
@@ -98,7 +99,7 @@ class TorchvisionWeights(Weights):
     def file(self, file_name: str) -> None:
         return None
 
-    def _weight_file(self) -> Path:
+    def weight_file(self) -> Path:
         from torchvision.models import get_model_weights
 
         url = get_model_weights(self.name)["COCO_V1"].url
@@ -131,7 +132,9 @@ def find_weights(name: str) -> Weights:
 
 
 def find_again(name: str, revision: str | None = None) -> Weights:
-    """The weights that a spec names. On another machine, local weights are looked for in $MIA_WEIGHTS_DIR."""
+    """The weights that a spec names, or a run's own copy. Local ones that have moved are sought in $MIA_WEIGHTS_DIR."""
+    if copy := copy_of(name, revision):
+        return Weights(str(copy))
     written = PureWindowsPath(name)  # reads both kinds of separator
     if name in TORCHVISION_DETECTORS:
         return TorchvisionWeights(name)

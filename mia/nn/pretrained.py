@@ -9,6 +9,7 @@ from torch import nn
 
 from mia.errors import InputError
 from mia.files import StrPath, read_versioned, write_json, written_aside
+from mia.hub import download, is_hub_id
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -54,12 +55,6 @@ def _find(name: StrPath, kind: str) -> Path:
         raise InputError(f"{name}: is a file; give the folder that holds {kind}.json")
     if path.is_dir():
         return path
-    if not isinstance(name, str) or name.count("/") != 1 or name.startswith(("/", ".", "~")):
+    if not is_hub_id(name):
         raise InputError(f"{name}: no such folder")
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(name, allow_patterns=[f"{kind}.json", f"{kind}.safetensors"]))
-    except Exception as error:  # the hub's client raises the errors of whichever HTTP library it uses
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"{name}: not a folder here, and it cannot be downloaded from the hub ({cause})") from error
+    return download(str(name), [f"{kind}.json", f"{kind}.safetensors"])

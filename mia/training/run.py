@@ -10,6 +10,7 @@ from torch import Tensor
 from mia.digests import short_digest
 from mia.errors import InputError
 from mia.files import StrPath, read_json, read_versioned, write_json
+from mia.hub import find_run, no_such_run, use_copies_in
 from mia.training.checkpoints import load_tensors
 from mia.training.trainer import RESULT_NAME, RESUME_NAME, WEIGHTS_NAME
 from mia.version import __version__
@@ -36,9 +37,9 @@ class Run:
 
     @classmethod
     def open(cls, folder: StrPath) -> Self:
-        folder = Path(folder)
-        if not folder.is_dir():
-            raise InputError(f"{folder}: not a run: there is no such folder")
+        """`folder` may also be a ready model's name or a hub id."""
+        if not (folder := find_run(folder)).is_dir():
+            raise no_such_run(folder)
         config = read_versioned(folder / CONFIG_NAME, "run", FORMAT)
         for key, kind in _CONFIG_TYPES.items():
             if not isinstance(config.get(key), kind):
@@ -48,6 +49,7 @@ class Run:
             raise InputError(
                 f"{folder / VOCABULARIES_NAME}: these are not the vocabularies that the run was trained with"
             )
+        use_copies_in(folder)
         head = {key: config[key] for key in _CONFIG_TYPES}
         return cls(folder, **head, vocabularies=vocabularies, release=str(config.get("mia")))
 

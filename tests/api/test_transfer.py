@@ -1,6 +1,5 @@
 """`init=` on other data. There the scenes' circles are called hoops, and their red is crimson."""
 
-import json
 import logging
 import re
 
@@ -10,7 +9,6 @@ import torch
 import mia
 from mia.tasks.transfer import grown_weights
 from mia.training.run import Run
-from tests.fixtures.runs import tiny
 
 STILL = {"lr": 0, "epochs": 1, "precision": "fp32"}
 

@@ -188,7 +188,7 @@ def test_saving_and_loading(tmp_path):
 
 
 def test_loading_from_the_hub(tmp_path, monkeypatch):
-    def download(name, allow_patterns):
+    def download(name, revision, allow_patterns):
         assert allow_patterns == ["adapter.json", "adapter.safetensors"]
         return {"owner/adapter": tmp_path}[name]
 

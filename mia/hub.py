@@ -1,0 +1,85 @@
+"""From a name to a folder: one on this machine, a ready model's inside the package, or a download from the hub."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from mia.errors import InputError, unknown
+from mia.files import StrPath
+
+READY = Path(__file__).parent / "ready"
+CARD_NAME, PRETRAINED_NAME = "README.md", "pretrained"
+_HUB_ID = re.compile(r"(?P<owner>\w[\w.-]*)/\w[\w.-]*(?P<revision>@[\w./-]+)?", re.ASCII)
+_FILE_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx", ".jpg", ".jpeg", ".png")
+#: A run has the first, a saved encoder the second, and a prepared data set the third.
+_MARKS = ("vocabularies.json", "encoder.json", "manifest.json")
+_RUN_FILES = ("*.json", "*.safetensors", CARD_NAME, f"{PRETRAINED_NAME}/*")
+#: The opened runs that hold copies of their pretrained parts, latest first.
+_with_copies: list[Path] = []
+
+
+def ready_models() -> dict[str, Path]:
+    return {card.parent.name: card.parent for card in sorted(READY.glob(f"*/{CARD_NAME}"))}
+
+
+def is_hub_id(name: StrPath) -> bool:
+    """`owner/model` or `owner/model@revision`. Beside a folder `runs`, `runs/typo` is a mistake, and no download."""
+    match = _HUB_ID.fullmatch(name) if isinstance(name, str) else None
+    if not match or os.path.exists(name) or match[0].lower().endswith(_FILE_SUFFIXES):  # noqa: PTH110 (long names)
+        return False
+    return bool(match["revision"]) or not os.path.isdir(match["owner"])  # noqa: PTH112
+
+
+def is_ready_model(name: StrPath) -> bool:
+    """A folder of that name wins if mia made it."""
+    return str(name) in ready_models() and not _is_ours(Path(name))
+
+
+def find_run(name: StrPath) -> Path:
+    """The folder of a ready model, of a run or a saved encoder on the hub, or else `name` itself."""
+    if is_ready_model(name):
+        return READY / name
+    if not is_hub_id(name):
+        return Path(name)
+    # Any other model's weights, which may be huge, are not fetched.
+    if not _is_ours(download(str(name), ["config.json", *_MARKS])):
+        raise InputError(f"{name}: this model on the hub is not a run that `mia export` wrote")
+    return download(str(name), _RUN_FILES)
+
+
+def no_such_run(name: StrPath) -> InputError:
+    is_bare = re.fullmatch(r"[\w-]+", str(name)) and ready_models()
+    hint = f", and it is an {unknown('ready model', str(name), ready_models())}" if is_bare else ""
+    return InputError(f"{name}: not a run: there is no such folder{hint}")
+
+
+def download(hub_id: str, patterns: Sequence[str]) -> Path:
+    """The folder, in the hub's cache, with the files that match `patterns`. With no network, the cache serves."""
+    from huggingface_hub import snapshot_download
+
+    repository, _, revision = hub_id.partition("@")
+    try:
+        return Path(snapshot_download(repository, revision=revision or None, allow_patterns=list(patterns)))
+    except Exception as error:  # the hub's client raises the errors of whichever HTTP library it uses
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"{hub_id}: not a folder here, and it cannot be downloaded from the hub ({cause})") from error
+
+
+def place_of_copy(run: Path, name: str, revision: str | None) -> Path:
+    """Where `mia export --offline` puts a pretrained part."""
+    return run / PRETRAINED_NAME / re.sub(r"[^\w.@-]+", "--", f"{name}@{(revision or 'main')[:12]}").lstrip("-.")
+
+
+def use_copies_in(run: Path) -> None:
+    """From now on, `copy_of` finds the pretrained parts that this run brings, whichever layer asks for them."""
+    if (run / PRETRAINED_NAME).is_dir():
+        _with_copies[:] = dict.fromkeys([run.absolute(), *_with_copies])
+
+
+def copy_of(name: str, revision: str | None) -> Path | None:
+    return next(filter(Path.is_dir, (place_of_copy(run, name, revision) for run in _with_copies)), None)
+
+
+def _is_ours(folder: Path) -> bool:
+    return any((folder / mark).exists() for mark in _MARKS)
