@@ -46,11 +46,15 @@ def read_recipe(name: str) -> RecipeFile:
     raise unknown("recipe", name, {*built_in, *captioners.names(), *answerers.names()})
 
 
-def _read(path: Path) -> RecipeFile:
+def read_toml(path: Path) -> dict[str, Any]:
     try:
-        table = tomllib.loads(read_text(path))
+        return tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}") from error
+
+
+def _read(path: Path) -> RecipeFile:
+    table = read_toml(path)
     head: dict[str, Any] = {
         key: str(table.pop(key)) for key in ("task", "model", "description", "extends") if key in table
     }

@@ -88,7 +88,7 @@ def _gender_measures(said: Sequence[set[str]], true: Sequence[set[str]], signatu
         measure("Gender_ratio_true", label["female"], label["male"], "male images", scale=1),
     ]
     both = np.hstack([one.statistics for one in ratios])
-    gap = Measure("Gender_ratio_gap", both, signature, _gap, counts="male captions", scale=1)
+    gap = Measure("Gender_ratio_gap", both, signature, ratio_gap, counts="male captions", scale=1)
     by_gender = [
         measure(f"{gender.title()}_{outcome}", label[gender] & happened, label[gender], f"{gender} images")
         for gender in _GENDERS
@@ -97,7 +97,7 @@ def _gender_measures(said: Sequence[set[str]], true: Sequence[set[str]], signatu
     return [measure("Gender_error", wrong, labelled, "labelled images"), *ratios, gap, *by_gender]
 
 
-def _gap(sums: np.ndarray) -> np.ndarray:
+def ratio_gap(sums: np.ndarray) -> np.ndarray:
     return ratio(sums[..., :2]) - ratio(sums[..., 2:])
 
 
@@ -123,11 +123,11 @@ def _accuracy_measures(
     statistics = (among[:, :, None] & pairs[:, None, :]).reshape(len(pairs), -1).astype(float)
     coverage = np.column_stack([attempted, eligible]).astype(float)
     return [
-        Measure(key, statistics, signature, _mean_over_objects, counts="eligible images with an object"),
+        Measure(key, statistics, signature, mean_over_objects, counts="eligible images with an object"),
         Measure(f"{key}_coverage", coverage, signature, counts="eligible images"),
     ]
 
 
-def _mean_over_objects(sums: np.ndarray) -> np.ndarray:
+def mean_over_objects(sums: np.ndarray) -> np.ndarray:
     accuracies = ratio(np.stack([sums[..., 2::2], sums[..., 3::2]], axis=-1))
     return ratio(np.stack([np.nansum(accuracies, axis=-1), (~np.isnan(accuracies)).sum(axis=-1)], axis=-1))
