@@ -108,9 +108,8 @@ class Case:
         model = mia.load(self.folder("broken"), device=self.device, precision=self.precision)
         on_cpu = mia.load(self.folder("broken"), device="cpu", precision="fp32")
         # Weight decay moves every matrix that gets a gradient, even one of zeros.
-        trained = [
-            name for name, weight in on_cpu.network.named_parameters() if weight.requires_grad and weight.ndim > 1
-        ]
+        weights = on_cpu.network.named_parameters()
+        trained = [name for name, weight in weights if weight.requires_grad and weight.ndim > 1]
         still = [name for name in trained if resumed[name].equal(halfway[name])] if model.recipe.weight_decay else []
         require(not still, f"these weights stopped training: {still}")
         lines = [json.loads(line) for line in (self.folder("broken") / "log.jsonl").read_text().splitlines()]
@@ -168,9 +167,8 @@ class Case:
             here, there = (each.predict_all(**keys) for each in (model, on_cpu))
             if "temperature" not in keys:
                 agreement[name] = round(sum(here[id_] == there[id_] for id_ in there) / len(there), 2)
-        require(
-            self.precision != "fp32" or min(agreement.values()) >= 0.5, f"unlike the CPU's predictions: {agreement}"
-        )
+        if self.precision == "fp32":
+            require(min(agreement.values()) >= 0.5, f"too few predictions are the CPU's: {agreement}")
         said = model.caption([photo])[0] if model.run.task == "captioning" else model.ask(photo, "Is there a star?")
         return {"agreement_with_cpu": agreement, "of_a_photo": said}
 
