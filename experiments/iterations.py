@@ -3,21 +3,9 @@
 import sys
 
 from mia.cli.experiment import main
-from mia.experiments import Claim, System, Table
+from mia.experiments import read_table
 
-TABLE = Table(
-    "iterations",
-    "The number of iterations",
-    [
-        System("No MIA", "visual-attention", {"refiner": "none"}, published=103.0),
-        *(
-            System(f"N = {n}", "visual-attention", {"refiner": "mia", "iterations": n}, "No MIA", {2: 106.7}.get(n))
-            for n in range(1, 6)
-        ),
-    ],
-    [Claim("Two iterations, the paper's choice, are best.", [("N = 2", f"N = {n}") for n in (1, 3, 4, 5)])],
-    note="Visual Attention.",
-)
+TABLE = read_table("iterations").with_approximate_meteor()
 
 if __name__ == "__main__":
     sys.exit(main(TABLE, __doc__))

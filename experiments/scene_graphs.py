@@ -3,20 +3,9 @@
 import sys
 
 from mia.cli.experiment import main
-from mia.experiments import Claim, System, Table
+from mia.experiments import read_table
 
-TABLE = Table(
-    "scene_graphs",
-    "SGAE with and without MIA",
-    [
-        System("SGAE", "sgae", {"refiner": "none"}, published=127.8),
-        System("SGAE + MIA", "sgae", {"refiner": "mia"}, baseline="SGAE"),
-        System("SGAE-fuse", "sgae", {"refiner": "none"}, baseline="SGAE", published=129.6, members=2),
-        System("SGAE-fuse + MIA", "sgae", {"refiner": "mia"}, baseline="SGAE-fuse", published=130.1, members=2),
-    ],
-    [Claim("MIA improves SGAE.", [("SGAE + MIA", "SGAE"), ("SGAE-fuse + MIA", "SGAE-fuse")])],
-    note="SGAE-fuse is an ensemble of two runs. The published figures follow self-critical training.",
-)
+TABLE = read_table("scene-graphs").with_approximate_meteor()
 
 if __name__ == "__main__":
     sys.exit(main(TABLE, __doc__))

@@ -22,9 +22,14 @@ COMMANDS = (
     "concepts",
     "score",
     "compare",
+    "experiment",
     "explain",
     "sharing",
 )
+
+
+class PartlyFailedError(Exception):
+    """The command did what it could, and some of its work failed. It exits with 1."""
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -58,9 +63,9 @@ def run_command(command: Callable[[], object]) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (InputError, OSError) as error:
+    except (InputError, OSError, PartlyFailedError) as error:
         print(f"mia: {error}", file=sys.stderr)
-        return 2
+        return 1 if isinstance(error, PartlyFailedError) else 2
     except (MemoryError, RuntimeError) as error:
         # torch has a class of its own for a GPU's memory, but none for the CPU's.
         if not isinstance(error, MemoryError) and not re.search("out of memory|can't allocate memory", str(error)):

@@ -1,54 +1,133 @@
-"""The command line of every script in experiments/."""
+"""`mia experiment`, and the command line of every script in experiments/."""
 
 import argparse
-import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from mia.cli import parse, run_command
+from mia.cli import PartlyFailedError, parse, run_command
 from mia.cli.options import add_overrides
 from mia.config import parse_overrides
 from mia.errors import InputError, log
 
 if TYPE_CHECKING:
+    from mia.data.dataset import PreparedData
     from mia.experiments import Table
+    from mia.experiments.results import Results
+
+
+def add_command(commands: Any) -> None:
+    description = (
+        "Train the runs of a table, and write it with its intervals and figures. The same command goes on where it "
+        "stopped. Example: mia experiment up-down --vary iterations=1,2,3 --data DATA --out DIR --seeds 3 size=small"
+    )
+    parser = commands.add_parser("experiment", help="compare systems in a table", description=description)
+    add = parser.add_argument
+    what = "a built-in table, a table's TOML file, or a recipe; further ones may follow, and share the work"
+    add("table", nargs="?", metavar="TABLE_FILE_OR_RECIPE", help=what)
+    add("--list", action="store_true", help="list the built-in tables")
+    add("--vary", action="append", default=[], metavar="KEY=A,B", help="with a recipe: a row for each value")
+    add("--published", action="store_true", help="show the papers' figures beside the rows")
+    add("--from-records", action="store_true", help="train nothing: write the tables and figures of --out again")
+    _add_options(parser, required=False)
+    parser.set_defaults(run=run)
+
+
+def _add_options(parser: argparse.ArgumentParser, required: bool) -> None:
+    add = parser.add_argument
+    add("--data", required=required, metavar="DATA", help="the folder that `mia prepare` made")
+    add("--out", required=required, metavar="DIR", help="for runs, tables and the report; share it among experiments")
+    add("--seeds", type=int, default=1, metavar="N", help="runs of each system (default: 1; a verdict needs 3)")
+    add("--gpus", metavar="0,1", help="share the runs out among these, at least one at a time on each")
+    add("--jobs", type=int, default=1, metavar="N", help="train N runs at a time (default: 1)")
+    add("--metrics", metavar="A,B", help="score only these now; the table's others can be added without training")
+    add("--label", metavar="TEXT", help="add this to the table's name, to keep it beside the same table on other data")
+    add("--dry-run", action="store_true", help="list the work and estimate its time")
+    add("--no-report", action="store_true", help="write the tables and figures, but not report.html")
+    add_overrides(parser, "size=small")
 
 
 def main(table: "Table", description: str | None = None, argv: Sequence[str] | None = None) -> int:
     """Run `table` as the arguments say, and print it. The exit status is 1 if any of its runs failed."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    add = parser.add_argument
-    add("--data", required=True, metavar="DATA", help="the folder that `mia prepare` made")
-    add("--out", required=True, metavar="DIR", help="for runs, tables and the report; share it among experiments")
-    add("--seeds", type=int, default=1, metavar="N", help="runs of each system (default: 1)")
-    add("--gpus", metavar="0,1", help="train one run at a time on each of these")
-    add("--jobs", type=int, default=1, metavar="N", help="without GPUs, train N runs at a time (default: 1)")
-    add("--label", metavar="TEXT", help="add this to the table's name, to keep it beside the same table on other data")
-    add("--dry-run", action="store_true", help="list the work and estimate its time")
-    add("--no-report", action="store_true", help="write the tables, but not report.html")
-    add_overrides(parser, "size=small")
-    arguments, failed = parse(parser, argv), []
-    return run_command(lambda: failed.append(_run(table, arguments))) or int(any(failed))
+    _add_options(parser, required=True)
+    arguments = parse(parser, argv)
+    return run_command(lambda: _run([table], parse_overrides(arguments.overrides), arguments))
 
 
-def _run(table: "Table", arguments: argparse.Namespace) -> int:
-    from mia.experiments import Experiment
-    from mia.experiments.rendering import as_markdown
-    from mia.experiments.report import write_report
+def run(arguments: argparse.Namespace) -> None:
+    from mia.experiments.definitions import built_in_tables, choose_table, parse_vary
+
+    if arguments.list:
+        tables = built_in_tables()
+        print("\n".join(f"{name:<{max(map(len, tables))}}  {table.description}" for name, table in tables.items()))
+        return
+    words = [*filter(None, [arguments.table]), *arguments.overrides]
+    if arguments.from_records:
+        _from_records(words, arguments)
+        return
+    names = [word for word in words if "=" not in word or Path(word).is_file()]
+    if not (names and arguments.data and arguments.out):
+        raise InputError(
+            "give a table or a recipe, --data DATA and --out DIR; `mia experiment --list` names the tables"
+        )
+    overrides, vary = parse_overrides(word for word in words if word not in names), parse_vary(arguments.vary)
+    for key in sorted(overrides.keys() & vary.keys()):
+        raise InputError(f"{key} is both varied and set to {overrides[key]!r}; leave one of them out")
+    chosen = [choose_table(name, vary) for name in dict.fromkeys(names)]
+    _run([table if arguments.published else table.unpublished() for table in chosen], overrides, arguments)
+
+
+def _from_records(words: Sequence[str], arguments: argparse.Namespace) -> None:
+    from mia.data.dataset import PreparedData
+    from mia.experiments.writing import rewrite_tables
+
+    if words or arguments.vary or not arguments.out:
+        raise InputError("--from-records writes every table of --out DIR as it was defined, and takes no table or key")
+    if arguments.metrics and not arguments.data:
+        raise InputError("--metrics scores the stored predictions, and so needs --data DATA")
+    data = PreparedData(arguments.data) if arguments.data else None
+    _show(rewrite_tables(Path(arguments.out), data, arguments.metrics), data, arguments)
+
+
+def _run(tables: Sequence["Table"], overrides: dict[str, str], arguments: argparse.Namespace) -> None:
+    from mia.experiments import runner
+    from mia.experiments.records import Records
 
     if arguments.jobs < 1:
         raise InputError(f"--jobs must be at least 1, not {arguments.jobs}")
     if arguments.label is not None:
-        table = table.labelled(arguments.label)
-    experiment = Experiment(table, arguments.data, arguments.out, arguments.seeds, parse_overrides(arguments.overrides))
+        tables = [table.labelled(arguments.label) for table in tables]
+    if len({table.name for table in tables}) < len(tables):
+        raise InputError("two of these tables have one name, and would replace each other; rename one's file")
+    options = (arguments.data, arguments.out, arguments.seeds, overrides, arguments.metrics)
+    experiments = [runner.Experiment(table, *options) for table in tables]
     if arguments.dry_run:
-        print(experiment.plan())
-        return 0
-    results = experiment.run((arguments.gpus or "").replace(",", " ").split(), arguments.jobs)
-    print(as_markdown(results), flush=True)
-    if not arguments.no_report:
-        log.info("The report is %s", write_report(experiment.out, experiment.data))
-    if results.missing:
-        advice = f"see {experiment.out / 'failures'}. The same command tries them again"
-        print(f"mia: {results.missing} runs failed; {advice}", file=sys.stderr)
-    return results.missing
+        print(runner.plan(experiments))
+        return
+    gpus, records = (arguments.gpus or "").replace(",", " ").split(), Records(Path(arguments.out))
+    _show(runner.run(experiments, gpus, arguments.jobs), experiments[0].data, arguments)
+    if failed := sum(not records.is_done(job.trial.name, job.metrics) for job in runner.jobs_of(experiments)):
+        raise PartlyFailedError(
+            f"{failed} runs failed; see {records.out / 'failures'}. The same command tries them again"
+        )
+
+
+def _show(tables: Sequence["Results"], data: "PreparedData | None", arguments: argparse.Namespace) -> None:
+    """Print the tables, and draw their figures. Those of photos, and the report, need the data."""
+    from mia.experiments.figures import write_figures
+    from mia.experiments.rendering import as_markdown
+
+    out = Path(arguments.out)
+    print("\n".join(map(as_markdown, tables)), flush=True)
+    for results in tables:
+        write_figures(results, out)
+    log.info("The tables and their figures are in %s", out / "tables")
+    if data:
+        from mia.experiments.alignments import write_alignments
+        from mia.experiments.report import write_report
+
+        for results in tables:
+            write_alignments(results, out, data)
+        if not arguments.no_report:
+            log.info("The report is %s", write_report(out, data))

@@ -1,48 +1,48 @@
-"""The difference between two systems, with its bootstrap interval over test items and seeds."""
+"""A difference between two rows of a table, and what it allows one to say."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
+from mia.metrics.comparison import Seeds, detectable, paired_differences
 
-from mia.metrics.scores import Measure
-
-RESAMPLES = 2000
-HOLDS, FAILS, NOISE, UNTESTED = "holds", "fails", "cannot be told from noise", "is untested"
+SEEDS_FOR_A_VERDICT = 3
+HOLDS, FAILS, NOISE, UNTESTED = "It holds", "It fails", "It cannot be told from noise", "It is untested"
+_TOO_FEW_SEEDS = {1: "No verdict from one seed", 2: "No verdict from two seeds"}
 
 
 class Interval(NamedTuple):
+    """A difference and its 95% interval, in a table's units. `seeds` is the fewer of the two rows' seeds."""
+
     difference: float
     low: float
     high: float
+    seeds: int
 
     def verdict(self, lower: bool = False) -> str:
         """On the claim that the difference is above 0, or else `lower` than 0."""
+        if self.seeds < SEEDS_FOR_A_VERDICT:
+            return _TOO_FEW_SEEDS[self.seeds]
         above, below = (FAILS, HOLDS) if lower else (HOLDS, FAILS)
         return above if self.low > 0 else below if self.high < 0 else NOISE
 
+    @property
+    def detectable(self) -> float:
+        return detectable(self.low, self.high)
+
     def __str__(self) -> str:
-        return f"{self.difference:+.1f} [{self.low:+.1f}, {self.high:+.1f}]"
+        return f"{self.difference:+z.1f} [{self.low:+.1f}, {self.high:+.1f}]"
 
 
-def paired_interval(system: Sequence[Measure], baseline: Sequence[Measure]) -> Interval | None:
-    """The difference of two means over seeds, a measure for each, and its 95% interval. None if it is undefined.
-
-    Each resample draws the items, the same for both, and each system's seeds, so both kinds of luck widen it.
-    """
-
-    def figures(seeds: Sequence[Measure], times: np.ndarray) -> np.ndarray:
-        return np.array([seed.scale * seed.aggregate(times @ seed.statistics) for seed in seeds])
-
-    generator, items = np.random.default_rng(0), len(system[0].statistics)
-    difference = figures(system, np.ones(items)).mean() - figures(baseline, np.ones(items)).mean()
-    if np.isnan(difference):
-        return None
-    differences = []
-    for _ in range(RESAMPLES):
-        times = np.bincount(generator.integers(items, size=items), minlength=items).astype(float)
-        ours, theirs = (generator.choice(figures(seeds, times), len(seeds)).mean() for seeds in (system, baseline))
-        differences.append(ours - theirs)
-    # A resample may miss every item that a score counts, such as the photos of people.
-    low, high = np.nanquantile(differences, [0.025, 0.975])
-    return Interval(*(round(float(value), 3) for value in (difference, low, high)))
+def paired_intervals(pairs: Sequence[tuple[Seeds, Seeds]]) -> list[Interval | None]:
+    """For each pair of a system and its baseline, the system's gain. None where the score is undefined."""
+    found = paired_differences([(baseline, system) for system, baseline in pairs])
+    return [
+        None
+        if math.isnan(one.p)
+        else Interval(
+            *(round(figure * system[0].scale, 3) for figure in (one.difference, one.low, one.high)),
+            seeds=min(len(system), len(baseline)),
+        )
+        for one, (system, baseline) in zip(found, pairs, strict=True)
+    ]

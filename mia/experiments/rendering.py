@@ -4,6 +4,8 @@ import csv
 import io
 import re
 
+from mia.experiments.intervals import SEEDS_FOR_A_VERDICT
+from mia.experiments.records import Record
 from mia.experiments.results import Results, Row
 from mia.metrics.scores import one_line
 
@@ -28,8 +30,7 @@ def cells(results: Results) -> list[list[str]]:
     """The heading and the rows, as text."""
     criterion = results.summary["criterion"]
     # A column that no run defines, such as yes/no on a set without such questions, says nothing.
-    defined = {key for row in results.rows for key in results.summary["columns"] if row.figure(key)[0] is not None}
-    columns = [key for key in results.summary["columns"] if key in defined or key == criterion]
+    columns = [key for key in results.columns if results.defines(key) or key == criterion]
     # Beside the whole of SPICE_approx, its parts need no prefix.
     prefix = "SPICE_approx_" if "SPICE_approx" in columns else ""
     headings = [_HEADINGS.get(key, key).removeprefix(prefix) for key in columns]
@@ -49,20 +50,36 @@ def _label(row: Row, results: Results) -> str:
 def _figure(row: Row, column: str) -> str:
     mean, spread = row.figure(column)
     if mean is None:
-        return "undefined" if row.runs else "failed"
+        return "undefined" if row.runs else "failed" if row.failed else "not run"
     digits = 2 if "ratio" in column.lower() else 1
     return f"{mean:.{digits}f}" + ("" if spread is None else f" ± {spread:.{digits}f}")
 
 
 def method(results: Results) -> str:
-    """One line on what the figures are."""
+    """A few sentences on what the figures are, and on how small a difference they could show."""
     summary = results.summary
     seeds = "One seed" if summary["seeds"] == 1 else f"Mean ± standard deviation of {summary['seeds']} seeds"
-    record = next((record for row in results.rows for record in row.records), None)
+    records = [record for row in results.rows for record in row.records]
+    record = records[0] if records else None
     unit = "questions" if record and "questions" in record else "images"
     tested = f", on {record[unit]:,} test {unit}; features: {record['features']}" if record else ""
     keys = " ".join(f"{key}={value}" for key, value in summary["keys"].items())
-    return f"{seeds}{tested}." + (f" Keys: {keys}." if keys else "")
+    machines = "; ".join(dict.fromkeys(map(_machine, records)))
+    sentences = [f"{seeds}{tested}.", keys and f"Keys: {keys}.", machines and f"Trained on {machines}."]
+    return " ".join(filter(None, [*sentences, _power(results)]))
+
+
+def _machine(record: Record) -> str:
+    jobs = record.get("jobs", 1)
+    return record["training"]["hardware"].removeprefix("1 x ") + (f", {jobs} runs at a time" if jobs > 1 else "")
+
+
+def _power(results: Results) -> str:
+    if not (sizes := sorted(interval.detectable for interval in results.differences.values())):
+        return ""
+    size = " to ".join(dict.fromkeys(f"{size:.1f}" for size in (sizes[0], sizes[-1])))
+    but = "; the luck of training would add to that" if results.summary["seeds"] < SEEDS_FOR_A_VERDICT else ""
+    return f"A true difference of {size} in {results.summary['criterion']} would show four times in five{but}."
 
 
 def as_markdown(results: Results) -> str:
@@ -93,7 +110,7 @@ def as_csv(results: Results) -> str:
         """A spreadsheet would run a cell that starts like a formula."""
         return f"'{text}" if text and text.lstrip()[:1] in ("=", "+", "-", "@") else text
 
-    file, columns = io.StringIO(), results.summary["columns"]
+    file, columns = io.StringIO(), results.columns
     writer = csv.writer(file)
     figures = [inert(name) for key in columns for name in (key, f"{key}_sd")]
     writer.writerow(["system", "seeds", *figures, "baseline", "gain", "gain_low", "gain_high", "published"])

@@ -1,41 +1,34 @@
 """One self-contained page for all the tables of a folder: figures, plots of the differences, and sample photos."""
 
-import io
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mia.api import Model, load
 from mia.data.dataset import PreparedData
 from mia.data.photos import open_photo
 from mia.errors import InputError, log
-from mia.experiments.intervals import FAILS, HOLDS, NOISE
+from mia.experiments.figures import plot_gains, saved
 from mia.experiments.rendering import cells, method
 from mia.experiments.results import Results
 from mia.explain.explanation import explain_stored
 from mia.explain.pages import as_address, render
 from mia.files import locked, read_json, write_text
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 SAMPLES = 4
-_COLOURS = {HOLDS: "#1b7837", FAILS: "#b2182b", NOISE: "#666666"}
 
 
 def write_report(out: Path, data: PreparedData) -> Path:
     tables = []
     for results in Results.in_folder(out):
-        figure, plot = plot_differences(results), io.BytesIO()
-        if figure:
-            figure.savefig(plot, format="png", dpi=130)
+        figure = plot_gains(results)
         tables.append(
             {
                 **results.summary,
                 "cells": cells(results),
                 "method": method(results),
                 "findings": results.findings(),
-                "plot": figure and as_address(plot.getvalue(), "png"),
-                "samples": _samples(results, out, data),
+                "plot": figure and as_address(saved(figure, "png"), "png"),
+                "samples": samples_of(results, out, data),
             }
         )
     with locked(out / "tables", wait=True):
@@ -43,26 +36,7 @@ def write_report(out: Path, data: PreparedData) -> Path:
     return out / "report.html"
 
 
-def plot_differences(results: Results) -> "Figure | None":
-    from matplotlib.figure import Figure
-
-    if not results.differences:
-        return None
-    figure = Figure(figsize=(8, 0.8 + 0.32 * len(results.differences)), layout="constrained")
-    axes = figure.subplots()
-    for line, interval in enumerate(results.differences.values()):
-        axes.plot([interval.low, interval.high], [line, line], color=_COLOURS[interval.verdict()])
-        axes.plot(interval.difference, line, "o", color=_COLOURS[interval.verdict()])
-    labels = [f"{first} − {second}" for first, second in results.differences]
-    axes.set_yticks(range(len(labels)), labels, parse_math=False, fontsize=9)
-    axes.set_ylim(len(labels) - 0.5, -0.5)
-    axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_xlabel(f"Difference in {results.summary['criterion']}, with its 95% interval")
-    axes.spines[["top", "right"]].set_visible(False)
-    return figure
-
-
-def _samples(results: Results, out: Path, data: PreparedData) -> list[dict[str, Any]]:
+def samples_of(results: Results, out: Path, data: PreparedData, count: int = SAMPLES) -> list[dict[str, Any]]:
     """Test photos at even steps, none picked for its looks, with each system's first seed."""
     rows = [row for row in results.rows if row.runs and row.records[0]["data"] == data.fingerprint]
     if not rows or data.images_dir is None or not data.images_dir.is_dir():
@@ -73,7 +47,7 @@ def _samples(results: Results, out: Path, data: PreparedData) -> list[dict[str, 
     questions = {question.id: question for question in data.questions} if "questions" in rows[0].records[0] else {}
     photo_rows = {photo.id: row for row, photo in enumerate(data.photos)}
     samples = []
-    for at in range(0, len(ids), max(1, -(-len(ids) // SAMPLES))):
+    for at in range(0, len(ids), max(1, -(-len(ids) // count))):
         question = questions.get(ids[at])
         row = question.photo if question else photo_rows[ids[at]]
         try:
@@ -95,6 +69,10 @@ def _samples(results: Results, out: Path, data: PreparedData) -> list[dict[str, 
 
 
 def _model_to_show(folders: list[Path]) -> Model | None:
-    """The first run with MIA, or else the first."""
+    """The first run with MIA, or else with the adapter, or else the first."""
     kept = [folder for folder in folders if folder.is_dir()]
-    return load(min(kept, key=lambda folder: "-mia-" not in folder.name)) if kept else None
+    return (
+        load(min(kept, key=lambda folder: ("-mia-" not in folder.name, "-adapter-" not in folder.name)))
+        if kept
+        else None
+    )

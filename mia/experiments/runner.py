@@ -1,51 +1,74 @@
-"""Carrying out a table's trials. Any number of processes may share one folder: each takes the trials that are free.
+"""From tables to their trials, and from those to a folder.
 
 runs/  records/  predictions/  failures/    one entry for each trial, under the trial's name
-tables/                                     each table as JSON, Markdown, LaTeX and CSV
+tables/                                     each table as JSON, Markdown, LaTeX and CSV, and its figures
 report.html                                 every table in the folder
 """
 
-import contextlib
-import multiprocessing
-import os
-import traceback
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from mia.api.recipes import resolve_recipe
 from mia.data.dataset import PreparedData
-from mia.errors import InputError, log
+from mia.errors import InputError, log, unknown
 from mia.experiments.design import Table
-from mia.experiments.rendering import as_csv, as_latex, as_markdown
-from mia.experiments.results import Results, summarise
-from mia.experiments.trials import Trial
-from mia.files import StrPath, locked, write_json, write_text
-from mia.metrics import check_metrics
+from mia.experiments.records import Records
+from mia.experiments.results import FORMAT, Results
+from mia.experiments.scheduling import Job, carry_out
+from mia.experiments.trials import Trial, without_paths
+from mia.experiments.writing import write_table
+from mia.files import StrPath
+from mia.metrics import check_metrics, score_captions
+from mia.tasks.captioning.examples import captioned_rows
 
 
 class Experiment:
-    """`table` on `data`, under `seeds` seeds from the override `seed` on. Every recipe is checked at once."""
+    """`table` on `data`, under `seeds` seeds from the override `seed` on. Every recipe is checked at once.
+
+    `metrics` are scored in the place of the table's, on a machine that lacks what some of those need.
+    """
 
     def __init__(
-        self, table: Table, data: StrPath, out: StrPath, seeds: int = 1, overrides: Mapping[str, Any] | None = None
+        self,
+        table: Table,
+        data: StrPath,
+        out: StrPath,
+        seeds: int = 1,
+        overrides: Mapping[str, Any] | None = None,
+        metrics: Sequence[str] | None = None,
     ) -> None:
         self.table, self.data, self.out = table, PreparedData(data), Path(out)
-        overrides = dict(overrides or {})
+        self.overrides = overrides = {**table.keys, **(overrides or {})}
         if seeds < 1:
             raise InputError(f"--seeds must be at least 1, not {seeds}")
         for key in table.needs:
             if key not in overrides:
-                raise InputError(f"this experiment needs {key}=...; see its --help")
-        first = resolve_recipe(table.systems[0].recipe, overrides)[1].seed
-        self.overrides = overrides
+                raise InputError(f"the table {table.name} needs {key}=... on the command line")
+        first = resolve_recipe(table.systems[0].recipe, overrides | dict(table.systems[0].keys))[1].seed
         self.cells: dict[str, list[Trial]] = {}
         for system in table.systems:
             starts = self.cells[system.start] if system.start else [None] * seeds
             own = (Trial.of(system, first + seed, overrides, self.data, start) for seed, start in enumerate(starts))
             self.cells[system.label] = list(own)
+        self.metrics = check_metrics(metrics or table.metrics) if table.metrics else ()
+        self._check_scores()
+
+    def _check_scores(self) -> None:
+        """Score two photos now, so that a misspelt score or missing boxes do not show only after the training."""
+        if not self.metrics:
+            return
+        table, data = self.table, self.data
+        if not (references := {data.photos[row].id: data.captions[row] for row in captioned_rows(data, "test")[:2]}):
+            raise InputError(f"{data.folder}: its test split has no captions to score against")
+        predictions = {id_: captions[0] for id_, captions in references.items()}
+        scores = [*score_captions(references, predictions, self.metrics, boxes=data.true_labels()).values]
+        if table.criterion not in scores:
+            raise unknown(f"score of the metrics {', '.join(self.metrics)}:", table.criterion, scores)
+        shown = {"minutes", *scores, *(["METEOR"] if "METEOR_approx" in scores else ())}
+        if lacking := sorted({*table.columns, *(claim.score for claim in table.claims if claim.score)} - shown):
+            log.warning("%s leaves out %s: its metrics give %s", table.name, ", ".join(lacking), ", ".join(scores))
 
     def trials(self) -> list[Trial]:
         """Seed by seed, so that an interrupted experiment has whole tables; each trial once, after those it needs."""
@@ -62,83 +85,73 @@ class Experiment:
         return list(found.values())
 
     def plan(self) -> str:
-        """The work that is left, with an estimate of its time on this machine. Nothing is trained."""
-        lines, estimates, left = [], {}, 0
-        for trial in self.trials():
-            keys = " ".join(f"{key}={value}" for key, value in trial.keys.items() if key != "seed")
-            if trial.is_done(self.out, self.table.metrics):
-                lines.append((0.0, f"{'done':>9}  {trial.name}  {keys}"))
-                continue
-            left += 1
-            if (alike := (trial.recipe, keys, trial.trains)) not in estimates:
-                estimates[alike] = trial.estimate_seconds(self.data) / 60
-            lines.append((estimates[alike], f"{estimates[alike]:5.1f} min  {trial.name}  {keys}"))
-        total = f"{left} of {len(lines)} runs to do: about {sum(minutes for minutes, _ in lines):.0f} minutes"
-        return "\n".join([*(line for _, line in lines), f"{total}, without validation, concepts and earlier stages"])
+        return plan([self])
 
     def run(self, gpus: Sequence[str] = (), processes: int = 1) -> Results:
-        """Do what is not done, on one process for each of `gpus` or on `processes` that share the cores."""
-        if self.table.metrics:
-            check_metrics(self.table.metrics)
-        for trial in self.trials():
-            self._failure(trial).unlink(missing_ok=True)
-        count = len(gpus) or processes
-        if gpus or count > 1:
-            threads = max(1, (os.cpu_count() or 1) // count)
-            spawn = multiprocessing.get_context("spawn")
-            shares = [(self, gpus[rank] if gpus else None, threads, log.level) for rank in range(count)]
-            workers = [spawn.Process(target=_work_apart, args=share) for share in shares]
-            for worker in workers:
-                worker.start()
-            for worker in workers:
-                worker.join()
-        else:
-            self.work()
-        return self.write_tables()
-
-    def work(self) -> None:
-        """First the trials that nobody holds; then wait for the rest, and take over any whose process has died."""
-        (self.out / ".claims").mkdir(parents=True, exist_ok=True)
-        for timeout in (0, -1):
-            for trial in self.trials():
-                with contextlib.suppress(Timeout), FileLock(self.out / ".claims" / trial.name, timeout=timeout):
-                    self._attempt(trial)
-
-    def _attempt(self, trial: Trial) -> None:
-        if trial.is_done(self.out, self.table.metrics) or self._failure(trial).exists():
-            return
-        if failed := [earlier.name for earlier in trial.before() if self._failure(earlier).exists()]:
-            write_text(self._failure(trial), f"it needs {failed[0]}, which failed\n")
-        elif all(earlier.is_done(self.out, ()) for earlier in trial.before()):
-            log.info("Running %s", trial.name)
-            try:
-                trial.carry_out(self.data, self.out, self.table.metrics)
-            except Exception as error:  # whatever stops one run must not stop the others
-                log.warning("%s failed: %s", trial.name, error)
-                write_text(self._failure(trial), f"{error}\n\n{traceback.format_exc()}")
-
-    def _failure(self, trial: Trial) -> Path:
-        return self.out / "failures" / f"{trial.name}.txt"
+        return run([self], gpus, processes)[0]
 
     def write_tables(self) -> Results:
         """The table from the runs that are finished; the others are marked."""
-        summary = summarise(self.table, self.cells, self.data, self.out, self.overrides)
-        results, folder = Results.of(summary, self.out / "records"), self.out / "tables"
-        with locked(folder, wait=True):
-            write_json(folder / f"{self.table.name}.json", summary, indent=1)
-            for suffix, render in ((".md", as_markdown), (".tex", as_latex), (".csv", as_csv)):
-                write_text(folder / f"{self.table.name}{suffix}", render(results))
-        return results
+        return write_table(self._summary(), self.out)
+
+    def _summary(self) -> dict[str, Any]:
+        """All that the table needs besides the runs' records, as JSON."""
+        table = self.table
+        rows = [
+            {
+                "label": system.label,
+                "baseline": system.baseline,
+                "published": system.published,
+                "recipe": Path(system.recipe).name,
+                "keys": without_paths({**system.keys, **system.decoding}),
+                "planned": [trial.name for trial in self.cells[system.label]],
+                "runs": [],
+            }
+            for system in table.systems
+        ]
+        return {
+            "format": FORMAT,
+            **{key: getattr(table, key) for key in ("name", "title", "criterion", "columns", "metrics")},
+            "note": f"{table.note} {table.published_note}".strip(),
+            "keys": {key: Path(str(value)).name for key, value in without_paths(self.overrides).items()},
+            "seeds": len(rows[0]["planned"]),
+            "rows": rows,
+            "claims": list(map(dataclasses.asdict, table.claims)),
+        }
 
 
-def _work_apart(experiment: Experiment, gpu: str | None, threads: int, level: int) -> None:
-    import logging
+def jobs_of(experiments: Sequence[Experiment]) -> list[Job]:
+    """Table by table. A trial that several tables share comes once, with all their metrics."""
+    found: dict[str, Job] = {}
+    for experiment in experiments:
+        for trial in experiment.trials():
+            metrics = found[trial.name].metrics if trial.name in found else ()
+            found[trial.name] = Job(trial, list(dict.fromkeys([*metrics, *experiment.metrics])))
+    return list(found.values())
 
-    import torch
 
-    if gpu is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = gpu  # CUDA reads this when it is first used
-    torch.set_num_threads(threads)
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(level)
-    experiment.work()
+def plan(experiments: Sequence[Experiment]) -> str:
+    """The work that is left, with an estimate of its time on this machine. Nothing is trained."""
+    data, records = experiments[0].data, Records(experiments[0].out)
+    lines, estimates, left = [], {}, 0
+    for job in jobs_of(experiments):
+        trial = job.trial
+        keys = " ".join(f"{key}={value}" for key, value in trial.keys.items() if key != "seed")
+        if records.is_done(trial.name, job.metrics):
+            lines.append((0.0, f"{'done':>9}  {trial.name}  {keys}"))
+            continue
+        left += 1
+        if (alike := (trial.recipe, keys, trial.trains)) not in estimates:
+            estimates[alike] = trial.estimate_seconds(data) / 60
+        minutes = 0.0 if records.has_predictions(trial.name) else estimates[alike]
+        lines.append((minutes, f"{minutes:5.1f} min  {trial.name}  {keys}"))
+    total = f"{left} of {len(lines)} runs to do: about {sum(minutes for minutes, _ in lines):.0f} minutes"
+    return "\n".join([*(line for _, line in lines), f"{total}, without validation, concepts and earlier stages"])
+
+
+def run(experiments: Sequence[Experiment], gpus: Sequence[str] = (), processes: int = 1) -> list[Results]:
+    """Carry out experiments that share their data and their folder, from one queue, and write their tables."""
+    for experiment in experiments:
+        experiment.write_tables()  # so that whatever records there are make a table, however this ends
+    carry_out(jobs_of(experiments), experiments[0].data.folder, experiments[0].out, gpus, processes)
+    return [experiment.write_tables() for experiment in experiments]

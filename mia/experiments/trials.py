@@ -1,6 +1,8 @@
 """One cell of an experiment: a system under one seed, named by what it is, so that tables share it."""
 
 import dataclasses
+import itertools
+import json
 import math
 import re
 import time
@@ -8,32 +10,29 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Self
 
-from mia.api import load, train
+from mia.api import Model, load, train
 from mia.api.recipes import resolve_recipe
 from mia.concepts.embedding import ConceptSettings
 from mia.config.settings import keys_of, part_of
 from mia.data.dataset import PreparedData
-from mia.data.records import Id
 from mia.decoding import Decoding
 from mia.digests import short_digest
 from mia.encoding import EncodedData
 from mia.experiments.design import System
+from mia.experiments.records import Record, Records
 from mia.extractors.specs import describe
-from mia.files import read_json, write_json
-from mia.metrics import Scores, score_answers, score_captions
-from mia.metrics.scores import json_number
+from mia.files import read_json, read_text
 from mia.tasks.base import RecipeTask
 from mia.tasks.captioning.ngrams import judge_of_data
 from mia.training import Hardware
-from mia.training.run import Run
+from mia.training.log import LOG_NAME
 from mia.training.settings import MACHINE_KEYS
 from mia.training.trainer import RESULT_NAME
 from mia.training.updates import Updater
-from mia.version import __version__
 
-RECORD_FORMAT = 1
 _PATH_KEYS = ("init", "concepts", "word_vectors", "graphs", "text")
 #: A cross-entropy run takes none of these from a self-critical run that starts from it.
 _ONLY_SELF_CRITICAL = ("objective", "baseline", "samples")
@@ -92,63 +91,39 @@ class Trial:
         """The runs that make this trial's predictions."""
         return [out / "runs" / trial.name for trial in ([self] if self.trains else self.before())]
 
-    def record_path(self, out: Path) -> Path:
-        return out / "records" / f"{self.name}.json"
+    def carry_out(self, data: PreparedData, out: Path, metrics: Sequence[str], jobs: int = 1) -> None:
+        """Train and predict unless that is done, and score. The trials `before` this one must be finished.
 
-    def items_path(self, out: Path) -> Path:
-        """The test predictions, with each one's own scores."""
-        return out / "predictions" / f"{self.name}.json"
-
-    def is_done(self, out: Path, metrics: Sequence[str]) -> bool:
-        found = self.record_path(out).exists() and self.items_path(out).exists()
-        return found and set(metrics) <= set(read_json(self.record_path(out))["metrics"])
-
-    def carry_out(self, data: PreparedData, out: Path, metrics: Sequence[str]) -> None:
-        """Train unless that is done, and score. The trials `before` this one must be finished."""
+        `jobs` is how many runs share the machine.
+        """
+        records = Records(out)
+        if records.has_predictions(self.name):
+            return records.add_scores(self.name, data, metrics)
         folders = self.folders(out)
         if self.trains:
             start = {"init": str(self.start.folders(out)[0])} if self.start else {}
-            train(self.recipe, data, folders[0], **self.keys, **start)
+            # The other runs need the cores that this one's loaders would take.
+            keys: dict[str, Any] = ({"workers": 0} if jobs > 1 else {}) | dict(self.keys) | start
+            train(self.recipe, data, folders[0], **keys)
         model = load(*folders, device=self.keys.get("device", "auto"), precision=self.keys.get("precision", "auto"))
-        if self.record_path(out).exists():
-            metrics = list(dict.fromkeys([*read_json(self.record_path(out))["metrics"], *metrics]))
-        references, predictions = model.predict_split(data, "test", **self.decoding)
-        scores, criterion = _score(model.run.task, references, predictions, metrics, data), model.task.criterion
-        each = {criterion: list(scores.each(criterion).values())}
-        write_json(self.items_path(out), {"ids": list(predictions), "texts": list(predictions.values()), **each})
-        write_json(self.record_path(out), self._record(model.run, data, scores, metrics, folders), indent=1)
+        _, predictions = model.predict_split(data, "test", **self.decoding)
+        return records.write(self.name, self._about(model, data, jobs), predictions, data, metrics)
 
-    def scores(self, data: PreparedData, out: Path, metrics: Sequence[str]) -> Scores:
-        """The scores of a finished trial's stored predictions."""
-        items, (kind, _) = read_json(self.items_path(out)), resolve_recipe(self.recipe, self.keys)
-        predictions = dict(zip(items["ids"], items["texts"], strict=True))
-        references: Any = [question for question in data.questions if question.id in predictions]
-        if kind.name != "vqa":
-            references = {
-                photo.id: data.captions[row] for row, photo in enumerate(data.photos) if photo.id in predictions
-            }
-        return _score(kind.name, references, predictions, metrics, data)
-
-    def _record(
-        self, run: Run, data: PreparedData, scores: Scores, metrics: Sequence[str], folders: Sequence[Path]
-    ) -> dict[str, Any]:
-        """Small, and with no path in it, so that it can be kept with the code."""
-        keys = {k: Path(str(v)).name if k in _PATH_KEYS else v for k, v in self.keys.items() if k not in MACHINE_KEYS}
-        figures = {measure.key: json_number(measure.value * measure.scale) for measure in scores.measures}
+    def _about(self, model: Model, data: PreparedData, jobs: int) -> Record:
+        run, task = model.run, model.task
         return {
-            "format": RECORD_FORMAT,
-            "mia": __version__,
             "recipe": Path(self.recipe).name,
-            "keys": keys,
+            "keys": without_paths(self.keys),
             "decoding": dict(self.decoding),
-            "members": len(folders),
+            "members": 1 + len(self.others),
             "features": Path(describe(run.extractor)).name,
             "data": data.fingerprint,
             "concept_precision_at_10": run.data.get("concept_precision_at_10"),
-            "training": read_json(folders[0] / RESULT_NAME),
-            "metrics": list(metrics),
-            scores.unit: len(scores.ids),
-            "test": {key: value and round(value, 3) for key, value in figures.items()},
+            "task": run.task,
+            "criterion": task.criterion,
+            "training": read_json(run.folder / RESULT_NAME),
+            "jobs": jobs,
+            "curves": _curves(run.folder, task.criterion, task.criterion_scale),
         }
 
     def estimate_seconds(self, data: PreparedData) -> float:
@@ -172,12 +147,20 @@ class Trial:
         return min(times) * recipe.epochs * math.ceil(len(examples) / recipe.batch_size)
 
 
-def _score(
-    task: str, references: Any, predictions: Mapping[Id, str], metrics: Sequence[str], data: PreparedData
-) -> Scores:
-    if task == "vqa":
-        return score_answers(references, predictions)
-    return score_captions(references, predictions, metrics, boxes=data.true_labels())
+def without_paths(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that say what a run is, with nothing of the machine that it ran on."""
+    return {k: Path(str(v)).name if k in _PATH_KEYS else v for k, v in keys.items() if k not in MACHINE_KEYS}
+
+
+def _curves(run: Path, criterion: str, scale: float) -> dict[str, dict[str, float]]:
+    """By epoch: the mean of the logged losses, and the criterion on the validation split."""
+    lines = [json.loads(line) for line in read_text(run / LOG_NAME).splitlines()]
+
+    def by_epoch(key: str, scale: float) -> dict[str, float]:
+        epochs = itertools.groupby((line for line in lines if line.get(key) is not None), lambda line: line["epoch"])
+        return {str(epoch): round(scale * fmean(line[key] for line in own), 3) for epoch, own in epochs}
+
+    return {"loss": by_epoch("loss", 1), "validation": by_epoch(f"val/{criterion}", scale)}
 
 
 def _quick_vocabularies(kind: type[RecipeTask], recipe: Any, encoded: EncodedData) -> dict[str, list[str]]:

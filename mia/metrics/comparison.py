@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from statistics import NormalDist
+from statistics import NormalDist, fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,15 @@ _SUMMARIES = {
     NOISE: "The difference cannot be told from noise on {}.",
     SAME: "They are equal on {}.",
 }
+
+#: One system's measure under each seed that it was trained with.
+Seeds = Sequence[Measure]
+
+
+def detectable(low: float, high: float) -> float:
+    """The smallest true difference that shows reliably where intervals are this wide, if the noise is normal."""
+    quantile = NormalDist().inv_cdf
+    return (high - low) / 2 * (1 + quantile(POWER) / quantile((1 + CONFIDENCE) / 2))
 
 
 class Difference(NamedTuple):
@@ -50,9 +59,7 @@ class Difference(NamedTuple):
 
     @property
     def detectable(self) -> float:
-        """The smallest true difference that a test set of this size shows reliably, if the noise is normal."""
-        quantile = NormalDist().inv_cdf
-        return (self.high - self.low) / 2 * (1 + quantile(POWER) / quantile((1 + CONFIDENCE) / 2))
+        return detectable(self.low, self.high)
 
 
 @dataclass(frozen=True)
@@ -130,16 +137,30 @@ def compare_scores(first: Scores, second: Scores, *, resamples: int = 2000, seed
         log.warning("With only %d %s, the bootstrap's intervals and p-values are too optimistic", items, first.unit)
 
     keys = list(first.values)
-    pairs = list(zip(_by_id(first, keys), _by_id(second, keys), strict=True))
-    batches = [
-        [two.aggregate(times @ two.statistics) - one.aggregate(times @ one.statistics) for one, two in pairs]
-        for times in _resamples(items, resamples, seed)
-    ]
-    differences = {
-        one.key: _summarise(one, two, changes)
-        for (one, two), changes in zip(pairs, np.concatenate(batches, axis=1), strict=True)
-    }
+    pairs = [([one], [two]) for one, two in zip(_by_id(first, keys), _by_id(second, keys), strict=True)]
+    differences = dict(zip(keys, paired_differences(pairs, resamples, seed), strict=True))
     return Comparison(first, second, differences, f"paired-bootstrap resamples={resamples} seed={seed}")
+
+
+def paired_differences(pairs: Sequence[tuple[Seeds, Seeds]], resamples: int = 2000, seed: int = 0) -> list[Difference]:
+    """The second's mean over its seeds less the first's, for each pair. All measures have the same items, in one order.
+
+    A resample draws the items, the same for both, and each side's seeds, so both kinds of luck widen the interval.
+    """
+    if not pairs:
+        return []
+    measures = list(dict.fromkeys(measure for pair in pairs for side in pair for measure in side))
+    batches = [
+        [measure.aggregate(times @ measure.statistics) for measure in measures]
+        for times in _resamples(len(measures[0].statistics), resamples, seed)
+    ]
+    figures = dict(zip(measures, np.concatenate(batches, axis=1), strict=True))
+
+    def means(side: Seeds, place: int) -> np.ndarray:
+        drawn = np.random.default_rng([seed, place]).integers(len(side), size=(len(side), resamples))
+        return np.take_along_axis(np.array([figures[measure] for measure in side]), drawn, axis=0).mean(axis=0)
+
+    return [_summarise(first, second, means(second, 2) - means(first, 1)) for first, second in pairs]
 
 
 def check_resampling(resamples: int, seed: int) -> None:
@@ -173,16 +194,16 @@ def _resamples(items: int, resamples: int, seed: int) -> Iterator[np.ndarray]:
         yield np.array([np.bincount(row, minlength=items) for row in draws], dtype=np.float64)
 
 
-def _summarise(first: Measure, second: Measure, changes: np.ndarray) -> Difference:
+def _summarise(first: Seeds, second: Seeds, changes: np.ndarray) -> Difference:
     """A resample on which the figure is undefined is left out."""
-    difference = second.value - first.value
-    difference = difference if first.decimals is None else round(difference, first.decimals)
+    before, after = (fmean(measure.value for measure in side) for side in (first, second))
+    difference = after - before if first[0].decimals is None else round(after - before, first[0].decimals)
     changes = changes[~np.isnan(changes)].round(12)
     if math.isnan(difference) or not len(changes):
-        return Difference(first.value, second.value, difference, math.nan, math.nan, math.nan)
+        return Difference(before, after, difference, math.nan, math.nan, math.nan)
     low, high = np.quantile(changes, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]).tolist()
     tail = int(min((changes <= 0).sum(), (changes >= 0).sum()))
     # Systems that differ on k items favour the same one every time by chance, once in 2^(k-1).
-    differing = int((first.statistics != second.statistics).any(axis=1).sum())
+    differing = int(np.any([one.statistics != first[0].statistics for one in (*first, *second)], axis=(0, 2)).sum())
     p = min(1.0, max(2 * (tail + 1) / (len(changes) + 1), 2.0 ** (1 - differing)))
-    return Difference(first.value, second.value, difference, low, high, p)
+    return Difference(before, after, difference, low, high, p)

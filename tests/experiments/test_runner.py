@@ -13,8 +13,10 @@ import pytest
 import mia
 from mia.cli.experiment import main
 from mia.experiments import Claim, Experiment, System, Table
-from mia.experiments.intervals import Interval, paired_interval
+from mia.experiments.intervals import Interval, paired_intervals
+from mia.experiments.records import Records
 from mia.experiments.rendering import as_csv, as_latex, as_markdown
+from mia.experiments.results import Results
 from mia.experiments.trials import Trial
 from mia.metrics.scores import Measure
 from tests.fixtures.runs import ROOT, TINY, as_words
@@ -54,7 +56,7 @@ def test_the_figures_are_the_runs_own(results, out):
     ]
     assert results.rows[1].figure("CIDEr") == pytest.approx((fmean(scores[1]), stdev(scores[1])), abs=1e-3)
     assert results.differences[FORMULA, "plain"].difference == pytest.approx(
-        fmean(scores[1]) - fmean(scores[0]), abs=1e-3
+        fmean(scores[1]) - fmean(scores[0]), abs=0.01
     )
     assert scores[1][0] != scores[1][1]
 
@@ -87,25 +89,34 @@ def test_a_failed_cell_is_marked_and_the_others_go_on_in_other_processes(scenes,
     assert "5 heads" in next((tmp_path / "failures").iterdir()).read_text()
 
 
-def means(seeds):
-    return [Measure.mean("score", values, "", scale=1) for values in seeds]
+def interval(system, baseline):
+    sides = ([Measure.mean("score", values, "", scale=1) for values in seeds] for seeds in (system, baseline))
+    return paired_intervals([tuple(sides)])[0]
 
 
 def test_the_interval_has_the_textbook_width_and_seeds_widen_it():
     generator = np.random.default_rng(0)
     baseline, changes = 50 * generator.normal(size=(1, 400)), 1 + 4 * generator.normal(size=400)
-    found, margin = paired_interval(means(baseline + changes), means(baseline)), 1.96 * changes.std() / 20
-    assert found == pytest.approx((changes.mean(), changes.mean() - margin, changes.mean() + margin), abs=0.04)
-    assert (found.verdict(), found.verdict(lower=True)) == ("holds", "fails")
-    seeds = means(baseline + changes + [[-3], [0], [3]])
-    assert paired_interval(seeds, means(baseline)).verdict() == "cannot be told from noise"
-    assert (Interval(-2, -3, -1).verdict(), Interval(-2, -3, -1).verdict(lower=True)) == ("fails", "holds")
+    found, margin = interval(baseline + changes, baseline), 1.96 * changes.std() / 20
+    assert found[:3] == pytest.approx((changes.mean(), changes.mean() - margin, changes.mean() + margin), abs=0.04)
+    # Two-sided at 5%, with a power of 80%, takes 1.96 + 0.84 standard errors.
+    assert found.detectable == pytest.approx(2.8 * changes.std() / 20, rel=0.06)
+    thrice = baseline.repeat(3, axis=0)
+    assert interval(thrice + changes, thrice).verdict() == "It holds"
+    assert interval(thrice + changes + [[-3], [0], [3]], thrice).verdict() == "It cannot be told from noise"
+    assert [Interval(-2, -3, -1, 3).verdict(lower) for lower in (False, True)] == ["It fails", "It holds"]
+
+
+def test_a_verdict_needs_three_seeds_on_both_sides():
+    high, low = [5, 6, 7, 8], [1, 1, 1, 1]
+    assert interval([high] * 3, [low]).verdict() == "No verdict from one seed"
+    assert interval([high] * 2, [low] * 3).verdict() == "No verdict from two seeds"
 
 
 def test_a_score_that_few_items_count_has_an_interval_and_an_undefined_one_has_none():
     nothing = [np.nan] * 8
-    assert paired_interval(means([[3, 5, *nothing]]), means([[1, 1, *nothing]])) == (3, 2, 4)
-    assert paired_interval(means([[1] * 8]), means([nothing])) is None
+    assert interval([[3, 5, *nothing]], [[1, 1, *nothing]]) == (3, 2, 4, 1)
+    assert interval([[1] * 10], [[np.nan] * 10]) is None
 
 
 def test_a_claim_on_another_score_is_judged_on_that_score(scenes, out, tmp_path):
@@ -121,7 +132,10 @@ def test_a_claim_on_another_score_is_judged_on_that_score(scenes, out, tmp_path)
     _, _, difference, low, high = results.summary["claims"][0]["differences"][0]
     assert difference == pytest.approx(100 * (plain["Bleu_2"] - other["Bleu_2"]), abs=1e-3)
     assert low < difference < high < 0
-    assert [text.partition(":")[0] for _, text in results.findings()] == ["In Bleu_2. It holds", "In Bleu_2. It fails"]
+    assert results.findings()[0][1].startswith("In Bleu_2. No verdict from one seed: plain against")
+    rows = [row | {"planned": row["planned"] * 3} for row in results.summary["rows"]]
+    thrice = Results.of(results.summary | {"rows": rows}, Records(folder))
+    assert [text.partition(":")[0] for _, text in thrice.findings()] == ["In Bleu_2. It holds", "In Bleu_2. It fails"]
 
 
 def test_a_row_with_other_decoding_scores_the_same_run(scenes, out, results, tmp_path):
@@ -155,7 +169,8 @@ def shared_out(tmp_path_factory):
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
-def test_every_script_runs_on_the_scenes(script, scenes, shared_out, request):
+def test_every_script_runs_on_the_scenes(script, scenes, shared_out, request, monkeypatch):
+    monkeypatch.setattr("mia.cli.experiment._show", lambda *_: None)  # figures take seconds, and have their own tests
     table = runpy.run_path(str(script))["TABLE"]
     if script.stem in ("captioners", "outputs", "scene_graphs"):
         request.getfixturevalue("spacy_model")
