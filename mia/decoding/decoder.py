@@ -22,6 +22,16 @@ class Step(NamedTuple):
     attention: Tensor | None = None
 
 
+class Best(NamedTuple):
+    """Each image's N best captions, best first: tokens [B·N, T] and scores [B·N].
+
+    A caption is words, `eos` unless it was cut off, then `pad`. Where fewer were found, the rest score -inf.
+    """
+
+    tokens: Tensor
+    scores: Tensor
+
+
 class Decoder(Protocol):
     """The context and the state are tensors nested in tuples, dicts and dataclasses.
 

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from mia.decoding.constraints import UNCONSTRAINED, Constraints
 from mia.decoding.decoder import Decoder, first_tokens, forbid_special, select_rows
 from mia.text.vocabulary import SpecialIds
 
-#: From the logits of the captions that go on, their rows and the step, to their words and those words' scores.
-_Choice = Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
+#: From the logits of the captions that go on and the step, to their words and those words' scores.
+_Choice = Callable[[Tensor, int], tuple[Tensor, Tensor]]
 
 
 class Samples(NamedTuple):
@@ -24,7 +25,7 @@ class Samples(NamedTuple):
 def greedy(model: Decoder, context: Any, special: SpecialIds, max_length: int = 20) -> Tensor:
     """[B, T]: the likeliest word at each step, never `unk`."""
 
-    def choose(logits: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    def choose(logits: Tensor, _: int) -> tuple[Tensor, Tensor]:
         best = forbid_special(logits, special, unknown=True).max(1)
         return best.indices, best.values
 
@@ -39,16 +40,13 @@ def sample(
     max_length: int = 20,
     temperature: float = 1.0,
     unknown: bool = False,
-    points: Tensor | None = None,
+    constraints: Constraints = UNCONSTRAINED,
 ) -> Samples:
-    """Draw `per_image` captions from the model's softmax. `unk` is drawn only if `unknown`.
+    """Draw `per_image` captions from the model's softmax. `unk` is drawn only if `unknown`."""
 
-    `points` [K, T] in (0, 1] take the place of random numbers, and are the same for every image.
-    """
-
-    def choose(logits: Tensor, rows: Tensor, step: int) -> tuple[Tensor, Tensor]:
-        chances = forbid_special(logits.detach().float() / temperature, special, unknown=not unknown).softmax(1)
-        tokens = draw(chances, None if points is None else points[rows % per_image, step])
+    def choose(logits: Tensor, step: int) -> tuple[Tensor, Tensor]:
+        allowed = forbid_special(logits.detach().float() / temperature, special, unknown=not unknown)
+        tokens = draw(chances := constraints.apply(allowed, step, special).softmax(1))
         return tokens, _LogChance.apply(logits, chances, tokens[:, None], temperature)
 
     return _unroll(model, context, special, per_image, max_length, choose)
@@ -69,11 +67,14 @@ class _LogChance(torch.autograd.Function):
         return (chances * -scaled).scatter_add_(1, tokens, scaled), None, None, None
 
 
-def draw(weights: Tensor, points: Tensor | None = None) -> Tensor:
-    """An index for each row, in proportion to its weights. One random number a row is far cheaper than multinomial."""
-    cumulative = weights.cumsum(1)
+def draw(weights: Tensor, points: Tensor | None = None, rows: Tensor | None = None) -> Tensor:
+    """An index in proportion to the weights of each row, or of each of `rows`.
+
+    One random number each, or one of `points`, is far cheaper than multinomial.
+    """
+    cumulative = weights.cumsum(1) if rows is None else weights.cumsum(1).index_select(0, rows)
     # Above 0 and at most the total, so an index of weight 0 is never the first to reach it.
-    points = 1 - torch.rand(len(weights), device=weights.device) if points is None else points
+    points = 1 - torch.rand(len(cumulative), device=weights.device) if points is None else points
     point = points[:, None] * cumulative[:, -1:]
     return torch.searchsorted(cumulative, point).squeeze(1).clamp(max=weights.shape[1] - 1)
 
@@ -87,10 +88,10 @@ def _unroll(
     for step in range(max_length):
         output, state, _ = model.step(context, tokens, state)
         # The output layer is most of a step's work, and a caption that has ended needs none of it.
-        words, score = choose(model.logits(select_rows(output, live)), live, step)
-        tokens = torch.full_like(tokens, special.pad).index_copy(0, live, words)
+        words, score = choose(model.logits(select_rows(output, live)), step)
+        tokens = torch.full_like(tokens, special.pad).scatter(0, live, words)
         chosen.append(tokens)
-        scores.append(score.new_zeros(len(tokens)).index_copy(0, live, score))
+        scores.append(score.new_zeros(len(tokens)).scatter(0, live, score))
         if not len(live := live[words != special.eos]):
             break
     return Samples(*(torch.stack(steps, 1).unflatten(0, (-1, per_image)) for steps in (chosen, scores)))

@@ -5,12 +5,14 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from torch import Tensor
 
-from mia.config.settings import Added, NonNegative, settings
+from mia.config.settings import Added, Count, NonNegative, settings
 from mia.decoding.beam import beam_search
 from mia.decoding.consensus import consensus
-from mia.decoding.decoder import Decoder
+from mia.decoding.constraints import Constraints
+from mia.decoding.decoder import Best, Decoder
 from mia.decoding.judge import Judge
 from mia.decoding.sampling import sample
+from mia.errors import InputError, a_few
 from mia.metrics.caption_metrics import BROKEN_ENDINGS
 from mia.text.tokenizers import Tokenizer
 
@@ -24,6 +26,8 @@ class Decoding:
 
     beam: Limited = 3
     max_length: Limited = 20
+    min_length: Added[Count] = 0
+    prompt: Added[str] = ""
     length_penalty: Literal["none", "wu", "average"] = "none"
     length_alpha: NonNegative = 0.7
     temperature: NonNegative = 0.0
@@ -37,26 +41,55 @@ class Decoding:
     def needs_judge(self) -> bool:
         return self.consensus > 0 and not self.temperature
 
+    def constraints(self, tokenizer: Tokenizer) -> Constraints:
+        """`prompt` and `min_length` in a model's tokens. They are refused if it cannot meet them."""
+        text, special = self.prompt.strip(), tokenizer.special
+        prompt = tokenizer.encode(text)
+        if text and not prompt:
+            raise InputError(f"prompt={text!r} has no word in it")
+        if special.unk in prompt:
+            lacked = [word for word in text.split() if special.unk in tokenizer.encode(word)]
+            raise InputError(f"prompt={text!r}: the run's vocabulary lacks {a_few(lacked or [text])}; reword it")
+        if len(prompt) >= self.max_length:
+            raise InputError(
+                f"the prompt has {len(prompt)} tokens, and max_length={self.max_length} counts them too; "
+                "shorten it, or raise max_length"
+            )
+        if self.min_length > self.max_length:
+            raise InputError(f"min_length={self.min_length} is above max_length={self.max_length}; raise max_length")
+        return Constraints(prompt, self.min_length)
+
 
 def search(model: Decoder, context: Any, keys: Decoding, tokenizer: Tokenizer, judge: Judge | None) -> Tensor:
-    """[B, T]: a sample, the consensus of many, which needs a `judge`, or the best that a beam finds."""
-    special = tokenizer.special
+    """[B, T]: each image's caption."""
+    return search_many(model, context, keys, tokenizer, judge, 1).tokens
+
+
+def search_many(
+    model: Decoder, context: Any, keys: Decoding, tokenizer: Tokenizer, judge: Judge | None, top: int
+) -> Best:
+    """`top` samples, the best draws by consensus, which needs a `judge`, or the best that a beam finds."""
+    special, constraints = tokenizer.special, keys.constraints(tokenizer)
     if keys.temperature:
-        return sample(model, context, special, 1, keys.max_length, keys.temperature).tokens[:, 0]
+        drawn = sample(model, context, special, top, keys.max_length, keys.temperature, constraints=constraints)
+        scores, order = drawn.log_probs.sum(2).sort(dim=1, descending=True, stable=True)
+        return Best(drawn.tokens.gather(1, order[..., None].expand_as(drawn.tokens)).flatten(0, 1), scores.flatten())
     if keys.consensus:
         assert judge is not None
-        return consensus(model, context, judge, keys.consensus, keys.max_length, keys.consensus_temperature)
+        draws, temperature = keys.consensus, keys.consensus_temperature
+        return consensus(model, context, judge, draws, keys.max_length, temperature, constraints=constraints, top=top)
     # A word's piece may differ at the start of a text.
     endings = [tokenizer.encode(f"a {word}")[1:] for word in sorted(BROKEN_ENDINGS) if keys.no_broken_endings]
-    best = beam_search(
+    return beam_search(
         model,
         context,
         special,
-        keys.beam,
+        max(keys.beam, top),
         keys.max_length,
         length_penalty=keys.length_penalty,
         alpha=keys.length_alpha,
         no_repeats=keys.no_repeats,
         bad_endings=[ids[0] for ids in endings if len(ids) == 1],
+        constraints=constraints,
+        top=top,
     )
-    return best.tokens

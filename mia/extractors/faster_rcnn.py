@@ -64,7 +64,7 @@ class FasterRCNN(Detector):
 
         # A suppressed box scores 0: it is kept only to make up the count.
         survivors = batched_nms(boxes, scores, labels, heads.nms_thresh)
-        scores = torch.zeros_like(scores).index_copy(0, survivors, scores[survivors])
+        scores = torch.zeros_like(scores).scatter(0, survivors, scores[survivors])
         kept = self.best(scores)
         return to_regions(describe(boxes[kept]), boxes[kept] / corner, labels[kept], scores[kept])
 

@@ -25,7 +25,7 @@ class Grouping:
     def pad(self, rows: Tensor) -> Tensor:
         """[M, D] -> [groups, size, D], with zeros in the empty slots."""
         if self.slots is not None:
-            rows = rows.new_zeros(self.groups * self.size, *rows.shape[1:]).index_copy_(0, self.slots, rows)
+            rows = rows.new_zeros(self.groups * self.size, *rows.shape[1:]).index_add_(0, self.slots, rows)
         return rows.unflatten(0, (self.groups, self.size))
 
     def pack(self, padded: Tensor) -> Tensor:

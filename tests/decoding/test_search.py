@@ -1,14 +1,17 @@
 """Searches over a toy model, whose next word depends on the image and on the last two words."""
 
 import itertools
+import random
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
-from mia.decoding import Judge, Step, attention_along, beam_search, consensus, greedy, sample
-from mia.decoding.consensus import even_points
-from mia.metrics.cider import CiderD
+from mia.decoding import Constraints, Judge, Step, attention_along, beam_search, consensus, greedy, sample
+from mia.decoding.consensus import agreement
+from mia.decoding.draws import draw_captions, even_points
+from mia.metrics.cider import CiderD, NgramWeights
 from mia.models.captioning.captioner import Captioner
 from mia.models.captioning.ensemble import Ensemble
 from mia.text.tokenizers import WordTokenizer
@@ -46,16 +49,27 @@ def spelt(tokens):
 
 
 @pytest.mark.parametrize("penalty", ["none", "wu", "average"])
-@pytest.mark.parametrize("seed", range(3))
-def test_a_wide_beam_finds_the_best_of_all_captions(seed, penalty):
-    captions = [[*words, EOS] for length in range(4) for words in itertools.product(WORDS, repeat=length)]
+@pytest.mark.parametrize(
+    ("seed", "top", "prompt", "min_length"),
+    [(0, 1, [], 0), (1, 6, [], 0), (2, 3, [5], 0), (3, 4, [], 2), (4, 2, [6], 3)],
+)
+def test_a_wide_beam_finds_the_best_of_all_captions(seed, top, prompt, min_length, penalty):
+    captions = [[*words, EOS] for length in range(min_length, 4) for words in itertools.product(WORDS, repeat=length)]
     captions += map(list, itertools.product(WORDS, repeat=4))
+    captions = [caption for caption in captions if caption[: len(prompt)] == prompt]
     divisor = {"none": lambda n: 1, "wu": lambda n: ((5 + n) / 6) ** 0.7, "average": lambda n: n}[penalty]
-    context = tables(4, seed)
-    best = beam_search(Toy(), context, SPECIAL, beam=120, max_length=4, length_penalty=penalty)
-    for table, tokens, found in zip(context, *best, strict=True):
-        expected = max((score(table, caption) / divisor(len(caption)), caption) for caption in captions)
-        assert (float(found), spelt(tokens)) == (pytest.approx(expected[0], abs=1e-4), expected[1])
+    context, constraints = tables(4, seed), Constraints(prompt, min_length)
+    best = beam_search(Toy(), context, SPECIAL, 120, 4, length_penalty=penalty, constraints=constraints, top=top)
+    for table, tokens, found in zip(context, best.tokens.split(top), best.scores.split(top), strict=True):
+        scored = [((score(table, each) - score(table, prompt)) / divisor(len(each)), each) for each in captions]
+        scores, expected = zip(*sorted(scored, reverse=True)[:top], strict=True)
+        assert (found.tolist(), tuple(map(spelt, tokens))) == (pytest.approx(scores, abs=1e-4), expected)
+
+
+def test_captions_that_cannot_be_found_score_minus_infinity():
+    found = beam_search(Toy(), tables(1), SPECIAL, beam=6, max_length=1, top=6)
+    assert sorted(found.tokens[:4, 0].tolist()) == [EOS, *WORDS]
+    assert found.scores.isfinite().tolist() == [True] * 4 + [False] * 2
 
 
 def test_a_beam_of_one_is_greedy():
@@ -97,6 +111,16 @@ def test_samples_follow_the_softmax_and_stop_at_the_end():
     assert ((tokens[..., 1] == PAD) == (tokens[..., 0] == EOS)).all()
 
 
+def test_samples_continue_a_prompt_to_the_least_length():
+    torch.manual_seed(0)
+    chances = torch.tensor([0, 0, 0.9, 0, 0.1, 0, 0])
+    context, constraints = chances.log().expand(1, 7, 7, 7), Constraints((6, 5), 3)
+    tokens, log_probs = sample(Toy(), context, SPECIAL, per_image=50, max_length=6, constraints=constraints)
+    assert tokens[0, :, :3].tolist() == [[6, 5, 4]] * 50
+    assert EOS in tokens[0, :, 3]
+    assert not log_probs[..., :3].any()
+
+
 def test_a_samples_gradient_is_that_of_its_log_probability_at_its_temperature():
     torch.manual_seed(0)
     table, weights = torch.randn(2, 7, 7, 7, requires_grad=True), torch.randn(2, 6)
@@ -113,25 +137,71 @@ def test_a_samples_gradient_is_that_of_its_log_probability_at_its_temperature():
     assert_close((found, torch.autograd.grad(found, table)), (expected, torch.autograd.grad(expected, table)))
 
 
+def drawn_slowly(table, points, temperature, prompt=(), min_length=0):
+    """Each draw alone, a word at a time."""
+    captions = []
+    for own in points:
+        caption = [PAD, BOS, *prompt]
+        while caption[-1] != EOS and (step := len(caption) - 2) < len(own):
+            allowed = [EOS, *WORDS] if step >= min_length else list(WORDS)
+            reached = (table[caption[-2], caption[-1], allowed] / temperature).softmax(0).cumsum(0)
+            caption.append(allowed[int((reached < own[step]).sum())])
+        captions.append(caption[2:])
+    return captions
+
+
+@pytest.mark.parametrize("constraints", [Constraints(), Constraints((5, 4)), Constraints((6,), 4)])
+def test_draws_that_share_their_beginnings_are_those_drawn_alone(constraints):
+    context, points = tables(6), even_points(24, 7)
+    context[1, ..., EOS] = 30  # this image leaves the batch early
+    for table, drawn in zip(context, draw_captions(Toy(), context, SPECIAL, points, 0.8, constraints), strict=True):
+        assert [*map(spelt, drawn)] == drawn_slowly(table, points, 0.8, *constraints)
+
+
+def test_a_beginning_is_stepped_once_however_many_draws_have_it():
+    rows = []
+
+    class Counting(Toy):
+        def step(self, context, tokens, state):
+            rows.append(len(tokens))
+            return super().step(context, tokens, state)
+
+    chances = torch.tensor([0, 0, 0, 0, 0.5, 0.5, 0])
+    draw_captions(Counting(), chances.log().expand(1, 7, 7, 7), SPECIAL, even_points(200, 4))
+    assert rows == [1, 2, 4, 8]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_agreement_is_the_mean_cider_against_all_captions(seed):
+    chance = random.Random(seed)
+
+    def sentences(count):
+        return [chance.choices("abcd", k=chance.randrange(12)) for _ in range(count)]
+
+    corpus, captions = [sentences(2) for _ in range(6)], sentences(chance.randint(1, 9))
+    times = [chance.randint(1, 3) for _ in captions]
+    every = [caption for caption, count in zip(captions, times, strict=True) for _ in range(count)]
+    found = agreement(captions, np.array(times) / len(every), NgramWeights.of(corpus))
+    assert found == pytest.approx(CiderD(corpus).score(captions, [every] * len(captions)))
+
+
 @pytest.mark.parametrize("seed", range(3))
-def test_the_consensus_is_the_draw_with_the_best_mean_cider_against_all_draws(seed):
-    table, points = tables(5, seed), even_points(200, 6)
+def test_the_consensus_is_the_draws_with_the_best_mean_cider_against_all_draws(seed):
+    context, points = tables(5, seed), even_points(200, 6)
     corpus = [[[4, 5, EOS], [4, 6, 6, EOS]], [[5, 5, 4, 6, EOS]], [[4, 5, 6, EOS]], [[6, EOS]]]
-    found, cider = (
-        consensus(Toy(), table, Judge.of(WordTokenizer(Vocabulary("abc")), corpus), 200, 6, 0.8),
-        CiderD(corpus),
-    )
-    for image in range(5):
-        drawn = list(map(spelt, sample(Toy(), table[image, None], SPECIAL, 200, 6, 0.8, points=points).tokens[0]))
+    judge, cider = Judge.of(WordTokenizer(Vocabulary("abc")), corpus), CiderD(corpus)
+    found = consensus(Toy(), context, judge, 200, 6, 0.8, top=2)
+    for table, tokens, scores in zip(context, found.tokens.split(2), found.scores.split(2), strict=True):
+        drawn = drawn_slowly(table, points, 0.8)
         means = {caption: cider.score([caption], [drawn])[0] for caption in set(map(tuple, drawn))}
-        assert len(means) > 1
-        assert means[tuple(spelt(found[image]))] == pytest.approx(max(means.values()))
+        assert scores.tolist() == pytest.approx(sorted(means.values(), reverse=True)[:2])
+        assert scores.tolist() == pytest.approx([means[tuple(spelt(caption))] for caption in tokens])
 
 
 def test_even_points_give_each_first_word_its_exact_share():
     chances = torch.tensor([0, 0, 0.2, 0, 0.5, 0.3, 0])
-    tokens = sample(Toy(), chances.log().expand(1, 7, 7, 7), SPECIAL, 10, 3, points=even_points(10, 3)).tokens
-    assert tokens[0, :, 0].bincount(minlength=7).tolist() == [0, 0, 2, 0, 5, 3, 0]
+    tokens = draw_captions(Toy(), chances.log().expand(1, 7, 7, 7), SPECIAL, even_points(10, 3))
+    assert np.bincount(tokens[0, :, 0], minlength=7).tolist() == [0, 0, 2, 0, 5, 3, 0]
 
 
 def test_an_ensemble_averages_probabilities():
