@@ -1,13 +1,16 @@
 """A loaded captioner, alone or with other runs as an ensemble."""
 
 import functools
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from mia.api.model import Model
-from mia.config.settings import part_of
+from mia.config.settings import Key, part_of
 from mia.data.dataset import PreparedData
-from mia.decoding import Decoding, Judge
+from mia.data.records import Id
+from mia.decoding import Decoding, Judge, search_many
+from mia.decoding.search import Limited
 from mia.encoding import OpenedPhotos, opened_in_batches
 from mia.errors import InputError
 from mia.models.captioning.captioner import Captioner
@@ -19,6 +22,13 @@ from mia.training.run import NGRAMS_NAME, Run
 
 if TYPE_CHECKING:
     from mia.data.photos import PhotoLike
+
+Found = TypeVar("Found")
+
+
+class ScoredCaption(NamedTuple):
+    caption: str
+    score: float
 
 
 class CaptioningModel(Model):
@@ -41,12 +51,44 @@ class CaptioningModel(Model):
 
     def caption(self, photos: "Iterable[PhotoLike]", **decoding: Any) -> list[str]:
         """A caption for each photo. `decoding` changes keys of the recipe, such as `beam`."""
-        write, captions = functools.partial(self.task.write, self.network, *self.decoding(decoding)), []
+        return self._of_photos(photos, functools.partial(self.task.write, self.network, *self.decoding(decoding)))
+
+    def best_captions(self, photos: "Iterable[PhotoLike]", top: int = 5, **decoding: Any) -> list[list[ScoredCaption]]:
+        """Each photo's `top` captions, best first, or as many as were found.
+
+        A score is what the search ranks by: a log-probability or, by consensus, the mean CIDEr-D against all draws.
+        """
+        return self._of_photos(photos, self._ranking(top, decoding))
+
+    def best_captions_of_split(
+        self, data: PreparedData, split: str, top: int, **decoding: Any
+    ) -> dict[Id, list[ScoredCaption]]:
+        examples = self.examples(data, split, scored=False)
+        ranked = predict(self.network, self._ranking(top, decoding, data), examples, self.hardware)
+        return self.task.by_id(ranked, examples)[1]
+
+    def _of_photos(self, photos: "Iterable[PhotoLike]", of_batch: Callable[[Any], list[Found]]) -> list[Found]:
+        found = []
         for batch in opened_in_batches(photos, "Captioning"):
             inputs = self.inputs(batch)
             with self.predicting():
-                captions += write(inputs)
-        return captions
+                found += of_batch(inputs)
+        return found
+
+    def _ranking(
+        self, top: int, decoding: dict[str, Any], data: PreparedData | None = None
+    ) -> Callable[[Any], list[list[ScoredCaption]]]:
+        top, (keys, judge) = Key(Limited, 1).convert("top", top), self.decoding(decoding, data)
+
+        def of_batch(images: Any) -> list[list[ScoredCaption]]:
+            best = search_many(self.network, self.network.encode(images), keys, self.task.tokenizer, judge, top)
+            tokens, scores = (part.unflatten(0, (-1, top)).tolist() for part in best)
+            return [
+                [ScoredCaption(self.task.text_of(ids, keys), score) for ids, score in own if score > -math.inf]
+                for own in map(zip, tokens, scores)
+            ]
+
+        return of_batch
 
     def inputs(self, photos: OpenedPhotos) -> Any:
         each = [member.read_photos(photos)[0] for member in (self, *self.others)]
@@ -60,6 +102,7 @@ class CaptioningModel(Model):
     def decoding(self, changes: dict[str, Any], data: PreparedData | None = None) -> tuple[Decoding, Judge | None]:
         """The recipe's decoding keys, but for these `changes`; and a judge, if they need one."""
         keys = part_of(Decoding, self.recipe, **changes)
+        keys.constraints(self.task.tokenizer)  # so that they are refused before any photo is read
         if not keys.needs_judge or self.task.judge:
             return keys, self.task.judge if keys.needs_judge else None
         try:

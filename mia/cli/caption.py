@@ -12,6 +12,7 @@ from mia.config import parse_overrides
 from mia.errors import InputError, log
 
 if TYPE_CHECKING:
+    from mia.api.captioning import ScoredCaption
     from mia.data.records import Id
 
 
@@ -19,36 +20,56 @@ def add_command(commands: Any) -> None:
     description = "Caption photos, folders of photos, or a split of a prepared data set."
     parser = commands.add_parser("caption", help="caption photos", description=description)
     add_run_options(parser, ensemble=True)
-    parser.add_argument("overrides", nargs="*", metavar="PHOTO_OR_DIR", help="and decoding keys, such as beam=5")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="PHOTO_OR_DIR", help="and decoding keys, such as beam=5 or prompt=TEXT"
+    )
     parser.add_argument("--data", metavar="DATA", help="in place of photos: a prepared data set's stored features")
     parser.add_argument("--split", default="test", choices=SPLITS, help="of that data set (default: test)")
+    parser.add_argument("--top", type=int, metavar="N", help="show each photo's N best captions, with their scores")
     parser.add_argument("--skip-broken", action="store_true", help="leave out damaged photos, and list them")
     parser.add_argument("--json", action="store_true", help='print [{"image_id", "file_name", "caption"}]')
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mia.metrics.scores import one_line
-
     keys = [word for word in arguments.overrides if re.match(r"[\w-]+=", word) and not Path(word).exists()]
     places, decoding = [word for word in arguments.overrides if word not in keys], parse_overrides(keys)
     if bool(places) == bool(arguments.data):
         raise InputError("give photos or folders of photos, or else --data DATA")
     photos = readable(named_photos(places), arguments.skip_broken)
-    model = load_run(arguments)
+    model: Any = load_run(arguments)
     if model.run.task != "captioning":
         model.caption([])
+    top = arguments.top
     if arguments.data:
         data = model.open_data(arguments.data)
-        captions = model.predict_all(data, arguments.split, **decoding)
-        rows = [(photo.id, photo.file_name, captions[photo.id]) for photo in data.photos if photo.id in captions]
+        if top is None:
+            by_id = model.predict_all(data, arguments.split, **decoding)
+        else:
+            by_id = model.best_captions_of_split(data, arguments.split, top, **decoding)
+        rows = [(photo.id, photo.file_name, by_id[photo.id]) for photo in data.photos if photo.id in by_id]
     else:
-        texts = model.caption([path for path, _, _ in photos], **decoding)
-        rows = [(id_, name, text) for (_, id_, name), text in zip(photos, texts, strict=True)]
-    if arguments.json:
-        print(json.dumps([dict(zip(("image_id", "file_name", "caption"), row, strict=True)) for row in rows], indent=1))
-    else:
-        print("\n".join(f"{one_line(name)}\t{one_line(text)}" for _, name, text in rows))
+        paths = [path for path, _, _ in photos]
+        found = model.caption(paths, **decoding) if top is None else model.best_captions(paths, top, **decoding)
+        rows = [(id_, name, own) for (_, id_, name), own in zip(photos, found, strict=True)]
+    records = [_record(*row) for row in rows]
+    print(json.dumps(records, indent=1) if arguments.json else "\n".join(map(_lines, records)))
+
+
+def _record(id_: "Id", name: str, found: "str | list[ScoredCaption]") -> dict[str, Any]:
+    photo = {"image_id": id_, "file_name": name}
+    if isinstance(found, str):
+        return photo | {"caption": found}
+    return photo | {"caption": found[0].caption if found else "", "top": [each._asdict() for each in found]}
+
+
+def _lines(record: dict[str, Any]) -> str:
+    from mia.metrics.scores import one_line
+
+    name = one_line(record["file_name"])
+    if "top" not in record:
+        return f"{name}\t{one_line(record['caption'])}"
+    return "\n".join(f"{name}\t{one_line(each['caption'])}\t{each['score']:.3f}" for each in record["top"])
 
 
 def named_photos(places: Sequence[str]) -> list[tuple[Path, "Id", str]]:
