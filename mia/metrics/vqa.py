@@ -1,6 +1,8 @@
 """The official VQA accuracy (Antol et al. 2015), and exact match for sets that list accepted answers."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +18,7 @@ __all__ = ["RULES", "normalize_answer", "score_answers", "soft_score"]
 RULES = ("current", "legacy")
 ANSWER_TYPES = ("yes/no", "number", "other")
 BY_QUESTION_TYPE = "question_types"
+PAIRS, TEN_ANSWERS = "pairs", "ten answers"
 _VOTES_FOR_FULL_MARKS = 3
 _PEOPLE = 10
 _WORDS_OF_A_SENTENCE = 8
@@ -58,14 +61,14 @@ def are_votes(questions: Sequence[Question]) -> bool:
 def score_answers(
     questions: Sequence[Question], predictions: Mapping[Id, str], rules: str = "current", *, subset: bool = False
 ) -> Scores:
-    """Accuracy in percent, to two decimals: overall, by answer type and by question type.
+    """Accuracy in percent, to two decimals: overall, by answer type, on the `pairs` if any, and by question type.
 
     `rules` is the official scorer's version: "current", or "legacy" for the one in force until March 2021.
     """
     if rules not in RULES:
         raise unknown("version of the VQA rules", rules, RULES)
     predictions = join([question.id for question in questions], predictions, "questions", subset)
-    votes = are_votes(questions)
+    votes, paired = are_votes(questions), paired_ids(questions)
     questions = [question for question in questions if question.id in predictions]
     _check_answers(questions, votes)
     score = partial(accuracy, rules=rules) if votes else exact_match
@@ -86,10 +89,38 @@ def score_answers(
     measures += [among(kind, answer_types == kind) for kind in ANSWER_TYPES if kind in found]
     # A set's own types could take any name, such as "overall".
     measures += [among(f"type:{kind}", answer_types == kind) for kind in sorted(found - {"", *ANSWER_TYPES})]
+    if (is_paired := np.array([question.id in paired for question in questions])).any():
+        measures.append(among(PAIRS, is_paired))
     measures += [
         among(kind, question_types == kind, BY_QUESTION_TYPE) for kind in sorted(set(question_types.tolist()) - {""})
     ]
     return Scores(measures, ids, "questions", f"{name} in percent")
+
+
+def paired_ids(questions: Sequence[Question]) -> set[Id]:
+    """The questions whose text another photo has too, with another main answer. Only the photo tells them apart."""
+    by_text = defaultdict(list)
+    for question in questions:
+        if question.answers and (text := " ".join(question.text.casefold().replace("?", " ").split())):
+            by_text[text].append(question)
+
+    def differs(same: Sequence[Question]) -> bool:
+        answers = {for_exact_match(one.main_answer or one.answers[0]) for one in same}
+        return len(answers) > 1 and len({one.photo for one in same}) > 1
+
+    return {question.id for same in by_text.values() if len(same) > 1 and differs(same) for question in same}
+
+
+def with_ten_answers(scores: Scores, predictions: Mapping[Id, str], voted: Sequence[Question]) -> Scores:
+    """`scores`, and the official accuracy on those of their questions that `voted` has ten answers for."""
+    said = {str(id_): answer for id_, answer in predictions.items()}
+    voted = [question for question in voted if str(question.id) in said]
+    if not are_votes(voted):
+        raise InputError("the file of answers has ten answers for none of the questions that are scored")
+    official = score_answers(voted, {question.id: said[str(question.id)] for question in voted})
+    each, overall = {str(id_): value for id_, value in official.each("overall").items()}, official.measure("overall")
+    statistics = Measure.mean(TEN_ANSWERS, [each.get(str(id_), np.nan) for id_ in scores.ids], "").statistics
+    return replace(scores, measures=[*scores.measures, replace(overall, key=TEN_ANSWERS, statistics=statistics)])
 
 
 def _check_answers(questions: Sequence[Question], votes: bool) -> None:

@@ -5,7 +5,7 @@ import pytest
 from mia.data.readers import read_answers, read_predictions
 from mia.data.records import Question
 from mia.errors import InputError
-from mia.metrics.vqa import accuracy, normalize_answer, score_answers, soft_score
+from mia.metrics.vqa import accuracy, normalize_answer, score_answers, soft_score, with_ten_answers
 
 
 @pytest.mark.parametrize(
@@ -136,3 +136,30 @@ def test_every_real_question_gets_the_official_figure(shared_data):
     assert {str(id_): round(value, 2) for id_, value in scores.each("overall").items()} == expected["perQuestion"]
     assert scores.values == {"overall": expected["overall"], **expected["perAnswerType"]}
     assert scores.to_json()["question_types"] == expected["perQuestionType"]
+
+
+def test_pairs_are_the_questions_that_another_photo_answers_otherwise():
+    rows = [
+        (0, "Is it red?", "yes"),
+        (1, "is it  red", "no"),
+        (2, "Is it red?", "no"),
+        (0, "How many?", "2"),
+        (1, "How many?", "two"),
+        (2, "What is it?", "cat"),
+        (2, "What is it?", "kitten"),
+    ]
+    questions = [Question(at, photo, text, (answer,)) for at, (photo, text, answer) in enumerate(rows)]
+    pairs = score_answers(questions, dict.fromkeys(range(7), "no")).measure("pairs")
+    assert (pairs.value, pairs.denominator) == (66.67, 3)
+    assert "pairs" not in score_answers(questions[3:], dict.fromkeys(range(3, 7), "no")).values
+
+
+def test_ten_answers_are_scored_where_there_are_any():
+    predictions = {1: "red", 2: "red", 3: "red"}
+    exact = score_answers([Question(at, 0, "", ("pink",)) for at in predictions], predictions)
+    voted = [Question(at, 0, "", ("red",) * red + ("pink",) * (10 - red)) for at, red in [("3", 1), ("1", 2), ("9", 9)]]
+    scores = with_ten_answers(exact, predictions, voted)
+    assert scores.values == {"overall": 0, "ten answers": 45}  # the mean of 0.6 and 0.3
+    assert scores.measure("ten answers").statistics.ravel().tolist() == pytest.approx([60, 1, 0, 0, 30, 1])
+    with pytest.raises(InputError, match="ten answers for none"):
+        with_ten_answers(exact, predictions, voted[2:])
