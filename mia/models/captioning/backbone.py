@@ -1,6 +1,7 @@
 """A ResNet in front of a captioner, trained with it from randomly cropped and flipped pixels (Liu et al. 2019)."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch.nn import functional as F
 
 from mia.extractors import load_extractor
 from mia.extractors.base import GRID
+from mia.extractors.preprocessing import Preprocessing
 from mia.models.captioning.captioner import Captioner
 from mia.models.captioning.wrapping import Wrapped
 from mia.structures import Features, Images
@@ -50,9 +52,11 @@ class WithBackbone(Wrapped):
         self.trunk, self.size = resnet.trunk.to(memory_format=torch.contiguous_format), resnet.size
         for name in TRAINED_STAGES:
             self.trunk.get_submodule(name).requires_grad_(True)
-        self.preprocessing = resnet.preprocessing
-        self.register_buffer("mean", 255 * torch.tensor(self.preprocessing.mean)[:, None, None], persistent=False)
-        self.register_buffer("spread", 255 * torch.tensor(self.preprocessing.std)[:, None, None], persistent=False)
+        preprocessing = resnet.preprocessing
+        #: From photos to what `transform` expects as `extras["pixels"]`. A method would take the network to workers.
+        self.pixels = functools.partial(_stacked, preprocessing, round(self.size * LOADED_OVER_CROPPED))
+        self.register_buffer("mean", 255 * torch.tensor(preprocessing.mean)[:, None, None], persistent=False)
+        self.register_buffer("spread", 255 * torch.tensor(preprocessing.std)[:, None, None], persistent=False)
 
     def transform(self, images: Images) -> Images:
         pixels = crop_and_flip(images.extras["pixels"], self.size) if self.training else images.extras["pixels"]
@@ -62,7 +66,7 @@ class WithBackbone(Wrapped):
         cells = grid_cells(self.trunk(pixels))
         return dataclasses.replace(images, regions=Features(cells, images.regions.mask))
 
-    def pixels(self, photos: Sequence[Image.Image]) -> Tensor:
-        """[B, S, S, 3]: what `transform` expects as `extras["pixels"]`."""
-        side = round(self.size * LOADED_OVER_CROPPED)
-        return torch.from_numpy(np.stack([np.asarray(self.preprocessing.resize(one, (side, side))) for one in photos]))
+
+def _stacked(preprocessing: Preprocessing, side: int, photos: Sequence[Image.Image]) -> Tensor:
+    """[B, S, S, 3]."""
+    return torch.from_numpy(np.stack([np.asarray(preprocessing.resize(one, (side, side))) for one in photos]))

@@ -92,6 +92,12 @@ class CaptionerPlan(Plan):
         """`Images.extras` for new photos."""
         return {}
 
+    @property
+    def has_extras(self) -> bool:
+        """Whether either of the two methods above has been replaced."""
+        names = ("extras", "extras_of_photos")
+        return any(getattr(getattr(self, name), "__func__", None) is not vars(CaptionerPlan)[name] for name in names)
+
 
 @torch.no_grad()
 def _start_at_word_frequencies(to_words: nn.Module, setup: Setup) -> None:

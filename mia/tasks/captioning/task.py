@@ -13,12 +13,10 @@ from PIL import Image
 
 from mia.config.settings import part_of
 from mia.data.dataset import PreparedData
-from mia.data.photos import open_photo
 from mia.data.records import Id
 from mia.decoding import Decoding, Judge, search
 from mia.encoding import EncodedData
 from mia.errors import InputError
-from mia.extractors.specs import describe
 from mia.metrics import Scores, score_captions
 from mia.models.captioning.backbone import WithBackbone
 from mia.models.captioning.captioner import Captioner
@@ -41,6 +39,7 @@ from mia.tasks.captioning.examples import (
     training_sentences,
 )
 from mia.tasks.captioning.hooks import with_plan
+from mia.tasks.captioning.inputs import Inputs, photos_to_finetune_on
 from mia.tasks.captioning.networks import behind_backbone, build_network, innermost, members_of
 from mia.tasks.captioning.ngrams import judge_of_run, save_judge
 from mia.tasks.captioning.objectives import CrossEntropy, Objective, SelfCritical
@@ -88,7 +87,7 @@ class CaptioningTask(RecipeTask):
         if recipe.no_broken_endings:
             Language(training_captions(data)).warn_unless_english("no_broken_endings=true")
         if recipe.finetune:
-            _photos_to_finetune_on(data)
+            photos_to_finetune_on(data)
         if not recipe.init:
             if recipe.features != "bottom-up":
                 require_boxes(data, f"features={recipe.features}")
@@ -194,16 +193,17 @@ class CaptioningTask(RecipeTask):
                 )
         return 1.0
 
+    @property
+    def inputs(self) -> Inputs:
+        network = self._first if self.plan.has_extras else None
+        pixels = self.model.pixels if isinstance(self.model, WithBackbone) else None
+        return Inputs(self.vocabulary, self.plan, network, pixels)
+
     def extras_of_photos(self, photos: Sequence[Image.Image]) -> Mapping[str, Any]:
-        pixels = {"pixels": self.model.pixels(photos)} if isinstance(self.model, WithBackbone) else {}
-        return {**self.plan.extras_of_photos(self._first, photos), **pixels}
+        return self.inputs.extras_of_photos(photos)
 
     def images(self, encoded: EncodedData, rows: Sequence[int]) -> Images:
-        data, extras = encoded.data, dict(self.plan.extras(self._first, encoded.data, rows))
-        if isinstance(self.model, WithBackbone):
-            folder = _photos_to_finetune_on(data)
-            extras |= self.extras_of_photos([open_photo(folder / data.photos[row].file_name) for row in rows])
-        return dataclasses.replace(encoded.images(rows, self.vocabulary), extras=extras)
+        return self.inputs.images(encoded, rows)
 
     def training_examples(self, encoded: EncodedData) -> CaptionedPhotos:
         photos, recipe = self.examples(encoded, "train"), self.recipe
@@ -211,7 +211,7 @@ class CaptioningTask(RecipeTask):
 
     def examples(self, encoded: EncodedData, split: str, *, scored: bool = True) -> Uncaptioned:
         rows = captioned_rows(encoded.data, split) if scored else encoded.data.rows(split)
-        return Uncaptioned(encoded.data, rows, functools.partial(self.images, encoded))
+        return Uncaptioned(encoded.data, rows, functools.partial(self.inputs.images, encoded))
 
     def loss(self, batch: CaptionBatch, epoch: int) -> Loss:
         """The members of an ensemble each learn by their own loss."""
@@ -267,12 +267,3 @@ def _least_count(recipe: CaptioningRecipe, vocabularies: Mapping[str, list[str]]
 def _writes_bare_tokens(tokenizer: Tokenizer) -> bool:
     """Pieces have capitals and punctuation of their own."""
     return isinstance(tokenizer, WordTokenizer) and not isinstance(tokenizer.split, Pieces)
-
-
-def _photos_to_finetune_on(data: PreparedData) -> Path:
-    if data.extractor.get("kind") != "resnet":
-        cause = f"finetune=true needs a ResNet's grid, not {describe(data.extractor)}"
-        raise InputError(f"{data.folder}: {cause}; prepare the photos with `mia prepare --backbone resnet50`")
-    if data.images_dir is None or not data.images_dir.is_dir():
-        raise InputError(f"{data.folder}: finetune=true reads the photos, and they are not in {data.images_dir}")
-    return data.images_dir

@@ -2,13 +2,9 @@
 
 import contextlib
 import dataclasses
-import functools
 import hashlib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-from PIL import Image
 
 from mia.config.settings import keys_of
 from mia.digests import short_digest
@@ -73,14 +69,10 @@ def _examples(task: "CaptioningTask", encoded: EncodedData) -> BareCaptions:
         read_groups(recipe.text, encoded.data),
         ImaginedConcepts(encoded, recipe.text_noise) if encoded.concepts and encoded.concepts.words else None,
         blank_regions(task.blank_rows(features.max_regions), features.dim),
-        functools.partial(_extras, task),
+        task.inputs.extras_of_blanks,
         encoded,
         task.tokenizer,
         task.concept_vocabulary,
         recipe.captions_per_image,
         recipe.max_words,
     )
-
-
-def _extras(task: "CaptioningTask", count: int) -> Mapping[str, Any]:
-    return task.extras_of_photos([Image.new("RGB", (32, 32))] * count)
