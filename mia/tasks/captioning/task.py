@@ -27,7 +27,7 @@ from mia.nn.refiners import Refiner
 from mia.registry import captioners
 from mia.structures import Images
 from mia.tasks.base import RecipeTask, report_cuts
-from mia.tasks.captioning.bare_text import blinded, read_groups
+from mia.tasks.captioning.bare_text import read_groups
 from mia.tasks.captioning.ciic.detector import train_head
 from mia.tasks.captioning.ciic.labels import class_names, require_boxes
 from mia.tasks.captioning.examples import (
@@ -45,6 +45,7 @@ from mia.tasks.captioning.ngrams import judge_of_run, save_judge
 from mia.tasks.captioning.objectives import CrossEntropy, Objective, SelfCritical
 from mia.tasks.captioning.plan import Setup
 from mia.tasks.captioning.recipe import CaptioningRecipe
+from mia.tasks.captioning.stand_ins import blinded
 from mia.tasks.captioning.text_stage import learn_from_text, recipe_for_text
 from mia.tasks.captioning.tokenizing import save_spelling, spelling_of, splitter_of, with_tokenizer
 from mia.tasks.transfer import Usage

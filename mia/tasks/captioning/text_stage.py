@@ -11,9 +11,10 @@ from mia.digests import short_digest
 from mia.encoding import EncodedData
 from mia.extractors.weights import digest_of
 from mia.files import locked
-from mia.tasks.captioning.bare_text import BareCaptions, ImaginedConcepts, blank_regions, read_groups
+from mia.tasks.captioning.bare_text import BareCaptions, read_groups
 from mia.tasks.captioning.objectives import ObjectiveSettings
 from mia.tasks.captioning.recipe import CaptioningRecipe
+from mia.tasks.captioning.stand_ins import BlankRegions, ImaginedConcepts, SimilarRegions
 from mia.tasks.refining import RefinerSettings
 from mia.training import Hardware, fit
 from mia.training.trainer import RESULT_NAME
@@ -36,8 +37,9 @@ def recipe_for_text(recipe: CaptioningRecipe) -> CaptioningRecipe:
     keys |= {"schedule": "one-cycle", "warmup": WARMUP, "weight_decay": WEIGHT_DECAY, "finetune": False}
     keys |= {"smoothing": recipe.smoothing}
     options = {key: 0.0 if key.endswith("dropout") else value for key, value in recipe.options.items()}
-    if recipe.refiner == "join" or (recipe.refiner == "adapter" and recipe.output == "joined" and not recipe.init):
-        # With no regions there is nothing to align, so both have `join`'s stage; the adapter then starts at zero.
+    has_nothing_to_align = recipe.text_regions == "blank" and recipe.output == "joined" and not recipe.init
+    if recipe.refiner == "join" or (recipe.refiner == "adapter" and has_nothing_to_align):
+        # Both then have `join`'s stage, and the adapter starts at zero on the photos.
         options = {key: value for key, value in options.items() if key != "adapter_width"}
         keys |= {name: key.default for name, key in keys_of(RefinerSettings).items() if name != "freeze_host"}
         keys |= {"refiner": "join"}
@@ -60,15 +62,18 @@ def _digest(task: "CaptioningTask", encoded: EncodedData) -> str:
         text = hashlib.file_digest(file, "sha256").hexdigest()
     keys = {key: getattr(recipe, key) for key in _SHAPE_THE_STAGE} | recipe.network_keys()
     keys["concepts"] = encoded.concepts and encoded.concepts.fingerprint
+    if recipe.text_regions != "blank":  # a key that 0.3.0's stages were named without
+        keys["text_regions"] = recipe.text_regions
     return short_digest([text, keys, digest_of(task.model.state_dict()), task.vocabulary.words])
 
 
 def _examples(task: "CaptioningTask", encoded: EncodedData) -> BareCaptions:
     recipe, features = task.recipe, encoded.data.features
+    blank = BlankRegions(task.blank_rows(features.max_regions), features.dim)
     return BareCaptions(
         read_groups(recipe.text, encoded.data),
         ImaginedConcepts(encoded, recipe.text_noise) if encoded.concepts and encoded.concepts.words else None,
-        blank_regions(task.blank_rows(features.max_regions), features.dim),
+        SimilarRegions(encoded.data) if recipe.text_regions == "similar" else blank,
         task.inputs.extras_of_blanks,
         encoded,
         task.tokenizer,

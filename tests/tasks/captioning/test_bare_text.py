@@ -10,7 +10,8 @@ from torch.testing import assert_close
 import mia
 from mia.concepts import concepts_for
 from mia.encoding import EncodedData
-from mia.tasks.captioning.bare_text import ImaginedConcepts, blinded, read_groups
+from mia.tasks.captioning.bare_text import read_groups
+from mia.tasks.captioning.stand_ins import ImaginedConcepts, SimilarRegions, blinded
 from mia.tasks.captioning.task import CaptioningTask
 from mia.training.checkpoints import load_tensors
 from tests.concepts.test_tables import made
@@ -97,6 +98,18 @@ def test_imagined_concepts_are_those_that_the_source_would_find(tmp_path):
     imagine = ImaginedConcepts(EncodedData(data, concepts_for(data, source="ridge")), noise=0)
     found = imagine([["A cow on a sofa."], ["The dog", "The dog, a beach"]], np.random.default_rng(0))
     assert [set(list(own)[:2]) for own in found] == [{"cow", "sofa"}, {"dog", "beach"}]
+
+
+def test_similar_regions_are_those_of_a_training_photo_with_like_captions(tmp_path, monkeypatch):
+    monkeypatch.setattr("mia.tasks.captioning.stand_ins.NEIGHBOURS", 1)
+    data = made(tmp_path)
+    found = SimilarRegions(data)([["The name7."], ["name3", "a name3"], data.captions[19]], np.random.default_rng(0))
+    rows = [
+        next(row for row in range(len(data.photos)) if np.array_equal(data.features[row].values, own.values))
+        for own in found
+    ]
+    assert rows[:2] == [7, 3]
+    assert rows[2] in data.rows("train")
 
 
 def test_a_blinded_image_has_blank_regions_and_keeps_its_concepts():
