@@ -20,8 +20,9 @@ from mia.tasks.base import RecipeTask
 from mia.tasks.recipe import Recipe
 from mia.tasks.transfer import grown_vocabularies
 from mia.training import Hardware, fit
+from mia.training.following import followed, trackers_named
 from mia.training.hardware import deterministic_kernels
-from mia.training.log import CURVES_NAME, LOG_NAME
+from mia.training.log import CURVES_NAME, LOG_NAME, Callback
 from mia.training.run import (
     CONCEPTS_NAME,
     CONFIG_NAME,
@@ -41,16 +42,21 @@ _HEAD = (CONFIG_NAME, VOCABULARIES_NAME, CONCEPTS_NAME, NGRAMS_NAME, SPELLING_NA
 _LOGS = (LOG_NAME, CURVES_NAME)
 
 
-def train(recipe: str, data: StrPath | PreparedData, out: StrPath, **overrides: Any) -> dict[str, Any]:
+def train(
+    recipe: str, data: StrPath | PreparedData, out: StrPath, *, callback: Callback | None = None, **overrides: Any
+) -> dict[str, Any]:
     """Train a recipe into the folder `out`, or go on where the same call stopped. Returns the run's result.json.
 
-    Under torchrun or accelerate, every process makes this call.
+    Under torchrun or accelerate, every process makes this call. In the main one, `callback` gets each line of the log.
     """
     out = Path(out)
     begun = _begun(out)
     kind, settings = resolve_recipe(str(recipe), overrides, begun)
     data = data if isinstance(data, PreparedData) else PreparedData(data)
     hardware = Hardware.choose(settings.device, settings.precision).with_other_processes()
+    trackers_named(settings.track)
+    if not (callback is None or callable(callback)):
+        raise InputError(f"callback must be a function, given to mia.train in Python, not {callback!r}")
     if begun:
         _check_same_run(begun, settings, data)
         if begun.finished:
@@ -73,7 +79,9 @@ def train(recipe: str, data: StrPath | PreparedData, out: StrPath, **overrides: 
         start: StrPath = "" if goes_on else settings.init
         if not (settings.init or goes_on) and (earlier := settings.earlier_stage()):
             start = out / STAGES_NAME / "first"
-            train(recipe, data, start, **settings.network_keys(), **settings.machine_and_seed(), **earlier)
+            train(
+                recipe, data, start, **settings.network_keys(), **settings.machine_and_seed() | {"track": ""}, **earlier
+            )
         if parent := Run.open(start) if start else None:
             check_same_extractor(parent.extractor, data.extractor, data.folder)
         keeps_concepts = parent and parent.data.get("concepts") and not (settings.init and "concepts" in overrides)
@@ -87,11 +95,18 @@ def train(recipe: str, data: StrPath | PreparedData, out: StrPath, **overrides: 
                 _write_head(run, encoded, parent)
             kind.run_files(run, data)
         hardware.wait()
-        return _train(kind, settings, encoded, run, parent, hardware)
+        with followed(out, settings.keys(), callback) if hardware.is_main else contextlib.nullcontext([]) as callbacks:
+            return _train(kind, settings, encoded, run, parent, hardware, callbacks)
 
 
 def _train(
-    kind: type[RecipeTask], recipe: Recipe, encoded: EncodedData, run: Run, parent: Run | None, hardware: Hardware
+    kind: type[RecipeTask],
+    recipe: Recipe,
+    encoded: EncodedData,
+    run: Run,
+    parent: Run | None,
+    hardware: Hardware,
+    callbacks: list[Callback],
 ) -> dict[str, Any]:
     torch.manual_seed(recipe.seed)
     task = kind(recipe, run.feature_dim, run.vocabularies, run)
@@ -118,6 +133,7 @@ def _train(
         name=recipe.model,
         start_competes=parent is not None and parent.recipe.get("refiner") != recipe.refiner,
         stages=stages,
+        callbacks=callbacks,
     )
 
 

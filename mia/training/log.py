@@ -5,17 +5,20 @@ import json
 import math
 import os
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 LOG_NAME, CURVES_NAME = "log.jsonl", "curves"
+#: Is called with each line of the log.
+Callback = Callable[[dict[str, Any]], object]
 
 
 class TrainingLog:
     """Appends to `folder`'s log after its first `length` bytes: later lines are of steps that will be redone."""
 
-    def __init__(self, folder: Path | None, length: int, step: int) -> None:
-        self.length = length
+    def __init__(self, folder: Path | None, length: int, step: int, callbacks: Sequence[Callback] = ()) -> None:
+        self.length, self._callbacks = length, callbacks
         self._path = folder / LOG_NAME if folder else None
         self._curves = None
         if folder and self._path:
@@ -33,6 +36,8 @@ class TrainingLog:
                 self.length += file.write(json.dumps(record).encode() + b"\n")
         if self._curves:
             self._curves.write(step, finite)
+        for callback in self._callbacks:
+            callback(dict(record))
 
 
 class _Curves:

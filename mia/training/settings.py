@@ -38,6 +38,7 @@ class Training:
     workers: Machine[Annotated[int, Field(ge=-1)]] = -1
     compile: Machine[bool] = False
     deterministic: Machine[bool] = False
+    track: Machine[str] = ""
     checkpoint_seconds: Machine[NonNegative] = 120.0
 
 

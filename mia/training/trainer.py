@@ -19,7 +19,7 @@ from mia.files import read_json, write_json
 from mia.training.batches import Loader, plan_epoch
 from mia.training.checkpoints import load_tensors, load_weights, save_tensors
 from mia.training.hardware import Hardware, deterministic_kernels
-from mia.training.log import TrainingLog
+from mia.training.log import Callback, TrainingLog
 from mia.training.schedules import learning_rate
 from mia.training.settings import Training
 from mia.training.stages import Stage, note_stage
@@ -58,6 +58,7 @@ def fit(
     name: str = "training",
     start_competes: bool = False,
     stages: Sequence[Stage] = (),
+    callbacks: Sequence[Callback] = (),
 ) -> dict[str, Any]:
     """Train `task.model`, leave it in eval mode with its best weights (the last, without `val`), and sum up.
 
@@ -72,7 +73,7 @@ def fit(
         result = read_json(folder / RESULT_NAME)
     else:
         with torch.random.fork_rng(devices=[]), torch.enable_grad(), deterministic_kernels(settings.deterministic):
-            trainer = _Trainer(task, settings, train, val, folder, hardware, stamp or {}, name)
+            trainer = _Trainer(task, settings, train, val, folder, hardware, stamp or {}, name, callbacks)
             result = trainer.run(start_competes, stages)
     if folder:
         if hardware.is_main:
@@ -113,6 +114,7 @@ class _Trainer:
         hardware: Hardware,
         stamp: Mapping[str, Any],
         name: str,
+        callbacks: Sequence[Callback],
     ) -> None:
         self.task, self.settings, self.train, self.val = task, settings, train, val
         self.hardware, self.stamp, self.name = hardware, stamp, name
@@ -128,7 +130,7 @@ class _Trainer:
         self.folder = folder if hardware.is_main else None
         if self.folder:
             self.folder.mkdir(parents=True, exist_ok=True)
-        self.log = TrainingLog(self.folder, self.progress.log_length, self.progress.step)
+        self.log = TrainingLog(self.folder, self.progress.log_length, self.progress.step, callbacks)
         self.clocks = (time.monotonic(), time.process_time())
         self.saved_at = time.monotonic()
 
