@@ -90,6 +90,7 @@ class Images(Batch):
     extras           inputs that only some models read, such as a scene graph; each tensor is batch-first
     concept_scores   [B, C], from 0 to 1
     concept_vectors  [B, C, E], if the model embeds concepts from their word vectors
+    embedding        [B, E], the whole photo's, if the backbone gives one
     """
 
     regions: Features
@@ -98,3 +99,4 @@ class Images(Batch):
     extras: Mapping[str, Any] = field(default_factory=dict)
     concept_scores: Tensor | None = None
     concept_vectors: Tensor | None = None
+    embedding: Tensor | None = None

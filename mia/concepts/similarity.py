@@ -68,6 +68,10 @@ class ConceptVectors:
             elif not self._tower:
                 self._known = dict(zip(source.words, rows, strict=True))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A loader's worker is not sent the text tower."""
+        return {name: value for name, value in vars(self).items() if name != "_tower"}
+
     @cached_property
     def _tower(self) -> TextTower | None:
         return text_tower_of(self._backbone, self._device)

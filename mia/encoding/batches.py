@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from mia.concepts import Concepts
 from mia.concepts.similarity import ConceptVectors
@@ -22,11 +23,13 @@ def as_images(
     vectors: ConceptVectors | None = None,
 ) -> Images:
     """There is always at least one column of concepts, which is padding if no photo has any."""
+    embeddings = [each.embedding for each in regions if each.embedding is not None]
     return Images(
         *collate_regions(regions),
         concepts=pad_rows([vocabulary.encode(own) for own in concepts]),
         concept_scores=pad_rows([known_scores(own) for own in concepts], dtype=np.float32),
         concept_vectors=vectors(concepts) if vectors else None,
+        embedding=torch.from_numpy(np.stack(embeddings)) if 0 < len(embeddings) == len(regions) else None,
     )
 
 

@@ -17,7 +17,10 @@ def fitted_vectors(words: Sequence[str], sentences: Sequence[Sequence[str]], rec
     """[words, width], from the recipe's file or else trained on `sentences`."""
     source = None if recipe.word_vectors in ("", TRAINED) else recipe.word_vectors
     found = word_vectors(words, source=source, sentences=sentences, dim=width, seed=recipe.seed)
-    vectors = torch.tensor(found, dtype=torch.float)
+    return at_width(torch.tensor(found, dtype=torch.float), width)
+
+
+def at_width(vectors: Tensor, width: int) -> Tensor:
     if vectors.shape[1] == width:
         return vectors
     # A wider space holds the vectors exactly, lengths and angles; a narrower one holds their main directions.

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from mia.concepts.embedding import ConceptEmbedding
 from mia.models.vqa.layers import QuestionEncoder
 from mia.models.vqa.structures import Answers, Questions
+from mia.models.vqa.word_scores import Scored, WordScores
 from mia.nn import fast
 from mia.nn.layers import RegionProjection
 from mia.nn.refiners import Refiner
@@ -40,18 +41,26 @@ class Answerer(nn.Module):
     """A subclass sets `regions` and `question`, and writes `answer`.
 
     Its constructor gets those of feature_dim, question_words, concept_words, answers (three counts), refiner and
-    width that it names. Its other keywords, if they have plain defaults, become keys of its recipe.
+    width that it names. Its other keywords, if they have plain defaults, become keys of its recipe. If the recipe asks
+    for `word_scores`, the task adds them.
     """
 
     streams = ("visual",)
     regions: RegionEncoder
     question: QuestionEncoder
+    word_scores: WordScores
 
-    def forward(self, images: Images, questions: Questions) -> Answers:
+    def forward(self, images: Images, questions: Questions, scored: Scored | None = None) -> Answers:
+        """`scored` takes the place of the words' own scores, to find out what they change."""
         regions = self.regions(images)
         # Rows that a refiner has added have empty boxes.
         boxes = nn.functional.pad(images.boxes, (0, 0, 0, regions.mask.shape[1] - images.boxes.shape[1]))
-        return self.answer(regions, boxes, self.question(questions.tokens), questions)
+        if (scores := getattr(self, "word_scores", None)) is None:
+            return self.answer(regions, boxes, self.question(questions.tokens), questions)
+        scored = scored or scores.scorer(images, questions)
+        words = self.question(questions.tokens, scores.on_words(scored))
+        answers = self.answer(scores.on_regions(images, regions), boxes, words, questions)
+        return Answers(answers.logits + scores.on_logits(scored, words), answers.attention)
 
     def answer(self, regions: Features, boxes: Tensor, words: Features, questions: Questions) -> Answers:
         """regions [B, N, D] with their boxes [B, N, 4], and the questions' GRU states, words [Q, T, H]."""

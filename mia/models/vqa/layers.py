@@ -29,6 +29,11 @@ def classifier(hidden: int, answers: int, dropout: float) -> nn.Module:
     return nn.Sequential(dense(hidden, 2 * hidden), fast.Dropout(dropout), output)
 
 
+def last_state(words: Features) -> Tensor:
+    """[Q, H], after each question's last word."""
+    return words.values.take_along_dim(words.mask.sum(1)[:, None, None] - 1, 1).squeeze(1)
+
+
 class QuestionEncoder(nn.Module):
     """A GRU over word vectors: tokens [Q, T], padded on the right with `pad`, to its states [Q, T, H] and their mask.
 
@@ -51,7 +56,8 @@ class QuestionEncoder(nn.Module):
         self.embedding.weight.copy_(vectors)
         self.frozen.copy_(vectors[:, : self.frozen.shape[1]])
 
-    def forward(self, tokens: Tensor) -> Features:
+    def forward(self, tokens: Tensor, added: Tensor | float = 0.0) -> Features:
+        """`added` [Q, T, word_dim] joins the words' trained vectors."""
         # The GRU reads from the left, so padding on the right cannot reach a real state.
-        states, _ = self.gru(torch.cat([self.embedding(tokens), self.frozen[tokens]], -1))
+        states, _ = self.gru(torch.cat([self.embedding(tokens) + added, self.frozen[tokens]], -1))
         return Features(states, tokens != self.pad)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from mia.config.settings import Share, Size
 from mia.models.vqa.answerer import Answerer, RegionEncoder
-from mia.models.vqa.layers import QuestionEncoder, classifier, dense, normed_linear
+from mia.models.vqa.layers import QuestionEncoder, classifier, dense, last_state, normed_linear
 from mia.models.vqa.structures import Answers, Questions
 from mia.nn import fast
 from mia.nn.refiners import Refiner
@@ -48,9 +48,7 @@ class UpDown(Answerer):
         self.classify = classifier(hidden, answers, output_dropout)
 
     def answer(self, regions: Features, boxes: Tensor, words: Features, questions: Questions) -> Answers:
-        last = words.mask.sum(1) - 1
-        question = words.values.take_along_dim(last[:, None, None], 1).squeeze(1)  # [Q, H]
-        values = regions.zero_padding()
+        question, values = last_state(words), regions.zero_padding()
 
         joint = questions.spread(self.region_keys(values)) * self.question_query(question)[:, None]  # [Q, N, H]
         scores = self.score(joint).squeeze(-1).masked_fill(~questions.spread(regions.mask), -torch.inf)

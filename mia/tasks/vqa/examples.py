@@ -68,14 +68,5 @@ class QuestionExamples:
         positions: dict[int, int] = {}
         image = [positions.setdefault(question.photo, len(positions)) for question in questions]
         asked = self._read([question.text for question in questions], image)
-        return QuestionBatch(self._images(list(positions)), asked, self._targets(questions))
-
-    def _targets(self, questions: Sequence[Question]) -> Tensor | None:
-        if self._answers is None:
-            return None
-        targets = torch.zeros(len(questions), len(self._answers.answers))
-        cells = targets.numpy()  # many times faster to set one by one
-        for row, question in enumerate(questions):
-            for column, score in self._answers.targets(question.answers).items():
-                cells[row, column] = score
-        return targets
+        targets = self._answers.target_matrix(questions) if self._answers else None
+        return QuestionBatch(self._images(list(positions)), asked, targets)

@@ -2,42 +2,38 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from mia.config.settings import Size, call_with, settings
+from mia.config.settings import call_with
 from mia.data.dataset import PreparedData
 from mia.data.records import SPLITS, Id, Question
 from mia.encoding import EncodedData
-from mia.errors import InputError
+from mia.errors import InputError, log
 from mia.metrics import Scores, score_answers
 from mia.metrics.vqa import are_votes
 from mia.models.vqa.answerer import Answerer, RegionEncoder
+from mia.models.vqa.layers import QuestionEncoder
+from mia.models.vqa.word_scores import MENTIONS, WordScorer, WordScores
 from mia.registry import answerers, refiners
 from mia.structures import Images
 from mia.tasks.base import RecipeTask, report_cuts
-from mia.tasks.embeddings import start_from_word_vectors
-from mia.tasks.recipe import Recipe
 from mia.tasks.refining import build_concept_embedding, build_refiner
 from mia.tasks.transfer import Usage
+from mia.tasks.vqa.bare_text import BareQuestions, bare_questions
 from mia.tasks.vqa.examples import QuestionBatch, QuestionExamples, QuestionReader
+from mia.tasks.vqa.mentions import MentionTable
 from mia.tasks.vqa.plan import AnswererPlan
+from mia.tasks.vqa.recipe import VQARecipe
+from mia.tasks.vqa.scoring import check_embeddings, fit_scorer
 from mia.tasks.vqa.text import AnswerList, answer_counts, frequent_answers, question_words
-from mia.text.ptb import tokenize
+from mia.tasks.vqa.word_vectors import TOWER, start_words
 from mia.text.tokenizers import WordTokenizer
 from mia.text.vocabulary import Vocabulary
-from mia.training import Hardware, Loss
+from mia.training import Hardware, Loss, fit
 from mia.training.run import Run
-
-
-@settings
-class VQARecipe(Recipe):
-    models = answerers
-
-    min_answer_count: Size = 9
-    shuffle_photos: bool = False
 
 
 def questions_of(data: PreparedData, split: str, *, answered: bool = True) -> list[Question]:
@@ -68,12 +64,30 @@ class VQATask(RecipeTask):
             "width": recipe.width,
         }
         self.model, self.plan = call_with(kind, {**parts, **recipe.options}), AnswererPlan.of(kind)
+        self.plan.answer_loss = recipe.answer_loss
         if isinstance(regions := getattr(self.model, "regions", None), RegionEncoder):
             regions.concept_embedding = build_concept_embedding(recipe, regions.dim, self.concept_dim)
+        self._table: MentionTable | None = None
+        if recipe.word_scores != "none":
+            self._add_word_scores(feature_dim)
+
+    def _add_word_scores(self, feature_dim: int) -> None:
+        model, recipe = self.model, self.recipe
+        if type(model).forward is not Answerer.forward or not isinstance(model.question, QuestionEncoder):
+            raise InputError(f"word_scores={recipe.word_scores}: {recipe.model} reads its questions in its own way")
+        scorer = WordScorer(feature_dim, recipe.word_score_rank, len(self.vocabulary), len(self.answers.answers))
+        region_dim = model.regions.dim if recipe.whole_photo else 0
+        model.word_scores = WordScores(scorer, model.question, recipe.word_scores, region_dim)
+
+    @property
+    def scorer(self) -> WordScorer | None:
+        return None if self.recipe.word_scores == "none" else self.model.word_scores.scorer
 
     @classmethod
     def check(cls, recipe: VQARecipe, data: PreparedData) -> None:
-        super().check(recipe, data)
+        super().check(replace(recipe, word_vectors="") if recipe.word_vectors == TOWER else recipe, data)
+        if recipe.text and not Path(recipe.text).is_file():
+            raise InputError(f"text={recipe.text}: no such file")
         if not questions_of(data, "train"):
             advice = "prepare it with `mia prepare --questions FILE --answers FILE`"
             raise InputError(f"{data.folder}: no training photo has an answered question; {advice}")
@@ -91,6 +105,11 @@ class VQATask(RecipeTask):
             cause = f"no answer is that of {recipe.min_answer_count} training questions"
             raise InputError(f"{encoded.data.folder}: {cause}; add min_answer_count=1")
         words = Vocabulary.from_sentences(sentences, recipe.min_count).words
+        if recipe.text:
+            bare, least = bare_questions(recipe.text, encoded.data), recipe.text_min_count
+            theirs = Vocabulary.from_sentences((question_words(each.text) for each in bare), least).words
+            words = list(dict.fromkeys([*words, *theirs]))
+            answers = list(dict.fromkeys([*answers, *frequent_answers(bare, least, answers)]))
         return {"questions": words, "concepts": concepts, "answers": answers}
 
     @classmethod
@@ -106,37 +125,62 @@ class VQATask(RecipeTask):
         return super().is_added(parameter_name) or parameter_name.startswith("regions.concepts.")
 
     def initialise(self, encoded: EncodedData, parent: Run | None, folder: Path, hardware: Hardware) -> None:
-        data, model = encoded.data, self.model
+        data, recipe, device = encoded.data, self.recipe, str(hardware.device)
         if parent:
-            self.start_from(parent, model)
-        elif self.recipe.word_vectors:
-            # Word vectors train on a million words at most, so most of a large set need not be tokenised.
-            questions, rows = questions_of(data, "train"), data.rows("train")
-            questions, rows = questions[:: 1 + len(questions) // 75_000], rows[:: 1 + len(rows) // 10_000]
-            text = [question_words(f"{question.text} {question.main_answer or ''}") for question in questions]
-            text += [tokenize(caption) for row in rows for caption in data.captions[row]]
-            start_from_word_vectors(model.question.embedding, self.vocabulary, text, self.recipe)
-            model.question.start_from(model.question.embedding.weight)
-            if model.regions.concepts:
-                start_from_word_vectors(model.regions.concepts, self.concept_vocabulary, text, self.recipe)
+            self.start_from(parent, self.model)
+        elif recipe.word_vectors:
+            start_words(self, data, questions_of(data, "train"), device)
+        if self.scorer:
+            check_embeddings(self.scorer, data)
+            before = parent.vocabularies if parent else {"questions": [], "answers": []}
+            inherited = (len(Vocabulary(before["questions"])), len(before["answers"]))
+            fit_scorer(self.scorer, self._mentions(data), device, inherited)
+        if recipe.text and not (parent and parent.recipe.get("text") == recipe.text):
+            fit(self, recipe.for_text(), self._bare(encoded), folder=folder / "text", hardware=hardware, name="text")
+
+    def _mentions(self, data: PreparedData) -> MentionTable:
+        if self._table is None or self._table.data is not data:
+            self._table = MentionTable(data, self.vocabulary, self.answers.answers)
+        return self._table
+
+    def _bare(self, encoded: EncodedData) -> BareQuestions:
+        given = bare_questions(self.recipe.text, encoded.data)
+        answers = AnswerList(self.answers.answers, are_votes(given))
+        if not (questions := [question for question in given if answers.targets(question.answers)]):
+            advice = "leave out text=" if self.recipe.init else "add text_min_count=1"
+            raise InputError(f"{self.recipe.text}: none of its answers is among the model's; {advice}")
+        message = "%s: learning from the %s of its %s questions whose answers the model lists"
+        log.info(message, self.recipe.text, f"{len(questions):,}", f"{len(given):,}")
+        return BareQuestions(
+            questions,
+            encoded,
+            self._mentions(encoded.data),
+            read=self.read_questions,
+            answers=answers,
+            concept_vocabulary=self.concept_vocabulary,
+            photos=self.recipe.text_photos,
+        )
 
     def training_examples(self, encoded: EncodedData) -> QuestionExamples:
         questions = questions_of(encoded.data, "train")
         answers = AnswerList(self.answers.answers, are_votes(questions))
-        return QuestionExamples(questions, self._images(encoded), self.read_questions, answers)
+        images = self._images(encoded, self._mentions(encoded.data) if self.scorer else None)
+        return QuestionExamples(questions, images, self.read_questions, answers)
 
     def examples(self, encoded: EncodedData, split: str, *, scored: bool = True) -> QuestionExamples:
         questions = questions_of(encoded.data, split, answered=scored)
         return QuestionExamples(questions, self._images(encoded), self.read_questions)
 
-    def _images(self, encoded: EncodedData) -> Callable[[Sequence[int]], Images]:
+    def _images(self, encoded: EncodedData, table: MentionTable | None = None) -> Callable[[Sequence[int]], Images]:
+        if self.scorer:
+            check_embeddings(self.scorer, encoded.data)
         shown = np.arange(len(encoded.data.photos))
         if self.recipe.shuffle_photos:
             # The blind control: each question gets another photo of its split.
             for split in SPLITS:
                 rows = np.random.default_rng(self.recipe.seed).permutation(encoded.data.rows(split)).astype(int)
                 shown[rows] = np.roll(rows, 1)
-        return _Shown(encoded, self.concept_vocabulary, shown)
+        return _Shown(encoded, self.concept_vocabulary, shown, table)
 
     def loss(self, batch: QuestionBatch, epoch: int) -> Loss:
         return self.plan.loss(self.model, batch, epoch)
@@ -159,6 +203,8 @@ class _Shown:
     encoded: EncodedData
     vocabulary: Vocabulary
     rows: np.ndarray
+    table: MentionTable | None
 
     def __call__(self, rows: Sequence[int]) -> Images:
-        return self.encoded.images(self.rows[list(rows)].tolist(), self.vocabulary)
+        images = self.encoded.images(shown := self.rows[list(rows)].tolist(), self.vocabulary)
+        return replace(images, extras={MENTIONS: self.table.of(shown)}) if self.table else images

@@ -1,8 +1,12 @@
 """Questions as tokens, and answers as classes."""
 
+import functools
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor
 
 from mia.data.records import Question
 from mia.metrics.vqa import normalize_answer, soft_score
@@ -15,7 +19,8 @@ def question_words(text: str) -> list[str]:
     return unicodedata.normalize("NFKC", text).lower().translate(_MARKS).replace("'s", " 's").split()
 
 
-def _meaning(answer: str) -> str:
+@functools.lru_cache(maxsize=2**16)
+def meaning(answer: str) -> str:
     """What spellings of one answer share. The letter `A` normalises to nothing, and must stay an answer."""
     return normalize_answer(answer) or answer.strip().lower()
 
@@ -28,15 +33,15 @@ def answer_counts(questions: Iterable[Question], listed: Iterable[str] = ()) -> 
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for question in questions:
         if answer := (question.main_answer or max(question.answers, key=question.answers.count)).strip():
-            spellings[_meaning(answer)][answer] += 1
+            spellings[meaning(answer)][answer] += 1
     chosen = {meaning: min(own, key=lambda one: (-own[one], one)) for meaning, own in spellings.items()}
-    chosen |= {_meaning(answer): answer for answer in listed}
+    chosen |= {meaning(answer): answer for answer in listed}
     return Counter({chosen[meaning]: own.total() for meaning, own in spellings.items()})
 
 
-def frequent_answers(questions: Iterable[Question], min_count: int) -> list[str]:
+def frequent_answers(questions: Iterable[Question], min_count: int, listed: Iterable[str] = ()) -> list[str]:
     """The main answers of at least `min_count` questions, most frequent first."""
-    counts = answer_counts(questions)
+    counts = answer_counts(questions, listed)
     return sorted((answer for answer in counts if counts[answer] >= min_count), key=lambda one: (-counts[one], one))
 
 
@@ -45,10 +50,19 @@ class AnswerList:
 
     def __init__(self, answers: Sequence[str], votes: bool = True) -> None:
         self.answers, self._votes = list(answers), votes
-        self._indices = {_meaning(answer): index for index, answer in enumerate(answers)}
+        self._indices = {meaning(answer): index for index, answer in enumerate(answers)}
 
     def targets(self, given: Sequence[str]) -> dict[int, float]:
         """The accuracy that each listed answer would earn against those that people gave. It may be empty."""
-        votes = Counter(self._indices[meaning] for meaning in map(_meaning, given) if meaning in self._indices)
+        votes = Counter(self._indices[meaning] for meaning in map(meaning, given) if meaning in self._indices)
         shared = self._votes and len(given) > 1
         return {index: soft_score(count, len(given)) if shared else 1.0 for index, count in votes.items()}
+
+    def target_matrix(self, questions: Sequence[Question]) -> Tensor:
+        """[Q, A]."""
+        targets = torch.zeros(len(questions), len(self.answers))
+        cells = targets.numpy()  # many times faster to set one by one
+        for row, question in enumerate(questions):
+            for column, score in self.targets(question.answers).items():
+                cells[row, column] = score
+        return targets

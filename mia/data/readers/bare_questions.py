@@ -1,0 +1,36 @@
+"""Questions with their answers, but without their photos."""
+
+from typing import NamedTuple
+
+from mia.data.readers.columns import Layout
+from mia.data.readers.entries import names_photo, photo_of
+from mia.data.readers.tables import Reader
+from mia.data.readers.texts import texts_of
+from mia.data.records import Id
+from mia.files import StrPath
+
+_BARE = Layout(
+    "questions with their answers",
+    (("question",), ("answer", "main_answer")),
+    ("file_name", "image_id", "question_id", "rejected"),
+    wrappers=("questions",),
+)
+
+
+class BareQuestion(NamedTuple):
+    """`photo` is the name of the photo that it was asked of, if the file says."""
+
+    photo: Id | None
+    text: str
+    answers: tuple[str, ...]
+
+
+def read_bare_questions(path: StrPath) -> list[BareQuestion]:
+    rows, found = Reader({"split": ""}).rows(path, _BARE), []
+    for row, given in zip(rows, texts_of(rows, "answer"), strict=True):
+        text = (row.text("question") or "").strip()
+        answers = tuple(filter(None, map(str.strip, given or row.texts("main_answer"))))
+        if not (text and answers):
+            raise row.error(f"the {'answer' if text else 'question'} is empty")
+        found.append(BareQuestion(photo_of(row)[0] if names_photo(row) else None, text, answers))
+    return found

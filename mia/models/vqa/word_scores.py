@@ -1,0 +1,157 @@
+"""How well each word of a question, and each answer, fits the photo. docs/vqa.md has the method.
+
+B photos, Q questions, T tokens, A answers, W words, F the width of a photo's summary, R the rank that is kept of it.
+"""
+
+import contextlib
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from mia.concepts.ridge import Ridge
+from mia.models.vqa.layers import QuestionEncoder, last_state
+from mia.models.vqa.structures import Questions
+from mia.nn import fast
+from mia.structures import Batch, Features, Images
+
+#: The key in `Images.extras` of training photos' `Mentions`.
+MENTIONS = "mentions"
+KINDS = 4
+_LEAST_CHANCE, _MOST_LEVERAGE = 0.01, 0.99
+
+
+@dataclass(frozen=True)
+class Mentions(Batch):
+    """Whether the scorer was fitted to each photo [B], and which words [B, W] and answers [B, A] its texts hold."""
+
+    fitted: Tensor
+    words: Tensor
+    answers: Tensor
+
+
+class Scored(NamedTuple):
+    """words [Q, T, KINDS] and answers [Q, A, KINDS]. All are zero for the average training photo."""
+
+    words: Tensor
+    answers: Tensor
+
+
+class Lexicon(nn.Module):
+    """Two linear `maps` of a photo's coordinates for each word: the learnt score and the similarity, as z-scores.
+
+    The chance that the photo's texts hold the word is `share` + `spread` times the first.
+    """
+
+    maps: Tensor
+    share: Tensor
+    spread: Tensor
+
+    def __init__(self, words: int, rank: int) -> None:
+        super().__init__()
+        self.register_buffer("maps", torch.zeros(words, 2, rank))
+        self.register_buffer("share", torch.zeros(words))
+        self.register_buffer("spread", torch.zeros(words))
+
+    def forward(self, coordinates: Tensor, leverage: Tensor, held: Tensor | None, ids: Tensor | None = None) -> Tensor:
+        """[B, W, KINDS], or [B, T, KINDS] for each row's own `ids` [B, T]. `held` is as in `Mentions`."""
+        if ids is None:
+            scores, share, spread = torch.einsum("br,wkr->bwk", coordinates, self.maps), self.share, self.spread
+        else:
+            scores = torch.einsum("br,btkr->btk", coordinates, self.maps[ids])
+            share, spread, held = self.share[ids], self.spread[ids], None if held is None else held.gather(1, ids)
+        learnt, similar = scores.unbind(2)
+        if held is not None:
+            # Exactly what a regression without this photo would estimate.
+            own = torch.where(spread > 0, (held.float() - share) / spread, 0)
+            learnt = (learnt - leverage * own) / (1 - leverage)
+        ratio = ((share + spread * learnt).relu() + _LEAST_CHANCE) / (share + _LEAST_CHANCE)
+        return torch.stack([4 * spread * learnt, ratio.log(), learnt.asinh(), similar / 2], 2)
+
+
+class WordScorer(nn.Module):
+    """From a photo to its words' scores. It is fitted, by `mia.tasks.vqa.scoring`, and has no weights to train.
+
+    It reads the photo's embedding if `embedded`, and otherwise its mean region at unit length. Less `centre`, and
+    along `axes`, that has uncorrelated coordinates of unit variance over the `photos` that it was fitted to.
+    """
+
+    photos: Tensor
+    embedded: Tensor
+    centre: Tensor
+    axes: Tensor
+    leverages: Tensor
+
+    def __init__(self, feature_dim: int, rank: int, words: int, answers: int) -> None:
+        super().__init__()
+        rank = min(rank, feature_dim)
+        self.register_buffer("photos", torch.tensor(0))
+        self.register_buffer("embedded", torch.tensor(False))
+        self.register_buffer("centre", torch.zeros(feature_dim))
+        self.register_buffer("axes", torch.zeros(feature_dim, rank))
+        self.register_buffer("leverages", torch.zeros(1 + rank))
+        self.words, self.answers = Lexicon(words, rank), Lexicon(answers, rank)
+
+    def summary(self, images: Images) -> Tensor:
+        """[B, F], centred."""
+        summary = Ridge.inputs(images.regions)
+        if images.embedding is not None and images.embedding.shape == summary.shape:
+            summary = torch.where(self.embedded, nn.functional.normalize(images.embedding.float()), summary)
+        return summary - self.centre
+
+    def forward(self, images: Images, questions: Questions) -> Scored:
+        mentions, device = images.extras.get(MENTIONS), self.centre.device.type
+        # Rounding would leave a trace of a training photo's own text in its held-out scores.
+        with torch.autocast(device, enabled=False) if device != "meta" else contextlib.nullcontext():
+            coordinates = self.summary(images) @ self.axes
+            leverage = (self.leverages[0] + coordinates.square() @ self.leverages[1:]).clamp(max=_MOST_LEVERAGE)
+            leverage = (leverage * mentions.fitted if mentions else leverage)[:, None]
+            held = questions.spread(mentions.words) if mentions else None
+            words = self.words(questions.spread(coordinates), questions.spread(leverage), held, questions.tokens)
+            return Scored(words, questions.spread(self.answers(coordinates, leverage, mentions and mentions.answers)))
+
+
+class ScoredAnswers(nn.Module):
+    """What is added to the logits, [Q, A]. The question says how much each kind of an answer's scores counts.
+
+    It also says which sort of answer it wants, as a direction among their fixed word `vectors`. Neither depends on
+    how often an answer was seen.
+    """
+
+    vectors: Tensor
+
+    def __init__(self, hidden: int, answers: int, word_dim: int) -> None:
+        super().__init__()
+        self.weigh, self.want = nn.Linear(hidden, KINDS), nn.Linear(hidden, word_dim)
+        nn.init.constant_(self.weigh.bias, 0.3)
+        self.register_buffer("vectors", torch.randn(answers, word_dim) * 2 / word_dim**0.5)
+
+    def forward(self, question: Tensor, scores: Tensor) -> Tensor:
+        return (scores * self.weigh(question)[:, None]).sum(2) + self.want(question) @ self.vectors.T
+
+
+class WordScores(nn.Module):
+    """The scorer, and its ways into a model: the question's word vectors, the answers' logits, and every region."""
+
+    def __init__(self, scorer: WordScorer, question: QuestionEncoder, where: str, region_dim: int = 0) -> None:
+        """`where` is "question", "answers" or "both". With `region_dim`, the regions get the photo's summary."""
+        super().__init__()
+        word_dim, hidden, answers = question.embedding.embedding_dim, question.gru.hidden_size, len(scorer.answers.maps)
+        self.scorer = scorer
+        self.to_words = nn.Linear(KINDS, word_dim, bias=False) if where != "answers" else None
+        self.to_answers = ScoredAnswers(hidden, answers, word_dim) if where != "question" else None
+        summary = [fast.Dropout(0.5), nn.Linear(len(scorer.centre), region_dim, bias=False)] if region_dim else []
+        self.to_regions = nn.Sequential(*summary) if summary else None
+
+    def on_regions(self, images: Images, regions: Features) -> Features:
+        if self.to_regions is None:
+            return regions
+        summary = self.scorer.summary(images)
+        return Features(regions.values + self.to_regions(summary * summary.shape[1] ** 0.5)[:, None], regions.mask)
+
+    def on_words(self, scored: Scored) -> Tensor | float:
+        return self.to_words(scored.words) if self.to_words else 0.0
+
+    def on_logits(self, scored: Scored, words: Features) -> Tensor | float:
+        return self.to_answers(last_state(words), scored.answers) if self.to_answers else 0.0
