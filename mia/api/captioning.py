@@ -49,6 +49,11 @@ class CaptioningModel(Model):
     def network(self) -> Captioner:
         return self._network
 
+    def join_other_processes(self) -> None:
+        super().join_other_processes()
+        for other in self.others:
+            other.hardware = self.hardware  # for its concepts and its extractor
+
     def caption(self, photos: "Iterable[PhotoLike]", **decoding: Any) -> list[str]:
         """A caption for each photo. `decoding` changes keys of the recipe, such as `beam`."""
         return self._of_photos(photos, functools.partial(self.task.write, self.network, *self.decoding(decoding)))
