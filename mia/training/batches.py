@@ -60,6 +60,10 @@ class Loader:
         for batch in self._loader:
             yield map_tensors(lambda tensor: tensor.to(self._device, non_blocking=self._on_cuda), batch)
 
+    def close(self) -> None:
+        """End the workers, whoever still refers to this."""
+        del self._loader
+
 
 def _spare_cores() -> int:
     """For each GPU, half of the cores that this process may use, which a cluster's scheduler limits."""

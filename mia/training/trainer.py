@@ -5,6 +5,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -74,7 +75,8 @@ def fit(
     else:
         with torch.random.fork_rng(devices=[]), torch.enable_grad(), deterministic_kernels(settings.deterministic):
             trainer = _Trainer(task, settings, train, val, folder, hardware, stamp or {}, name, callbacks)
-            result = trainer.run(start_competes, stages)
+            with closing(trainer.load):
+                result = trainer.run(start_competes, stages)
     if folder:
         if hardware.is_main:
             (folder / RESUME_NAME).unlink(missing_ok=True)
@@ -184,6 +186,9 @@ class _Trainer:
             torch.manual_seed(int(seed))
             lr = learning_rate(self.settings, progress.step, self.steps_per_epoch, progress.scores)
             losses[index] = self.update(loaded, epoch, lr)
+            # fp16's loss scale starts high and halves at each overflow, which could use up a short stage.
+            while not progress.step and self.update.overflowed(MOST_SKIPPED_IN_A_ROW):
+                losses[index] = self.update(loaded, epoch, lr)
             progress.step += 1
             bar.update()
             last = index == len(plan) - 1

@@ -13,7 +13,7 @@ from mia.training.task import Task
 
 
 class Updater:
-    """Owns the optimiser. Nothing here makes the host wait for the device."""
+    """Owns the optimiser. No step makes the host wait for the device."""
 
     def __init__(self, task: Task, settings: Training, hardware: Hardware) -> None:
         self.settings, self.hardware = settings, hardware
@@ -44,6 +44,10 @@ class Updater:
             torch._foreach_mul_(gradients, self.settings.batch_size * self.hardware.processes / terms.clamp(min=1))
         self._step(lr)
         return total / terms.clamp(min=1)
+
+    def overflowed(self, most: int) -> bool:
+        """Whether fp16 has skipped the last step, but not yet `most` in a row. This waits for the device."""
+        return self.scaler.is_enabled() and 0 < int(self.skipped_in_a_row) < most
 
     def _parameters(self) -> list[nn.Parameter]:
         return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]

@@ -54,6 +54,16 @@ def test_the_best_validation_score_picks_the_weights(tmp_path, in_folder):
     assert_close(best, weights_after(Regression(), epochs=2), rtol=0, atol=0)
 
 
+def test_fp16_loses_no_first_steps_to_finding_its_loss_scale():
+    # At the scale that torch starts from, these gradients overflow more times than the run has steps.
+    assert_close(
+        weights_after(Regression(), precision="fp16", epochs=1, batch_size=11),
+        weights_after(Regression(), epochs=1, batch_size=11),
+        atol=1e-3,
+        rtol=0,
+    )
+
+
 def test_one_bad_step_is_skipped():
     assert all(weight.isfinite().all() for weight in weights_after(Regression(poisoned=[2])).values())
 
