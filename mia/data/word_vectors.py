@@ -63,7 +63,7 @@ def _train(sentences: Sequence[Sequence[str]], dim: int, seed: int) -> dict[str,
         log.warning("gensim is not installed, so word vectors come from counts of neighbouring words, not word2vec")
         words, vectors = counted_vectors(sentences, dim, seed)
     # The vectors share a large common part, which tells no word from another.
-    return dict(zip(words, vectors - vectors.mean(0), strict=True))
+    return dict(zip(words, vectors - vectors.mean(0), strict=True)) if words else {}
 
 
 def _skip_gram(sentences: Sequence[Sequence[str]], dim: int, seed: int) -> tuple[list[str], np.ndarray]:
@@ -96,8 +96,10 @@ def counted_vectors(sentences: Sequence[Sequence[str]], dim: int, seed: int) -> 
     totals = pairs.sum(1)
     expected = totals[pairs.row] * totals[pairs.col] ** 0.75 / (totals**0.75).sum()
     pairs.data = np.log(pairs.data / expected).clip(min=0)
+    if not pairs.count_nonzero():
+        return [], np.empty((0, dim))
     if len(numbers) <= dim:
         axes, values, _ = np.linalg.svd(pairs.toarray())
     else:
-        axes, values, _ = svds(pairs.tocsr(), dim, v0=np.random.default_rng(seed).standard_normal(len(numbers)))
+        axes, values, _ = svds(pairs.tocsr(), dim, v0=_noise("", len(numbers), seed))
     return list(numbers), np.pad(axes * np.sqrt(values), ((0, 0), (0, dim - len(values))))

@@ -1,9 +1,11 @@
+import itertools
 import random
+import sys
 
 import numpy as np
 import pytest
 
-from mia.data.word_vectors import word_vectors
+from mia.data.word_vectors import counted_vectors, word_vectors
 from mia.errors import InputError
 
 
@@ -38,7 +40,42 @@ def test_a_file_with_none_of_the_words_is_refused(from_file):
         from_file(["собака"])
 
 
+@pytest.fixture
+def without_gensim(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gensim", None)
+
+
+def test_counted_vectors_factor_the_mutual_information_of_a_slow_count():
+    chance = random.Random(0)
+    sentences = [chance.choices("abcdefghij", range(1, 11), k=chance.randrange(9)) for _ in range(60)]
+    words, whole = counted_vectors(sentences, 12, 0)
+    counts = np.zeros((10, 10))
+    for sentence in sentences:
+        for (here, word), (there, other) in itertools.permutations(enumerate(sentence), 2):
+            counts[words.index(word), words.index(other)] += max(0, 6 - abs(here - there))
+    chances = counts.sum(0) ** 0.75 / (counts.sum(0) ** 0.75).sum()
+    information = np.log(np.maximum(counts / counts.sum(1, keepdims=True) / chances, 1))
+    axes, values, _ = np.linalg.svd(information)
+    for vectors, kept in ((whole, 10), (counted_vectors(sentences, 3, 0)[1], 3)):
+        np.testing.assert_allclose(vectors @ vectors.T, (axes * values)[:, :kept] @ axes[:, :kept].T, atol=1e-8)
+
+
+def test_without_gensim_words_of_one_topic_come_together_too(without_gensim, caplog):
+    topics, chance = [["dog", "cat", "cow", "pig"], ["bus", "car", "van", "cab"]], random.Random(0)
+    words, sentences = [*topics[0], *topics[1]], [chance.choices(topics[n % 2], k=6) for n in range(400)]
+    vectors, again = (word_vectors(words, source=None, sentences=sentences, dim=4, seed=0) for _ in range(2))
+    assert ((vectors @ vectors.T > 0) == np.kron(np.eye(2), np.ones((4, 4)))).all()
+    assert np.array_equal(vectors, again)
+    assert "gensim is not installed" in caplog.text
+
+
+def test_without_gensim_words_with_no_neighbours_start_at_random(without_gensim):
+    vectors = word_vectors(list("abcd"), source=None, sentences=[["a"], ["b"], ["c"], ["d"]], dim=2, seed=-1)
+    assert len({tuple(row) for row in vectors.tolist()}) == 4
+
+
 def test_training_brings_words_of_one_topic_together_and_repeats_exactly():
+    pytest.importorskip("gensim")
     topics, chance = [["dog", "cat", "cow", "pig"], ["bus", "car", "van", "cab"]], random.Random(0)
     words, sentences = [*topics[0], *topics[1]], [chance.choices(topics[n % 2], k=6) for n in range(400)]
     vectors, again, other = (word_vectors(words, source=None, sentences=sentences, dim=8, seed=s) for s in (0, 0, 1))

@@ -5,10 +5,11 @@ import pickle
 
 import numpy as np
 import pytest
-from gensim.models import KeyedVectors, Word2Vec
 
 from mia.data.readers.vectors import read_vectors
 from mia.errors import InputError
+
+gensim = pytest.importorskip("gensim.models")
 
 VECTORS = {"the": [0.5, -1.25, 2], "café": [1, 2, 3], "狗": [0, 0.25, -8]}
 TEXT = "".join(f"{word} {' '.join(map(str, numbers))}\n" for word, numbers in VECTORS.items())
@@ -22,7 +23,7 @@ def read(path, words=(*VECTORS, "absent")):
 
 @pytest.fixture
 def keyed():
-    keyed = KeyedVectors(3)
+    keyed = gensim.KeyedVectors(3)
     keyed.add_vectors(list(VECTORS), list(VECTORS.values()))
     return keyed
 
@@ -51,7 +52,7 @@ def test_word2vec_files(keyed, tmp_path, name):
 
 @pytest.mark.parametrize("options", [*({"pickle_protocol": number} for number in (2, 4, 5)), {"sep_limit": 1}])
 def test_gensims_own_files(keyed, tmp_path, options):
-    model = Word2Vec(vector_size=3)
+    model = gensim.Word2Vec(vector_size=3)
     model.wv = keyed
     for name, saved in {"a.kv": keyed, "a.model": model}.items():
         saved.save(str(tmp_path / name), **options)
@@ -59,7 +60,7 @@ def test_gensims_own_files(keyed, tmp_path, options):
 
 
 def test_a_binary_file_longer_than_the_buffer(tmp_path):
-    keyed, words = KeyedVectors(300), [f"word{number}" for number in range(2000)]
+    keyed, words = gensim.KeyedVectors(300), [f"word{number}" for number in range(2000)]
     keyed.add_vectors(words, np.random.default_rng(0).normal(size=(2000, 300)))
     keyed.save_word2vec_format(str(tmp_path / "a.bin"), binary=True)
     assert read(tmp_path / "a.bin", words) == dict(zip(words, keyed.vectors.tolist(), strict=True))
@@ -109,6 +110,6 @@ def test_faults_are_named(saved, message):
 
 def test_the_real_glove_file(shared_data):
     path = shared_data / "formats/glove.6B.50d.cut.txt"
-    keyed = KeyedVectors.load_word2vec_format(str(path), no_header=True)
+    keyed = gensim.KeyedVectors.load_word2vec_format(str(path), no_header=True)
     assert len(keyed) == 8453
     assert read(path, keyed.index_to_key) == dict(zip(keyed.index_to_key, keyed.vectors.tolist(), strict=True))
