@@ -1,5 +1,6 @@
 """A test skips, and says why, where something in fixtures/needs.py is missing. In CI a skip is a failure."""
 
+import multiprocessing
 import os
 
 import pytest
@@ -7,6 +8,15 @@ import pytest
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 pytest_plugins = ["tests.fixtures.data", "tests.fixtures.hub", "tests.fixtures.needs", "tests.fixtures.runs"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--start-method", choices=multiprocessing.get_all_start_methods(), help="of loaders' workers")
+
+
+def pytest_configure(config):
+    if method := config.getoption("--start-method"):
+        multiprocessing.set_start_method(method, force=True)
 
 
 @pytest.hookimpl(wrapper=True)

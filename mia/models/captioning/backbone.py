@@ -62,7 +62,8 @@ class WithBackbone(Wrapped):
         pixels = crop_and_flip(images.extras["pixels"], self.size) if self.training else images.extras["pixels"]
         pixels = (pixels.permute(0, 3, 1, 2).float() - self.mean) / self.spread
         if not self.training:
-            pixels = F.interpolate(pixels, self.size, mode="bicubic", antialias=True)
+            pixels = pixels.cpu() if pixels.is_mps else pixels  # on torch 2.6, MPS cannot antialias
+            pixels = F.interpolate(pixels, self.size, mode="bicubic", antialias=True).to(self.mean.device)
         cells = grid_cells(self.trunk(pixels))
         return dataclasses.replace(images, regions=Features(cells, images.regions.mask))
 
