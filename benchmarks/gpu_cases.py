@@ -13,6 +13,7 @@ from unittest import mock
 
 import torch
 from safetensors.torch import save_file
+from tiny_language_model import write_language_model
 
 import mia
 from mia.api.recipes import resolve_recipe
@@ -123,6 +124,8 @@ class Case:
         keys = KEYS | {key: value for key, value in KEYS_IF_KNOWN.items() if key in known} | self.keys | more
         # A data set keeps a stage on text for all runs of one seed, and each precision is to train its own.
         keys |= {"device": self.device, "precision": self.precision, "seed": [*TOLERANCE].index(self.precision)}
+        if "language_model" in known:
+            keys["language_model"] = PreparedData(self.work / "data").derived("language-model", write_language_model)
         data = self._with_resnet() if keys.get("finetune") else self.work / "data"
         with _no_spacy():
             return mia.train(self.recipe, data, self.folder(run), **keys, deterministic=True)

@@ -168,7 +168,7 @@ def _new_run(kind: type[RecipeTask], recipe: Recipe, encoded: EncodedData, out: 
     if encoded.vectors:
         about |= {"concept_dim": encoded.vectors.width}
     vocabularies = kind.vocabularies(recipe, encoded, parent.vocabularies if parent else None)
-    if parent and not parent.was_trained_on(data.fingerprint):
+    if parent and (vocabularies != parent.vocabularies or not parent.was_trained_on(data.fingerprint)):
         usage = kind.usage(recipe, encoded, vocabularies)
         vocabularies = grown_vocabularies(vocabularies, usage, keep=recipe.keep_vocabulary)
     return Run(out, kind.name, recipe.keys(), about, data.extractor, data.features.dim, vocabularies)

@@ -42,10 +42,11 @@ class Explanation:
     looked: np.ndarray | None
     attends: str
     iterations: list[Maps]
+    caption: str | None = None
 
     @property
     def text(self) -> str:
-        return " ".join(self.words)
+        return " ".join(self.words) if self.caption is None else self.caption
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -87,7 +88,7 @@ def _explain(
     # What a network makes of its streams is its own affair, so they are caught as the refiner returns them.
     refiner = next((module for module in model.network.modules() if isinstance(module, Refiner)), Refiner())
     with refiner.register_forward_hook(lambda _, given, streams: returned.append(streams)), model.predicting():
-        words, looked = _answer(model, inputs, question) if question else _caption(model, inputs)
+        words, looked, caption = (*_answer(model, inputs, question), None) if question else _caption(model, inputs)
     iterations = []
     for maps in getattr(returned[0], "attention", ()) if returned and concepts else ():
         to_visual, to_concepts = (_array(part[0].float().mean(0)) for part in maps)
@@ -102,17 +103,18 @@ def _explain(
         weights = np.stack([weights[:, at::count].sum(1) for at in range(count)], 1)[:, : len(concepts)]
     elif weights is not None:
         weights = weights[:, :regions]
-    return Explanation(photo, question, words, _array(boxes), concepts, weights, attends, iterations)
+    return Explanation(photo, question, words, _array(boxes), concepts, weights, attends, iterations, caption)
 
 
-def _caption(model: Model, inputs: Any) -> tuple[list[str], torch.Tensor | None]:
+def _caption(model: Model, inputs: Any) -> tuple[list[str], torch.Tensor | None, str]:
     assert isinstance(model, CaptioningModel)
     network, tokenizer, (keys, judge) = model.network, model.task.tokenizer, model.decoding({})
     context = network.encode(inputs)
     tokens = search(network, context, keys, tokenizer, judge)
-    words = model.task.vocabulary.decode(tokens[0].tolist())
+    ids, special = tokens[0].tolist(), tokenizer.special
+    words = [tokenizer.decode([id_]) for id_ in ids if id_ not in (special.eos, special.pad)]
     looked = attention_along(network, context, tokenizer.special, tokens)
-    return words, None if looked is None else looked[0, : len(words)]
+    return words, None if looked is None else looked[0, : len(words)], model.task.text_of(ids, keys)
 
 
 def _answer(model: Model, inputs: Any, question: str) -> tuple[list[str], torch.Tensor]:

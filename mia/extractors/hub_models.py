@@ -16,7 +16,7 @@ def load_model(class_name: str, settings: Mapping[str, Any], tensors: Mapping[st
     transformers = import_extra("transformers", "backbones", place)
     model_class = getattr(transformers, class_name)
     try:
-        with _quiet(transformers.logging):
+        with quiet(transformers.logging):
             config = model_class.config_class.from_dict(dict(settings))
             model, report = model_class.from_pretrained(
                 None,
@@ -47,7 +47,7 @@ def _lay_out_rows_first(_head: object, inputs: tuple[Tensor]) -> Tensor:
 def load_tokenizer(weights: Weights) -> Any:
     transformers = import_extra("transformers", "backbones", weights.name)
     try:
-        with _quiet(transformers.logging):
+        with quiet(transformers.logging):
             return transformers.AutoTokenizer.from_pretrained(
                 weights.name, revision=weights.revision, trust_remote_code=False
             )
@@ -57,7 +57,7 @@ def load_tokenizer(weights: Weights) -> Any:
 
 
 @contextmanager
-def _quiet(logging: ModuleType) -> Iterator[None]:
+def quiet(logging: ModuleType) -> Iterator[None]:
     """Its loading report lists every weight that is left out on purpose, such as a classifier."""
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()

@@ -1,6 +1,6 @@
 """What captioning and VQA share: the way from a recipe and a data set to a task that the trainer can run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -125,7 +125,7 @@ class RecipeTask(Task):
         return self.scores(*self.by_id(predictions, examples)).values
 
 
-def report_cuts(sentences: Sequence[Sequence[str]], what: str, max_words: int, *keys: str) -> None:
+def report_cuts(sentences: Sequence[Sized], what: str, max_words: int, *keys: str) -> None:
     """Say how many training texts are longer than `max_words`, and how to set it and the other `keys` to hold them."""
     if cut := sum(len(words) > max_words for words in sentences):
         advice = " ".join(f"{key}={max(map(len, sentences))}" for key in ("max_words", *keys))

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import regex
 
@@ -32,6 +32,10 @@ class Pieces(Splitter):
         self.backend.no_truncation()
         self.backend.encode_special_tokens = True  # a caption that spells one is only text
         self._adds_blanks = self.ids("中 文") == self.ids("中文")  # as BERT's does
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.backend.encode_special_tokens = True  # a pickle of it leaves this out
 
     @classmethod
     def open(cls, name: str) -> Self:

@@ -12,7 +12,7 @@ UNSPACED = r"[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Thai}\p{Lao}\p{Khmer
 _IS_UNSPACED = regex.compile(UNSPACED).match
 _LETTERS = r"[\p{L}\p{N}][\p{L}\p{M}\p{N}\p{Join_Control}]*"
 _WORD = regex.compile(rf"{_LETTERS}(?:(?:['-]|(?<=\d)[.,](?=\d)){_LETTERS})*")
-_CHARACTER = regex.compile(r"(?=[\p{L}\p{N}])\X")
+_CHARACTER = regex.compile(r"(?=[\p{L}\p{N}])(?!\p{GCB=SpacingMark})\X")  # Thai's AM is a letter and a mark
 # NFKC throughout would also take Thai and Lao vowels apart.
 _OTHER_WIDTH = regex.compile(r"[\p{Block=Halfwidth_and_Fullwidth_Forms}&&[\p{L}\p{N}]]+", regex.V1)
 _SAME = str.maketrans({"’": "'", "\N{SOFT HYPHEN}": None})
@@ -46,7 +46,7 @@ class Words(Splitter):
     name = "words"
 
     def __call__(self, text: str) -> list[str]:
-        return _WORD.findall(plain(text).lower())
+        return _WORD.findall(plain(text.lower()))
 
 
 class Characters(Words):
@@ -63,7 +63,7 @@ class Characters(Words):
         return tokens
 
     def scored(self, text: str) -> list[str]:
-        return _CHARACTER.findall(plain(text).lower())
+        return _CHARACTER.findall(plain(text.lower()))
 
     def join(self, tokens: Sequence[str]) -> str:
         return "".join(tokens)

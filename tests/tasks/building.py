@@ -14,6 +14,7 @@ from mia.tasks.captioning.examples import CaptionBatch
 from mia.tasks.vqa import Questions
 from mia.tasks.vqa.examples import QuestionBatch
 from mia.text.vocabulary import Vocabulary
+from tests.fixtures.language_models import of_letters
 from tests.fixtures.runs import tiny
 
 CAPTIONERS, ANSWERERS = captioners.names(), answerers.names()
@@ -24,6 +25,8 @@ CAPTIONS = [[[4, 5, 6, 2], [7, 2]], [[8, 9, 10, 11, 2]], [[5, 2], [6, 4, 2]]]
 
 def build(name, **keys):
     """A task in eval mode."""
+    if name == "language-model":
+        keys = {"language_model": of_letters(), "refiner": "mia", **keys}
     kind, recipe = resolve_recipe(name, tiny(name, **keys))
     torch.manual_seed(0)
     task = kind(recipe, FEATURES, defaultdict(lambda: WORDS, labels=["extra"]))

@@ -16,6 +16,7 @@ SIZES = {"words": 9487, "questions": 19_901, "answers": 3129, "concepts": 986, "
 SIZES |= {"labels": 1000, "objects": 300, "attributes": 100, "predicates": 60}
 SPECIAL = 4  # PAD, BOS, EOS and UNK
 V, F = 9487 + SPECIAL, 2048
+OF_THE_PAPERS = [name for name in (*CAPTIONERS, *ANSWERERS) if name != "language-model"]  # its size is its model's
 
 # The counts below are worked out from the papers' equations, with two departures that change no function: an LSTM has
 # one bias and not two, and most biases that only a softmax would read are left out.
@@ -146,7 +147,7 @@ def parameters(name, refiner):
     return sum(weight.numel() for weight in task.parameters())
 
 
-@pytest.mark.parametrize("name", [*CAPTIONERS, *ANSWERERS])
+@pytest.mark.parametrize("name", OF_THE_PAPERS)
 def test_the_model_and_the_docs_have_the_count_of_the_equations(name):
     expected = [BY_HAND[name](refined) for refined in (False, True)]
     assert [parameters(name, refiner) for refiner in ("none", "mia")] == expected
@@ -160,7 +161,7 @@ def test_two_sizes_are_those_of_the_standard_implementation():
     assert [round(parameters(name, "none") / 1e6) for name in ("up-down", "transformer")] == [52, 55]
 
 
-@pytest.mark.parametrize("name", [*CAPTIONERS, *ANSWERERS])
+@pytest.mark.parametrize("name", OF_THE_PAPERS)
 def test_a_few_steps_lower_the_loss(name):
     kind, recipe = resolve_recipe(name, {})
     torch.manual_seed(0)

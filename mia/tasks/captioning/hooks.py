@@ -52,8 +52,7 @@ def with_plan(kind: Any) -> tuple[Any, CaptionerPlan]:
         return kind, CaptionerPlan.of(kind)
     if not issubclass(kind, Hooks):  # it extends a built-in network, which no longer has them
         kind = type(kind.__name__, (kind, Hooks), {"__module__": kind.__module__})
-    plan = CaptionerPlan()
+    plan = CaptionerPlan.of(kind)
     vars(plan).update({name: functools.partial(_call, hook) for name, hook in _METHODS.items()})
     vars(plan).update({name: getattr(kind, name) for name in _CLASS_METHODS})
-    vars(plan).update(tokenizer=CaptionerPlan.of(kind).tokenizer)
     return kind, plan

@@ -70,6 +70,10 @@ class CaptionerPlan(Plan):
         """What numbers the text that the network reads and writes."""
         return tokenizer_of(vocabularies)
 
+    def pretrained_parts(self, recipe: CaptioningRecipe, vocabularies: Vocabularies) -> list[tuple[str, str | None]]:
+        """The name and revision of each model that the network opens, for `mia export --offline`."""
+        return []
+
     def initialise(self, network: Any, setup: Setup) -> None:
         """Set the weights that come from the training split. A run started with `init=` skips this."""
         if setup.recipe.word_prior:

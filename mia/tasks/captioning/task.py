@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 import torch
 from PIL import Image
+from torch import Tensor, nn
 
 from mia.config.settings import part_of
 from mia.data.dataset import PreparedData
@@ -22,32 +22,32 @@ from mia.models.captioning.backbone import WithBackbone
 from mia.models.captioning.captioner import Captioner
 from mia.models.captioning.ciic.detector import WithDetectorHead
 from mia.models.captioning.ensemble import Ensemble
+from mia.models.captioning.language_model.model import TUNED
 from mia.models.captioning.wrapping import Wrapped
 from mia.nn.refiners import Refiner
 from mia.registry import captioners
 from mia.structures import Images
-from mia.tasks.base import RecipeTask, report_cuts
-from mia.tasks.captioning.bare_text import read_groups
+from mia.tasks.base import RecipeTask
 from mia.tasks.captioning.ciic.detector import train_head
-from mia.tasks.captioning.ciic.labels import class_names, require_boxes
+from mia.tasks.captioning.ciic.labels import require_boxes
 from mia.tasks.captioning.examples import (
     CaptionBatch,
     CaptionedPhotos,
     Uncaptioned,
     captioned_rows,
     training_captions,
-    training_sentences,
 )
 from mia.tasks.captioning.hooks import with_plan
 from mia.tasks.captioning.inputs import Inputs, photos_to_finetune_on
 from mia.tasks.captioning.networks import behind_backbone, build_network, innermost, members_of
 from mia.tasks.captioning.ngrams import judge_of_run, save_judge
 from mia.tasks.captioning.objectives import CrossEntropy, Objective, SelfCritical
-from mia.tasks.captioning.plan import Setup
+from mia.tasks.captioning.plan import CaptionerPlan, Setup
 from mia.tasks.captioning.recipe import CaptioningRecipe
 from mia.tasks.captioning.stand_ins import blinded
 from mia.tasks.captioning.text_stage import learn_from_text, recipe_for_text
-from mia.tasks.captioning.tokenizing import save_spelling, spelling_of, splitter_of, with_tokenizer
+from mia.tasks.captioning.tokenizing import save_spelling, spelling_of, splitter_of
+from mia.tasks.captioning.vocabularies import usage_of_words, vocabularies_for
 from mia.tasks.transfer import Usage
 from mia.text.languages import Language, check_tokenizer
 from mia.text.pieces import Pieces
@@ -92,39 +92,27 @@ class CaptioningTask(RecipeTask):
         if not recipe.init:
             if recipe.features != "bottom-up":
                 require_boxes(data, f"features={recipe.features}")
-            with_plan(captioners[recipe.model])[1].check(recipe, data)
+            _plan_of(recipe).check(recipe, data)
 
     @classmethod
     def vocabularies(
         cls, recipe: CaptioningRecipe, encoded: EncodedData, inherited: Mapping[str, list[str]] | None = None
     ) -> dict[str, list[str]]:
-        data, lists = encoded.data, with_tokenizer(recipe.tokenizer, encoded.data, inherited)
-        sentences = list(training_sentences(data, split := splitter_of(lists)))
-        report_cuts(sentences, "captions", recipe.max_words, "max_length")
-        if inherited:
-            return lists
-        words = Vocabulary.from_sentences(sentences, _least_count(recipe, lists)).words
-        if recipe.text:
-            text = (split(caption) for group in read_groups(recipe.text, data) for caption in group)
-            words = list(dict.fromkeys([*words, *Vocabulary.from_sentences(text, recipe.text_min_count).words]))
-        if not words:
-            raise InputError(f"{data.folder}: no word occurs {recipe.min_count} times in training; add min_count=1")
-        if lists and encoded.concepts:  # they share the tokens' table, and may be of another language or kind
-            words = list(dict.fromkeys([*words, *encoded.concepts.words]))
-        lists |= {} if recipe.features == "bottom-up" else {"classes": class_names(data)}
-        return {"words": words, **lists, **with_plan(captioners[recipe.model])[1].vocabularies(recipe, data, words)}
+        return vocabularies_for(recipe, _plan_of(recipe), encoded, inherited)
 
     @classmethod
     def usage(
         cls, recipe: CaptioningRecipe, encoded: EncodedData, inherited: Mapping[str, list[str]]
     ) -> dict[str, Usage]:
-        counts = Counter(word for words in training_sentences(encoded.data, splitter_of(inherited)) for word in words)
-        return {"words": Usage(counts, _least_count(recipe, inherited))}
+        return {"words": usage_of_words(recipe, _plan_of(recipe), encoded, inherited)}
+
+    def pretrained_parts(self) -> list[tuple[str, str | None]]:
+        return self.plan.pretrained_parts(self.recipe, self._vocabularies)
 
     @classmethod
     def run_files(cls, run: Run, data: PreparedData) -> None:
         recipe = cls.recipe_type.from_keys(run.recipe)
-        tokenizer = with_plan(captioners[recipe.model])[1].tokenizer(recipe, run.vocabularies)
+        tokenizer = _plan_of(recipe).tokenizer(recipe, run.vocabularies)
         if not (run.folder / NGRAMS_NAME).exists():
             save_judge(run, data, tokenizer)
         if _writes_bare_tokens(tokenizer) and not (run.folder / SPELLING_NAME).exists():
@@ -172,6 +160,11 @@ class CaptioningTask(RecipeTask):
             if isinstance(member, WithDetectorHead):
                 train_head(member.head, setup, intervenes=member.variant != "+ent")
             self.plan.initialise(innermost(member), setup)
+
+    def take_weights(self, network: nn.Module, weights: Mapping[str, Tensor], place: Path) -> None:
+        """A language model that the other network kept frozen starts as it was pretrained."""
+        pretrained = {name: tensor for name, tensor in network.state_dict().items() if TUNED in name.split(".")}
+        super().take_weights(network, pretrained | dict(weights), place)
 
     @property
     def _first(self) -> Captioner:
@@ -260,9 +253,8 @@ class CaptioningTask(RecipeTask):
         return score_captions(references, by_id, tokenizer=splitter.name).values
 
 
-def _least_count(recipe: CaptioningRecipe, vocabularies: Mapping[str, list[str]]) -> int:
-    """A piece that is left out would break the words that it is part of."""
-    return 1 if "pieces" in vocabularies else recipe.min_count
+def _plan_of(recipe: CaptioningRecipe) -> CaptionerPlan:
+    return with_plan(captioners[recipe.model])[1]
 
 
 def _writes_bare_tokens(tokenizer: Tokenizer) -> bool:

@@ -49,6 +49,9 @@ def test_every_captioner_takes_text(scenes, text, tmp_path, name, request):
         mia.train(name, scenes, tmp_path / out, **keys, text_lr=lr)
     zebu = json.loads((tmp_path / "still/vocabularies.json").read_text())["words"].index("zebu") + 4
     still, taught = (weights(tmp_path / out) for out in ("still", "taught"))
+    if name == "language-model":  # its output layer is frozen
+        assert not taught["prefix.out.bias"].equal(still["prefix.out.bias"])
+        return
     [bias] = [key for key in still if key.endswith("to_words.1.bias")]
     assert taught[bias][zebu] > still[bias][zebu]
 
