@@ -17,11 +17,14 @@ from mia.models.captioning.captioner import Captioner
 from mia.models.captioning.ensemble import Ensemble
 from mia.tasks.captioning.examples import Uncaptioned, captioned_rows
 from mia.tasks.captioning.ngrams import judge_of_data
+from mia.text.languages import Language
 from mia.training import Hardware, predict
 from mia.training.run import NGRAMS_NAME, Run
 
 if TYPE_CHECKING:
     from mia.data.photos import PhotoLike
+
+_COMMONEST = 30  # enough of a vocabulary to tell its language
 
 Found = TypeVar("Found")
 
@@ -108,6 +111,8 @@ class CaptioningModel(Model):
         """The recipe's decoding keys, but for these `changes`; and a judge, if they need one."""
         keys = part_of(Decoding, self.recipe, **changes)
         keys.constraints(self.task.tokenizer)  # so that they are refused before any photo is read
+        if keys.no_broken_endings:
+            Language(self.task.vocabulary.words[:_COMMONEST]).warn_unless_english("no_broken_endings=true")
         if not keys.needs_judge or self.task.judge:
             return keys, self.task.judge if keys.needs_judge else None
         try:

@@ -15,6 +15,7 @@ from mia.tasks.embeddings import TRAINED
 from mia.tasks.recipe import Recipe
 from mia.tasks.refining import ADDED_PARTS
 from mia.tasks.transfer import Usage, grown_weights
+from mia.text.languages import check_tokenizer
 from mia.text.vocabulary import Vocabulary
 from mia.training import Examples, Hardware, Task
 from mia.training.checkpoints import load_weights
@@ -48,6 +49,7 @@ class RecipeTask(Task):
         """Before any work starts, refuse a data set that lacks something, naming the command that provides it."""
         if not recipe.init and recipe.word_vectors not in ("", TRAINED) and not Path(recipe.word_vectors).is_file():
             raise InputError(f"word_vectors={recipe.word_vectors}: no such file; word_vectors={TRAINED} needs none")
+        check_tokenizer(recipe.tokenizer)
         if recipe.freeze_host and not recipe.init:
             raise InputError("freeze_host=true trains only the refiner of a finished run; name that with init=RUN")
 

@@ -11,6 +11,7 @@ from mia.config.settings import Added, Key, Network, Size, keys_of, keywords_of,
 from mia.errors import InputError, unknown
 from mia.registry import Registry, refiners
 from mia.tasks.refining import RefinerSettings, refiner_keys
+from mia.text.languages import AUTO
 from mia.training.settings import MACHINE_KEYS, Training
 
 #: What other libraries call our keys.
@@ -40,6 +41,7 @@ class Recipe(RefinerSettings, ConceptSettings, Training):
     init: str = ""
     keep_vocabulary: Added[bool] = False
     width: Network[Size] = 512
+    tokenizer: Added[str] = AUTO
     min_count: Network[Size] = 5
     max_words: Size = 16
     word_vectors: Network[str] = ""

@@ -45,6 +45,8 @@ def test_the_default_fits_is_announced_and_is_kept(in_language, language, name, 
     scores = model.evaluate(written=True)
     assert scores.values["Bleu_4"] == pytest.approx(1)
     assert f"tokenizer={name} " in scores.signatures["Bleu_4"]
+    assert model.caption(photo, no_broken_endings=True) == [bare]
+    assert "made for English alone: no_broken_endings" in caplog.text
     (tmp_path / "run/spelling.json").unlink()  # as in a run of an earlier release
     assert mia.load(tmp_path / "run").caption(photo, written=True) == [SENTENCES[language]]
 
@@ -78,6 +80,20 @@ def test_a_run_moves_to_another_script_or_tokenizer(captioner, scenes, in_langua
         scenes, tmp_path / "en", init=captioner, refiner="mia", tokenizer="characters", epochs=1
     ).task.tokenizer
     assert tokenizer.decode(tokenizer.encode("A red star.")) == "a red star"
+
+
+def test_chinese_questions_are_read_by_characters(scenes, scene_files, photo, tmp_path):
+    asked = {"这是什么颜色？": "红", "有几个形状？": "三"}
+    questions = [
+        {"file_name": one.file_name, "question": q, "answer": asked[q]} for one in scenes.photos for q in asked
+    ]
+    data = mia.prepare(
+        images=scene_files / "images", questions=questions, features=scenes.folder, out=tmp_path / "data"
+    )
+    keys = tiny("vqa-up-down", refiner="none", epochs=4, batch_size=8, lr=0.02, word_vectors="")
+    mia.train("vqa-up-down", data, tmp_path / "run", **keys)
+    model = mia.load(tmp_path / "run")
+    assert [model.ask(photo, new) for new in ("是什么颜色", "几个形状")] == ["红", "三"]
 
 
 def test_concepts_are_in_the_captions_own_tokens_less_the_commonest(album):

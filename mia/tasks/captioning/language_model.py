@@ -10,7 +10,7 @@ from mia.errors import InputError
 from mia.models.captioning.language_model.model import PIN, TUNED, LanguageModel, pinned
 from mia.tasks.captioning.plan import CaptionerPlan, Setup
 from mia.tasks.captioning.recipe import CaptioningRecipe
-from mia.tasks.captioning.tokenizing import Vocabularies, words_of
+from mia.tasks.splitting import Vocabularies, words_of
 from mia.text.languages import AUTO
 from mia.text.tokenizers import PretrainedTokenizer
 

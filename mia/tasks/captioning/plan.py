@@ -14,9 +14,10 @@ from mia.encoding import EncodedData
 from mia.tasks.captioning.examples import CaptionBatch, encode_captions, training_sentences
 from mia.tasks.captioning.objectives import Objective
 from mia.tasks.captioning.recipe import CaptioningRecipe
-from mia.tasks.captioning.tokenizing import Vocabularies, tokenizer_of
+from mia.tasks.captioning.tokenizing import tokenizer_of
 from mia.tasks.embeddings import start_from_word_vectors
 from mia.tasks.plan import Plan
+from mia.tasks.splitting import Vocabularies
 from mia.text.splitting import PTB, Splitter
 from mia.text.tokenizers import Tokenizer
 from mia.text.vocabulary import Vocabulary

@@ -33,7 +33,6 @@ class CaptioningRecipe(Decoding, FrontSettings, TextSettings, ObjectiveSettings,
     models = captioners
 
     ensemble: Added[Network[Annotated[int, Field(ge=1, lt=100)]]] = 1
-    tokenizer: Added[str] = AUTO
     captions_per_image: Size = 5
     word_prior: bool = False
     validation_beam: Limited = 1

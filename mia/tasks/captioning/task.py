@@ -46,10 +46,11 @@ from mia.tasks.captioning.plan import CaptionerPlan, Setup
 from mia.tasks.captioning.recipe import CaptioningRecipe
 from mia.tasks.captioning.stand_ins import blinded
 from mia.tasks.captioning.text_stage import learn_from_text, recipe_for_text
-from mia.tasks.captioning.tokenizing import save_spelling, spelling_of, splitter_of
+from mia.tasks.captioning.tokenizing import save_spelling, spelling_of
 from mia.tasks.captioning.vocabularies import usage_of_words, vocabularies_for
+from mia.tasks.splitting import splitter_of
 from mia.tasks.transfer import Usage
-from mia.text.languages import Language, check_tokenizer
+from mia.text.languages import Language
 from mia.text.pieces import Pieces
 from mia.text.spelling import Spelling
 from mia.text.tokenizers import Tokenizer, WordTokenizer
@@ -84,7 +85,6 @@ class CaptioningTask(RecipeTask):
             )
         if recipe.text and not Path(recipe.text).is_file():
             raise InputError(f"text={recipe.text}: no such file")
-        check_tokenizer(recipe.tokenizer)
         if recipe.no_broken_endings:
             Language(training_captions(data)).warn_unless_english("no_broken_endings=true")
         if recipe.finetune:

@@ -10,7 +10,7 @@ from mia.tasks.captioning.ciic.labels import class_names
 from mia.tasks.captioning.examples import training_captions, training_sentences
 from mia.tasks.captioning.plan import CaptionerPlan
 from mia.tasks.captioning.recipe import CaptioningRecipe
-from mia.tasks.captioning.tokenizing import Vocabularies, splitter_of, with_tokenizer
+from mia.tasks.splitting import Vocabularies, least_count, splitter_of, with_tokenizer
 from mia.tasks.transfer import Usage
 from mia.text.tokenizers import WordTokenizer
 from mia.text.vocabulary import Vocabulary
@@ -19,7 +19,8 @@ from mia.text.vocabulary import Vocabulary
 def vocabularies_for(
     recipe: CaptioningRecipe, plan: CaptionerPlan, encoded: EncodedData, inherited: Vocabularies | None
 ) -> dict[str, list[str]]:
-    data, lists = encoded.data, with_tokenizer(recipe.tokenizer, encoded.data, inherited)
+    data = encoded.data
+    lists = with_tokenizer(recipe.tokenizer, training_captions(data), "training captions", inherited)
     sentences = list(training_sentences(data, split := splitter_of(lists)))
     tokenizer = plan.tokenizer(recipe, {"words": [], **lists})
     has_own_ids = not isinstance(tokenizer, WordTokenizer)
@@ -27,7 +28,7 @@ def vocabularies_for(
     report_cuts(tokens, "captions", recipe.max_words, "max_length")
     if inherited:
         return lists
-    words = Vocabulary.from_sentences(sentences, _least_count(recipe, lists)).words
+    words = Vocabulary.from_sentences(sentences, least_count(recipe.min_count, lists)).words
     if recipe.text:
         text = (split(caption) for group in read_groups(recipe.text, data) for caption in group)
         words = list(dict.fromkeys([*words, *Vocabulary.from_sentences(text, recipe.text_min_count).words]))
@@ -43,9 +44,4 @@ def usage_of_words(recipe: CaptioningRecipe, plan: CaptionerPlan, encoded: Encod
     if not isinstance(plan.tokenizer(recipe, lists), WordTokenizer):
         return Usage(Counter(encoded.concepts.words if encoded.concepts else ()))
     counts = Counter(word for words in training_sentences(encoded.data, splitter_of(lists)) for word in words)
-    return Usage(counts, _least_count(recipe, lists))
-
-
-def _least_count(recipe: CaptioningRecipe, lists: Vocabularies) -> int:
-    """A piece that is left out would break the words that it is part of."""
-    return 1 if "pieces" in lists else recipe.min_count
+    return Usage(counts, least_count(recipe.min_count, lists))

@@ -21,6 +21,7 @@ from mia.registry import answerers, refiners
 from mia.structures import Images
 from mia.tasks.base import RecipeTask, report_cuts
 from mia.tasks.refining import build_concept_embedding, build_refiner
+from mia.tasks.splitting import least_count, with_tokenizer
 from mia.tasks.transfer import Usage
 from mia.tasks.vqa.bare_text import BareQuestions, bare_questions
 from mia.tasks.vqa.examples import QuestionBatch, QuestionExamples, QuestionReader
@@ -28,7 +29,7 @@ from mia.tasks.vqa.mentions import MentionTable
 from mia.tasks.vqa.plan import AnswererPlan
 from mia.tasks.vqa.recipe import VQARecipe
 from mia.tasks.vqa.scoring import check_embeddings, fit_scorer
-from mia.tasks.vqa.text import AnswerList, answer_counts, frequent_answers, question_words
+from mia.tasks.vqa.text import AnswerList, answer_counts, frequent_answers, question_splitter
 from mia.tasks.vqa.word_vectors import TOWER, start_words
 from mia.text.tokenizers import WordTokenizer
 from mia.text.vocabulary import Vocabulary
@@ -51,7 +52,8 @@ class VQATask(RecipeTask):
     ) -> None:
         super().__init__(recipe, feature_dim, vocabularies, run)
         self.answers, self.vocabulary = AnswerList(vocabularies["answers"]), Vocabulary(vocabularies["questions"])
-        self.read_questions = QuestionReader(WordTokenizer(self.vocabulary, question_words), recipe.max_words)
+        self.split = question_splitter(vocabularies)
+        self.read_questions = QuestionReader(WordTokenizer(self.vocabulary, self.split), recipe.max_words)
         self.concept_vocabulary = Vocabulary(vocabularies["concepts"])
         kind = answerers[recipe.model]
         reads_raw = refiners[recipe.refiner].keeps_regions and not recipe.options.get("project", True)
@@ -97,26 +99,29 @@ class VQATask(RecipeTask):
         cls, recipe: VQARecipe, encoded: EncodedData, inherited: Mapping[str, list[str]] | None = None
     ) -> dict[str, list[str]]:
         questions, concepts = questions_of(encoded.data, "train"), encoded.concepts.words if encoded.concepts else []
-        sentences = [question_words(each.text) for each in questions]
+        lists = with_tokenizer(recipe.tokenizer, (each.text for each in questions), "training questions", inherited)
+        split = question_splitter(lists)
+        sentences = [split(each.text) for each in questions]
         report_cuts(sentences, "questions", recipe.max_words)
         if inherited:
-            return {**inherited, "concepts": inherited["concepts"] or concepts}
+            return {**lists, "concepts": inherited["concepts"] or concepts}
         if not (answers := frequent_answers(questions, recipe.min_answer_count)):
             cause = f"no answer is that of {recipe.min_answer_count} training questions"
             raise InputError(f"{encoded.data.folder}: {cause}; add min_answer_count=1")
-        words = Vocabulary.from_sentences(sentences, recipe.min_count).words
+        words = Vocabulary.from_sentences(sentences, least_count(recipe.min_count, lists)).words
         if recipe.text:
             bare, least = bare_questions(recipe.text, encoded.data), recipe.text_min_count
-            theirs = Vocabulary.from_sentences((question_words(each.text) for each in bare), least).words
+            theirs = Vocabulary.from_sentences((split(each.text) for each in bare), least).words
             words = list(dict.fromkeys([*words, *theirs]))
             answers = list(dict.fromkeys([*answers, *frequent_answers(bare, least, answers)]))
-        return {"questions": words, "concepts": concepts, "answers": answers}
+        return {"questions": words, "concepts": concepts, "answers": answers, **lists}
 
     @classmethod
     def usage(cls, recipe: VQARecipe, encoded: EncodedData, inherited: Mapping[str, list[str]]) -> dict[str, Usage]:
-        questions = questions_of(encoded.data, "train")
+        questions, split = questions_of(encoded.data, "train"), question_splitter(inherited)
+        counts = Counter(word for each in questions for word in split(each.text))
         return {
-            "questions": Usage(Counter(w for each in questions for w in question_words(each.text)), recipe.min_count),
+            "questions": Usage(counts, least_count(recipe.min_count, inherited)),
             "answers": Usage(answer_counts(questions, inherited["answers"]), recipe.min_answer_count),
             "concepts": Usage(Counter(encoded.concepts.words if encoded.concepts else ())),
         }

@@ -3,13 +3,15 @@
 import functools
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor
 
 from mia.data.records import Question
 from mia.metrics.vqa import normalize_answer, soft_score
+from mia.tasks.splitting import Vocabularies, splitter_of
+from mia.text.splitting import PTB
 
 _MARKS = str.maketrans({",": None, "?": None, "’": "'"})
 
@@ -17,6 +19,11 @@ _MARKS = str.maketrans({",": None, "?": None, "’": "'"})
 def question_words(text: str) -> list[str]:
     """`What's that, a dog?` gives what, 's, that, a, dog."""
     return unicodedata.normalize("NFKC", text).lower().translate(_MARKS).replace("'s", " 's").split()
+
+
+def question_splitter(vocabularies: Vocabularies) -> Callable[[str], list[str]]:
+    """For English questions, the rule of the published models takes the place of PTB's."""
+    return question_words if (split := splitter_of(vocabularies)) is PTB else split
 
 
 @functools.lru_cache(maxsize=2**16)

@@ -1,6 +1,6 @@
 """The vectors that a VQA model's words, answers and concepts start from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,6 @@ from mia.data.dataset import PreparedData
 from mia.data.records import Question
 from mia.errors import log
 from mia.tasks.embeddings import TRAINED, at_width, fitted_vectors, start_from_word_vectors
-from mia.tasks.vqa.text import question_words
 from mia.text.ptb import tokenize
 from mia.text.vocabulary import Vocabulary
 
@@ -38,7 +37,7 @@ def start_words(task: "VQATask", data: PreparedData, questions: Sequence[Questio
         if recipe.word_vectors == TOWER:
             log.warning("%s has no SigLIP embeddings, so word vectors are trained on its text", data.folder)
             recipe = replace(recipe, word_vectors=TRAINED)
-        text = _sentences(data, questions)
+        text = _sentences(data, questions, task.split)
         for table, vocabulary in tables:
             start_from_word_vectors(table, vocabulary, text, recipe)
         if scored:
@@ -51,9 +50,9 @@ def _take(rows: Tensor, vectors: Tensor) -> None:
     rows.copy_(vectors * rows.norm() / vectors.norm().clamp(min=1e-12))
 
 
-def _sentences(data: PreparedData, questions: Sequence[Question]) -> list[list[str]]:
+def _sentences(data: PreparedData, questions: Sequence[Question], split: Callable[[str], list[str]]) -> list[list[str]]:
     # Word vectors train on a million words at most, so most of a large set need not be tokenised.
     rows = data.rows("train")
     questions, rows = questions[:: 1 + len(questions) // 75_000], rows[:: 1 + len(rows) // 10_000]
-    text = [question_words(f"{question.text} {question.main_answer or ''}") for question in questions]
+    text = [split(f"{question.text} {question.main_answer or ''}") for question in questions]
     return text + [tokenize(caption) for row in rows for caption in data.captions[row]]
