@@ -2,17 +2,21 @@
 
 import argparse
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mia.cli.options import SPLITS, add_overrides, add_run_options, is_main_process, load_run
+from mia.cli.photo_scores import open_photos
 from mia.cli.score import DEFAULT_METRICS, add_scoring_options, check_options_fit, checked_tokenizer
 from mia.config import parse_overrides
 from mia.errors import InputError
 from mia.files import write_json
 
 if TYPE_CHECKING:
+    from mia.data.dataset import PreparedData
+    from mia.data.readers import Entry
     from mia.data.records import Id
 
 
@@ -25,14 +29,16 @@ def add_command(commands: Any) -> None:
     parser.add_argument("--predictions", metavar="FILE", help="also write them, in the evaluation servers' format")
     parser.add_argument("--json", action="store_true", help="print JSON")
     add_scoring_options(parser)
+    parser.add_argument("--images", metavar="DIR", help="the photos, or a prepared data set of them: adds clipscore")
+    parser.add_argument("--scorer", metavar="MODEL", help="for clipscore, as `mia score` takes it")
     add_overrides(parser, "beam=5")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mia.metrics import check_metrics, score_answers, score_captions
+    from mia.metrics import score_answers, score_captions
 
-    decoding, metrics = parse_overrides(arguments.overrides), check_metrics(arguments.metrics or DEFAULT_METRICS)
+    decoding, metrics = parse_overrides(arguments.overrides), _metrics_of_texts(arguments)
     if arguments.predictions and Path(arguments.predictions).is_dir():
         raise InputError(f"{arguments.predictions}: is a folder; --predictions names the file to write")
     tokenizer, model = checked_tokenizer(arguments), load_run(arguments)
@@ -42,6 +48,9 @@ def run(arguments: argparse.Namespace) -> None:
     data = model.open_data(arguments.data)
     if "chair" in metrics and data.true_boxes is None:
         raise InputError(f"{data.folder}: chair needs each photo's true objects; prepare it with --boxes FILE")
+    if photos := open_photos(arguments):
+        photos.find(_entries(data, arguments.split))  # a missing one shows before any predicting
+        photos.warn_if_backbone(model.run.extractor, arguments.folder)
 
     references, predictions = model.predict_split(data, arguments.split, **decoding)
     if not is_main_process():
@@ -51,8 +60,32 @@ def run(arguments: argparse.Namespace) -> None:
     if kind == "answers":
         scores = score_answers(references, predictions, arguments.rules or "current")
     else:
-        scores = score_captions(references, predictions, metrics, tokenizer=tokenizer, boxes=data.true_labels())
+        each = photos.score(_entries(data, arguments.split), [predictions]) if photos else []
+        if metrics:
+            each.insert(
+                0, score_captions(references, predictions, metrics, tokenizer=tokenizer, boxes=data.true_labels())
+            )
+        scores = replace(each[0], measures=[measure for own in each for measure in own.measures])
     print(json.dumps(scores.to_json(), indent=1) if arguments.json else scores.report(breakdown=kind == "captions"))
+
+
+def _metrics_of_texts(arguments: argparse.Namespace) -> Sequence[str]:
+    from mia.metrics import check_metrics
+    from mia.metrics.caption_metrics import listed
+
+    names = listed(arguments.metrics or DEFAULT_METRICS)
+    if ("clipscore" in names or arguments.scorer) and not arguments.images:
+        raise InputError("clipscore needs the photos: add --images DIR, which may be the data set's folder")
+    if arguments.images and arguments.metrics and "clipscore" not in names:
+        raise InputError("--images is read only by clipscore, which --metrics leaves out")
+    return () if names == ["clipscore"] else check_metrics([name for name in names if name != "clipscore"])
+
+
+def _entries(data: "PreparedData", split: str) -> list["Entry"]:
+    from mia.data.readers import Entry
+
+    captioned = ((data.photos[row], data.captions[row]) for row in data.rows(split) if data.captions[row])
+    return [Entry(photo.id, photo.file_name, captions=tuple(captions)) for photo, captions in captioned]
 
 
 def result_records(kind: str, predictions: Mapping["Id", str]) -> list[dict[str, Any]]:

@@ -231,3 +231,16 @@ def test_a_run_judged_by_its_own_backbone_is_warned_of(scene_files, printed, cap
     assert "backbone" not in caplog.text
     printed("compare run run --images scenes --scorer models/siglip")
     assert "also the backbone of run," in caplog.text
+
+
+def test_evaluating_a_run_with_images_is_scoring_its_predictions(captioner, scene_files, cli):
+    photos = ["--images", scene_files / "images", "--scorer", "models/siglip", "--json"]
+    found = json.loads(cli("evaluate", captioner, "--predictions", "own.json", *photos))
+    references = ["--references", scene_files / "captions.json", "--subset"]
+    expected = json.loads(cli("score", "--predictions", "own.json", *references, *photos))
+    for key in "CIDEr", "PhotoText":
+        assert found[key] == pytest.approx(expected[key])
+    alone = json.loads(cli("evaluate", captioner, "--metrics", "clipscore", *photos))
+    assert alone["PhotoText"] == pytest.approx(expected["PhotoText"]) and "CIDEr" not in alone
+    assert "add --images DIR" in cli("evaluate", captioner, "--metrics", "clipscore", fails=True)
+    assert "--metrics leaves out" in cli("evaluate", captioner, "--metrics", "bleu", *photos, fails=True)
