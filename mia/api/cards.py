@@ -45,8 +45,8 @@ A `{model}` with `refiner={refiner}`, trained with mia {release}. It has {parame
 {command}
 ```
 
-It has learnt from {photos}. The data set's fingerprint is `{fingerprint}`. The run does not know where the data is from,
-or under what licence: its author should add that here.
+It has learnt from {photos}, of the data set with the fingerprint `{fingerprint}`.
+The run does not know where that is from, or under what licence: its author should add that here.
 
 ## Scores
 
@@ -74,7 +74,7 @@ def model_card(run: Run, parts: Sequence[str]) -> str:
         features=describe(run.extractor),
         use=use,
         command=training_command(run),
-        photos=f"{learnt:,} photos, a parent run's included" if learnt else "the training split",
+        photos=f"{learnt:,} photos" if learnt and not run.recipe["init"] else "the training split",
         fingerprint=run.data["fingerprint"],
         scores=_scores(result["validation"], 100 if run.task == "captioning" else 1),
         knows=f"{len(answers):,} answers" if answers else "the words that it was trained on",

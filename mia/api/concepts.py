@@ -4,6 +4,7 @@ from pathlib import Path
 
 from mia.concepts import Concepts, concepts_for
 from mia.concepts.building import borrowed
+from mia.concepts.growing import grown
 from mia.concepts.similarity import ConceptVectors
 from mia.concepts.sources import load_source
 from mia.concepts.table import table_with
@@ -19,7 +20,15 @@ def encode_data(data: PreparedData, recipe: Recipe, device: str, run: Run | None
     """`data` with the concepts of `run`, or else with those that the recipe names."""
     if not recipe.reads_concepts:
         return EncodedData(data)
-    concepts = _of_run(data, run, recipe, device, to_train) if run else _of_recipe(data, recipe, device)
+    if run is None:
+        concepts = _of_recipe(data, recipe, device)
+    elif to_train and not recipe.keep_vocabulary and not run.was_trained_on(data.fingerprint):
+        source = load_source(run.folder / CONCEPTS_NAME, device)
+        concepts = (
+            concepts_for(data, device=device) if source.from_file else grown(data, source, recipe.concept_folds, device)
+        )
+    else:
+        concepts = _of_run(data, run, recipe, device, to_train)
     if recipe.concept_embedding == "table":
         return EncodedData(data, concepts)
     vectors = ConceptVectors(concepts.source, data.extractor, device)

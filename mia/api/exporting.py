@@ -25,13 +25,13 @@ from mia.extractors.weights import MOVED_WEIGHTS, WEIGHT_SUFFIXES, find_again
 from mia.files import check_destination, read_json, write_json, write_text
 from mia.hub import CARD_NAME, place_of_copy
 from mia.training.checkpoints import load_tensors, save_tensors
-from mia.training.run import CONCEPTS_NAME, CONFIG_NAME, TRAINED_ON_NAME, Run
+from mia.training.run import CONCEPTS_NAME, CONFIG_NAME, SPELLING_NAME, TRAINED_ON_NAME, Run
 from mia.training.trainer import RESULT_NAME, RESUME_NAME, WEIGHTS_NAME
 
 #: Keys that may name a file or a folder which only training reads.
 _PATH_KEYS = ("init", "concepts", "word_vectors", "graphs", "text", "tokenizer")
 #: Besides the tensors. A folder may also hold a user's own files, such as predictions, which are not for sharing.
-_KEPT = (CARD_NAME, RESULT_NAME, TRAINED_ON_NAME, "spelling.json")
+_KEPT = (CARD_NAME, RESULT_NAME, TRAINED_ON_NAME, SPELLING_NAME)
 _SETTINGS_SUFFIXES = (".json", ".txt", ".model", ".jinja")
 
 #: The revision of each pretrained part, by its name.

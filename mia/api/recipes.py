@@ -1,12 +1,17 @@
 """From a recipe's name and overrides to its task and its checked settings."""
 
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from mia.concepts.embedding import ConceptSettings
+from mia.concepts.texts import SMALL_SET
 from mia.config import read_recipe
+from mia.config.recipes import FOLDER, entries
 from mia.config.settings import keys_of
+from mia.data.dataset import PreparedData
 from mia.errors import InputError, unknown
 from mia.hub import is_hub_id, is_ready_model
 from mia.tasks.base import RecipeTask
@@ -19,6 +24,8 @@ from mia.training.run import CONFIG_NAME, Run
 TASKS: dict[str, type[RecipeTask]] = {task.name: task for task in (CaptioningTask, VQATask)}
 #: By release, size and objective: the built-in recipes' values that have been tuned since.
 _FORMER_VALUES = {("0.1.0", "small", "scst"): {"epochs": 6, "lr": 1e-4}}
+_PHOTOS_SEEN, _MOST_EPOCHS, _VALIDATIONS = 2500, 20, 4
+_SMALL_SET_LIMITS = {"batch_size": 16, "min_count": 2, "min_answer_count": 1}
 
 
 def resolve_recipe(
@@ -43,6 +50,27 @@ def resolve_recipe(
         raise InputError(f"init={init}: that run is a {parent.recipe.get('model')}, not a {file.model}")
     inherited = _inherited(recipe_of(parent), str(overrides.get("refiner", parent.recipe.get("refiner"))))
     return task, task.recipe_type.resolve(file, overrides | {"init": start}, inherited)
+
+
+def keys_for_small_set(name: str, overrides: Mapping[str, Any], recipe: Recipe, data: PreparedData) -> dict[str, Any]:
+    """What replaces the built-in values when a run goes on from another, on a small set that is new to it.
+
+    Those are for thousands of photos. Here they would make a few dozen steps, and leave most new words out.
+    """
+    photos = len(data.rows("train"))
+    if not recipe.init or recipe.keep_vocabulary or not 0 < photos < SMALL_SET:
+        return {}
+    if getattr(recipe, "objective", None) == "scst" or Run.open(recipe.init).was_trained_on(data.fingerprint):
+        return {}
+    file = read_recipe(name)
+    own = replace(file, layers=tuple(layer for layer in file.layers if layer[0].parent != FOLDER))
+    stated = {*overrides, *(key for _, key, _ in entries(own, recipe.size, [recipe.refiner, "xe"]))}
+    epochs = (
+        recipe.epochs if "epochs" in stated else max(recipe.epochs, min(_MOST_EPOCHS, math.ceil(_PHOTOS_SEEN / photos)))
+    )
+    keys = {"epochs": epochs, "validate_every": math.ceil(epochs / _VALIDATIONS)}
+    keys |= {key: min(most, getattr(recipe, key)) for key, most in _SMALL_SET_LIMITS.items() if hasattr(recipe, key)}
+    return {key: value for key, value in keys.items() if key not in stated and value != getattr(recipe, key)}
 
 
 def _is_out_of_reach(former: str, start: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from mia.api.concepts import encode_data
-from mia.api.recipes import recipe_of, resolve_recipe
+from mia.api.recipes import keys_for_small_set, recipe_of, resolve_recipe
 from mia.concepts.photos import names_of
 from mia.data.dataset import PreparedData
 from mia.encoding import EncodedData
@@ -57,6 +57,8 @@ def train(
     trackers_named(settings.track)
     if not (callback is None or callable(callback)):
         raise InputError(f"callback must be a function, given to mia.train in Python, not {callback!r}")
+    if fitted := _small_set_keys(str(recipe), overrides, settings, data, begun):
+        _, settings = resolve_recipe(str(recipe), fitted | overrides, begun)
     if begun:
         _check_same_run(begun, settings, data)
         if begun.finished:
@@ -87,7 +89,7 @@ def train(
         keeps_concepts = parent and parent.data.get("concepts") and not (settings.init and "concepts" in overrides)
         lender = begun or (parent if keeps_concepts else None)
         encoded = encode_data(data, settings, str(hardware.device), lender, to_train=True)
-        run = begun or _new_run(kind, settings, encoded, out, parent)
+        run = begun or _new_run(kind, settings, encoded, out, parent, fitted)
         if run.data.get("concepts") != (encoded.concepts and encoded.concepts.fingerprint):
             raise InputError(f"{out}: was begun with other concepts than {data.folder} has now; use a new folder")
         if hardware.is_main:
@@ -137,6 +139,18 @@ def _train(
     )
 
 
+def _small_set_keys(
+    name: str, overrides: dict[str, Any], recipe: Recipe, data: PreparedData, begun: Run | None
+) -> dict[str, Any]:
+    """A begun run keeps those that it began with, since its parent may be gone."""
+    if begun:
+        return begun.data.get("small_set_keys", {})
+    if keys := keys_for_small_set(name, overrides, recipe, data):
+        used = " ".join(f"{key}={value}" for key, value in keys.items())
+        log.info("With only %d training photos, using %s", len(data.rows("train")), used)
+    return keys
+
+
 def _begun(out: Path) -> Run | None:
     """The run in `out`. One that has learnt nothing yet does not count, so that a corrected command can replace it."""
     if not (out / CONFIG_NAME).exists():
@@ -159,12 +173,16 @@ def _check_buildable(kind: type[RecipeTask], recipe: Recipe, feature_dim: int, h
     build()
 
 
-def _new_run(kind: type[RecipeTask], recipe: Recipe, encoded: EncodedData, out: Path, parent: Run | None) -> Run:
+def _new_run(
+    kind: type[RecipeTask], recipe: Recipe, encoded: EncodedData, out: Path, parent: Run | None, fitted: dict[str, Any]
+) -> Run:
     data, concepts = encoded.data, encoded.concepts
     about: dict[str, Any] = {"path": str(data.folder.resolve()), "fingerprint": data.fingerprint, "concepts": None}
     if concepts:
         about |= {"concepts": concepts.fingerprint, "concept_table": concepts.folder.name}
     about |= {"concept_precision_at_10": concepts and concepts.precision}
+    if fitted:
+        about |= {"small_set_keys": fitted}
     if encoded.vectors:
         about |= {"concept_dim": encoded.vectors.width}
     vocabularies = kind.vocabularies(recipe, encoded, parent.vocabularies if parent else None)

@@ -14,6 +14,7 @@ from mia.concepts.photos import StoredPhotos, features_of, names_of
 from mia.concepts.ridge import Ridge, fit_ridge
 from mia.concepts.similarity import embed_words, required_tower, similarity_head
 from mia.concepts.sources import CONCEPTS_KEPT, ConceptSource, Head, ScoredWords, read_by_head, spell
+from mia.concepts.start import Start
 from mia.concepts.table import PHOTOS_AT_ONCE, Concepts, Found, find_all, kept_table
 from mia.concepts.texts import Texts, word_shares
 from mia.data.dataset import PreparedData
@@ -32,22 +33,27 @@ LOGISTIC_FOLDS = 5
 
 
 @concept_sources.register("noisy-or")
-def noisy_or(data: PreparedData, device: str | None, backbone: dict[str, Any] | None = None) -> Concepts:
+def noisy_or(
+    data: PreparedData, device: str | None, backbone: dict[str, Any] | None = None, start: Start | None = None
+) -> Concepts:
     """A noisy-OR head on the features of the data set or of another `backbone`, trained on the training split."""
     spec = backbone or data.extractor
 
     def make(texts: Texts, work: Path) -> Found:
         words = texts.vocabulary()
         photos = _labelled(texts, words, spec, device)
-        scorer, names = learn_head(photos, work, "concepts", device), names_of(data, photos.rows)
+        scorer = learn_head(photos, work, "concepts", device, start)
+        names = names_of(data, photos.rows)
         return _of_all(
             Head(f"a noisy-OR head on {describe(spec)}", words, scorer, spec, trained_on=names), data, device
         )
 
-    return kept_table(data, f"learnt-{spec_digest(spec)}", make)
+    return kept_table(data, f"learnt-{start.digest if start else spec_digest(spec)}", make)
 
 
-def held_out(data: PreparedData, whole: Concepts, folds: int, device: str | None) -> Concepts:
+def held_out(
+    data: PreparedData, whole: Concepts, folds: int, device: str | None, start: Start | None = None
+) -> Concepts:
     """`whole`, but each training photo's concepts come from a noisy-OR head that was trained without that photo."""
     head = whole.source
     if folds < 2 or not whole.folder.name.startswith("concepts-learnt-") or not isinstance(head, Head):
@@ -61,7 +67,7 @@ def held_out(data: PreparedData, whole: Concepts, folds: int, device: str | None
         for fold in range(folds):
             seen = [row for index, row in enumerate(photos.rows) if index % folds != fold]
             name, unseen = f"concepts, fold {fold + 1} of {folds}", photos.rows[fold::folds]
-            scorer = learn_head(replace(photos, rows=seen), work / str(fold), name, device)
+            scorer = learn_head(replace(photos, rows=seen), work / str(fold), name, device, start)
             found |= zip(unseen, find_all(replace(head, scorer=scorer), data, unseen, device), strict=True)
         return head, list(found.values())
 
@@ -88,7 +94,7 @@ def ridge(data: PreparedData, device: str | None) -> Concepts:
 
 
 @concept_sources.register("logistic")
-def logistic(data: PreparedData, device: str | None) -> Concepts:
+def logistic(data: PreparedData, device: str | None, start: Start | None = None) -> Concepts:
     """A logistic regression on the same vector, from the backbone's text vectors if it has any. Held out in folds."""
     spec, embedded = data.extractor, data.features.embeddings is not None
 
@@ -98,16 +104,16 @@ def logistic(data: PreparedData, device: str | None) -> Concepts:
         shares = torch.from_numpy(word_shares([[*map(set, texts.sentences(row))] for row in rows], words))
         tower = text_tower_of(spec, device) if embedded else None
         vectors = embed_words(tower, words) if tower else None
-        scorer, names = Logistic.fit(inputs, shares, vectors), names_of(data, rows)
+        scorer, names = Logistic.fit(inputs, shares, vectors, start), names_of(data, rows)
         head = Head(f"a logistic head on {describe(spec)}", words, scorer, spec, embedded, trained_on=names)
         found = dict(enumerate(_of_all(head, data, device)[1]))
         for fold in range(LOGISTIC_FOLDS if len(rows) >= LOGISTIC_FOLDS else 0):
             unseen = torch.arange(len(rows)) % LOGISTIC_FOLDS == fold
-            logits = Logistic.fit(inputs[~unseen], shares[~unseen], vectors).logits(inputs[unseen])
+            logits = Logistic.fit(inputs[~unseen], shares[~unseen], vectors, start).logits(inputs[unseen])
             found |= zip(rows[fold::LOGISTIC_FOLDS], spell(words, *head.best_of(logits)), strict=True)
         return head, list(found.values())
 
-    return kept_table(data, f"logistic-{spec_digest(spec)}", make)
+    return kept_table(data, f"logistic-{start.digest if start else spec_digest(spec)}", make)
 
 
 @concept_sources.register(SIGLIP)
@@ -128,13 +134,17 @@ def similar(
 
 def borrowed(data: PreparedData, source: ConceptSource, device: str | None) -> Concepts:
     """The concepts that a source made elsewhere gives these photos."""
+    warn_of_learnt_photos(data, source)
+    return kept_table(data, f"borrowed-{source.digest}", lambda texts, work: _of_all(source, data, device))
+
+
+def warn_of_learnt_photos(data: PreparedData, source: ConceptSource) -> None:
     if seen := sorted({*names_of(data, [*data.rows("val"), *data.rows("test")])} & {*source.trained_on}):
         log.warning(
             "The concept source has learnt the text of photos named like %d validation or test photos of %s (%s). "
             "If they are the same photos, their scores will be too high.",
             *(len(seen), data.folder, a_few(seen, 3)),
         )
-    return kept_table(data, f"borrowed-{source.digest}", lambda texts, work: _of_all(source, data, device))
 
 
 def copied(data: PreparedData, table: Concepts) -> Concepts:

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mia.concepts.ridge import Ridge
+from mia.concepts.start import Start
 from mia.structures import Features
 
 #: Times the squared distance of the weights from their start, beside a loss that is summed over the photos.
@@ -41,19 +42,27 @@ class Logistic(nn.Module):
         return logits.sigmoid()
 
     @classmethod
-    def fit(cls, inputs: Tensor, shares: Tensor, word_vectors: Tensor | None = None) -> Self:
+    def fit(
+        cls, inputs: Tensor, shares: Tensor, word_vectors: Tensor | None = None, taken: Start | None = None
+    ) -> Self:
         """From `inputs` [n, F] and `shares` [n, W], with the weights pulled towards a start.
 
         That is zero or, with `word_vectors` [W, F], the photo's similarity to the word in standard deviations over
-        these photos. So a word that few captions hold is still found where the text tower sees it.
+        these photos. So a word that few captions hold is still found where the text tower sees it. The rows that are
+        `taken` from another head start as they are there.
         """
         head = cls(inputs.shape[1], shares.shape[1]).requires_grad_(False)
-        head.mean.copy_(inputs.mean(0))
+        head.mean.copy_(taken.centre if taken else inputs.mean(0))
         centred, start = F.normalize(inputs - head.mean), torch.zeros_like(head.linear.weight)
         if word_vectors is not None:
             start = word_vectors / (centred @ word_vectors.T).std(0, correction=0).clamp(min=1e-3)[:, None]
+        if taken:
+            start[taken.rows] = taken.weight
         change = torch.zeros_like(start, requires_grad=True)
-        bias = ((shares.sum(0) + 0.1) / (len(shares) + 0.2)).logit().requires_grad_()
+        bias = ((shares.sum(0) + 0.1) / (len(shares) + 0.2)).logit()
+        if taken:  # other photos' mean leaves these photos an offset
+            bias -= start @ centred.mean(0)
+        bias.requires_grad_()
         optimizer = torch.optim.LBFGS([change, bias], max_iter=STEPS, history_size=8, line_search_fn="strong_wolfe")
 
         def loss() -> Tensor:

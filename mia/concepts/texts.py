@@ -15,6 +15,8 @@ from mia.text.vocabulary import Vocabulary
 CAPTIONS_USED = 5
 PRECISION_AT = 10
 VOCABULARY_SIZE = 1000
+#: A data set with fewer training photos is small, and has defaults of its own.
+SMALL_SET = 1000
 _FEW_PHOTOS = 10
 
 # Fang et al.'s list: these are in most captions, whatever the photo shows.
@@ -25,6 +27,14 @@ _ASKING = """
 """
 # And these are in most questions and answers.
 QUESTION_WORDS = FUNCTION_WORDS | frozenset(_ASKING.split())
+_CLOSED_CLASSES = """
+    there here this that these those it its 's they them their he him his she her itself which who what where while
+    some any many much few several lot lots each every both all other others another one same no not only just very
+    is was were be been being has have had do does can or but as so than also again by for from into onto about
+    over under above below up down out off through across along around between among beside besides behind near
+"""
+# A small set has few words, so these would fill a photo's best ten. Among a large set's they do no harm.
+SMALL_SET_WORDS = frozenset(_CLOSED_CLASSES.split())
 _BRACKETS = frozenset(["-lrb-", "-rrb-", "-lsb-", "-rsb-", "-lcb-", "-rcb-"])  # as the tokeniser spells them
 
 
@@ -59,9 +69,10 @@ class Texts:
     @cached_property
     def function_words(self) -> Collection[str]:
         """The lists are English. In another language, they are the words that most photos' texts hold."""
-        if self.language.is_english:
-            return FUNCTION_WORDS if self.from_captions else QUESTION_WORDS
         rows = self.rows("train")
+        if self.language.is_english:
+            listed = FUNCTION_WORDS if self.from_captions else QUESTION_WORDS
+            return listed | SMALL_SET_WORDS if len(rows) < SMALL_SET else listed
         photos = Counter(word for row in rows for word in self.words(row))
         return {word for word, count in photos.items() if count > max(len(rows) / 2, _FEW_PHOTOS)}
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import mia
+from mia.concepts.photos import StoredPhotos
 from mia.tasks.transfer import grown_weights
 from mia.training.run import Run
 
@@ -97,3 +98,40 @@ def test_on_the_same_data_nothing_is_added(trained, scenes, tmp_path):
     parent = trained("transformer", min_count=30)
     mia.train("transformer", scenes, tmp_path, init=parent, min_count=1, **STILL)
     assert not added(parent, tmp_path, "words")
+
+
+@pytest.mark.parametrize("source", ["noisy-or", "ridge", "logistic"])
+def test_a_concept_head_learns_the_new_words_and_subdues_those_that_have_gone(
+    trained, renamed, photo, tmp_path, source
+):
+    parent = trained("transformer", concepts=source, concept_folds=2)
+    mia.train("transformer", renamed, tmp_path, init=parent, **STILL)
+    before, after = (mia.PhotoEncoder.load(run) for run in (parent, tmp_path))
+    assert {*after.source.words} - {"hoops"} == {*before.source.words, "crimson", "hoop"}
+    rows = renamed.rows("train")
+    table = mia.load(tmp_path).encoded(renamed).concepts
+    found = after.source.find(StoredPhotos(renamed, rows))
+    shows = torch.tensor(["crimson" in " ".join(renamed.captions[row]) for row in rows])
+    crimson, red = (torch.tensor([scores[word] for scores in found]) for word in ("crimson", "red"))
+    assert crimson[shows].mean() > 1.5 * crimson[~shows].mean()
+    assert red.sum() < crimson.sum() / 3
+    # A training photo's own scores are held out, and any other photo's are the saved head's.
+    assert table.scored(rows[0])["crimson"] != pytest.approx(found[0]["crimson"])
+    assert table.of(len(renamed.photos) - 1) == after([photo]).words[0]
+
+
+def test_a_small_set_gets_more_steps_and_rarer_words_unless_the_user_says_otherwise(
+    trained, renamed, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("mia.api.recipes._PHOTOS_SEEN", 6 * 48)
+    parent = trained("transformer", refiner="none", min_count=8)
+    (tmp_path / "own.toml").write_text('extends = "transformer"\n[small]\nepochs = 1\n')
+
+    def keys(recipe, out, **given):
+        for _ in range(2):  # the same command means the same run
+            mia.train(recipe, renamed, tmp_path / out, init=parent, captions_per_image=1, **given)
+        return [Run.open(tmp_path / out).recipe[key] for key in ("epochs", "batch_size", "min_count")]
+
+    assert keys("transformer", "plain") == [6, 16, 2]
+    assert keys(tmp_path / "own.toml", "stated", batch_size=48) == [1, 48, 2]
+    assert keys("transformer", "kept", keep_vocabulary=True, epochs=1) == [1, 32, 8]

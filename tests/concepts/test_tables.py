@@ -12,6 +12,7 @@ from mia.concepts import attach_concepts, concepts_for
 from mia.concepts.building import borrowed
 from mia.concepts.photos import StoredPhotos
 from mia.concepts.sources import load_source
+from mia.concepts.texts import Texts
 from mia.data.dataset import PreparedData
 from mia.data.photos import open_photo
 from mia.data_prep import prepare
@@ -114,6 +115,13 @@ def test_questions_and_answers_stand_in_for_captions(tmp_path):
     concepts = concepts_for(made(tmp_path, captions=None, questions=asked), device="cpu")
     assert set(concepts.words) == {*ANIMALS, *PLACES}
     assert_sees_the_truth(concepts)
+
+
+def test_function_words_are_concepts_only_in_a_large_set(tmp_path, monkeypatch):
+    data = made(tmp_path, captions=lambda row: "There is some {} by each other {}.".format(*shown(row)))
+    assert set(Texts(data).vocabulary()) == {*ANIMALS, *PLACES}
+    monkeypatch.setattr("mia.concepts.texts.SMALL_SET", len(TRAIN))
+    assert set(Texts(data).vocabulary()) == {*ANIMALS, *PLACES, "there", "some", "by", "each", "other"}
 
 
 def test_without_text_there_is_nothing_to_learn(tmp_path):
