@@ -4,6 +4,7 @@ import copy
 import math
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -60,6 +61,17 @@ def select_rows(value: Any, rows: Tensor) -> Any:
         return None
 
     return map_tensors(lambda tensor: tensor.index_select(0, rows), value, by_itself)
+
+
+def lay_out(image_of: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rows for the captions that go on. A model needs as many for each image, so one with fewer repeats its last.
+
+    From each caption's image, in order: the images that have any, each caption's row, and each row's caption.
+    """
+    images, firsts, counts = np.unique(image_of, return_index=True, return_counts=True)
+    places = np.arange(counts.max())
+    captions = firsts[:, None] + np.minimum(places, counts[:, None] - 1)
+    return images, np.flatnonzero(places < counts[:, None]), captions.ravel()
 
 
 def first_rows(value: Any, count: int) -> Any:

@@ -4,13 +4,14 @@ At the usual temperature most of a photo's draws agree on their first words, and
 the model steps once for each distinct beginning that goes on, which is about a quarter of the rows.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
 import torch
 
 from mia.decoding.constraints import UNCONSTRAINED, Constraints
-from mia.decoding.decoder import Decoder, first_tokens, forbid_special, select_rows
+from mia.decoding.decoder import Decoder, first_tokens, forbid_special, lay_out, select_rows
 from mia.decoding.sampling import draw
 from mia.text.vocabulary import SpecialIds
 
@@ -35,14 +36,12 @@ def draw_captions(
     The books are kept on the host, which waits for the device once a step.
     """
     last, state = first_tokens(context, 1, special), model.start(context, 1)
-    (per_image, steps), images, device = points.shape, len(last), last.device
+    (per_image, steps), images = points.shape, len(last)
     drawn = np.full((images * per_image, steps), special.pad)
     live = np.arange(len(drawn))  # the draws that have not ended
     prefix = live // per_image  # which distinct beginning each of them has
     rows = np.arange(images)  # each beginning's row in the model's state
-
-    def on_device(array: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(array).to(device, non_blocking=True)
+    on_device = functools.partial(torch.as_tensor, device=last.device)
 
     for step in range(steps):
         output, state, _ = model.step(context, last, state)
@@ -56,19 +55,8 @@ def draw_captions(
         live, vocabulary = live[goes_on], chances.shape[1]
         longer, prefix = np.unique(rows[prefix[goes_on]] * vocabulary + words[goes_on], return_inverse=True)
         parents, words = np.divmod(longer, vocabulary)
-        open_images, rows, filler = _laid_out(parents // (len(last) // images))
+        open_images, rows, filler = lay_out(parents // (len(last) // images))
         if len(open_images) < images:
             context, images = select_rows(context, on_device(open_images)), len(open_images)
         state, last = select_rows(state, on_device(parents[filler])), on_device(words[filler])
     return drawn.reshape(-1, per_image, steps)
-
-
-def _laid_out(image_of: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A model needs as many rows for each image, so an image with fewer beginnings repeats its last.
-
-    From each beginning's image, in order: the images that have any, each beginning's row, and each row's beginning.
-    """
-    images, firsts, counts = np.unique(image_of, return_index=True, return_counts=True)
-    places = np.arange(counts.max())
-    filler = firsts[:, None] + np.minimum(places, counts[:, None] - 1)
-    return images, np.flatnonzero(places < counts[:, None]), filler.ravel()

@@ -1,17 +1,21 @@
 """One word at a time, the likeliest or a sampled one."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from mia.decoding.constraints import UNCONSTRAINED, Constraints
-from mia.decoding.decoder import Decoder, first_tokens, forbid_special, select_rows
+from mia.decoding.decoder import Decoder, first_tokens, forbid_special, lay_out, select_rows
 from mia.text.vocabulary import SpecialIds
 
 #: From the logits of the captions that go on and the step, to their words and those words' scores.
 _Choice = Callable[[Tensor, int], tuple[Tensor, Tensor]]
+#: Picking rows copies the state, so it waits until no more than this share of them is needed.
+_SHRINK_AT = 0.8
 
 
 class Samples(NamedTuple):
@@ -82,16 +86,28 @@ def draw(weights: Tensor, points: Tensor | None = None, rows: Tensor | None = No
 def _unroll(
     model: Decoder, context: Any, special: SpecialIds, per_image: int, max_length: int, choose: _Choice
 ) -> Samples:
-    tokens, state = first_tokens(context, per_image, special), model.start(context, per_image)
-    live = torch.arange(len(tokens), device=tokens.device)
-    chosen, scores = [], []
+    """The books are kept on the host, which waits for the device once a step."""
+    last, state = first_tokens(context, per_image, special), model.start(context, per_image)
+    captions, images = len(last), len(last) // per_image
+    live = rows = np.arange(captions)  # the captions that have not ended, and their rows in the model's state
+    on_device = functools.partial(torch.as_tensor, device=last.device)
+    found = []
     for step in range(max_length):
-        output, state, _ = model.step(context, tokens, state)
+        output, state, _ = model.step(context, last, state)
         # The output layer is most of a step's work, and a caption that has ended needs none of it.
-        words, score = choose(model.logits(select_rows(output, live)), step)
-        tokens = torch.full_like(tokens, special.pad).scatter(0, live, words)
-        chosen.append(tokens)
-        scores.append(score.new_zeros(len(tokens)).scatter(0, live, score))
-        if not len(live := live[words != special.eos]):
+        picked = on_device(rows)
+        words, scores = choose(model.logits(output if len(rows) == len(last) else select_rows(output, picked)), step)
+        found.append((on_device(live * max_length + step), words, scores))
+        goes_on = (words != special.eos).cpu().numpy()
+        if step + 1 == max_length or not goes_on.any():
             break
-    return Samples(*(torch.stack(steps, 1).unflatten(0, (-1, per_image)) for steps in (chosen, scores)))
+        last, live, rows = last.scatter(0, picked, words), live[goes_on], rows[goes_on]
+        open_images, new_rows, kept = lay_out(rows // (len(last) // images))
+        if len(kept) <= _SHRINK_AT * len(last):
+            if len(open_images) < images:
+                context, images = select_rows(context, on_device(open_images)), len(open_images)
+            (state, last), rows = select_rows((state, last), on_device(rows[kept])), new_rows
+    places, words, scores = map(torch.cat, zip(*found, strict=True))
+    blanks = words.new_full([captions * max_length], special.pad), scores.new_zeros(captions * max_length)
+    filled = (blank.scatter(0, places, part) for blank, part in zip(blanks, (words, scores), strict=True))
+    return Samples(*(part.view(-1, per_image, max_length)[..., : len(found)] for part in filled))

@@ -1,15 +1,13 @@
 """Layers that are torch's own, except inside `fast_route`, where they reach the same results sooner on a CPU.
 
 Linear         A layer that a recurrent model calls at every step gets its weight gradient from one large product
-               at the end, not from a small one each step. With AVX-512, oneDNN does the products in float32: on
-               such AMD processors it is twice as fast as MKL, torch's default, which is the faster with AVX2.
+               at the end, not from a small one each step. `products` does the arithmetic.
 Embedding      Likewise one gradient of the whole table, not one each step.
 Dropout        Sixteen random bits decide an element, not a random double.
-attention      torch's fused kernel is several times slower than plain products in bfloat16.
+attention      torch's fused kernel is several times slower than plain products in bfloat16, or for a few queries.
 cross_entropy  The loss and its gradient come from one softmax, a block of rows at a time.
 """
 
-import functools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,11 +18,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_SMALLEST_FOR_ONEDNN = 1 << 20  # multiplications; below this its set-up costs more than it saves
+from mia.nn.products import Matrix, padded, product, rounded_up, summed_outer_products
+
+_FEW_QUERIES = 8
+_ROWS_WORTH_A_PRODUCT = 1024
 _LOGITS_AT_ONCE = 1 << 17  # a block that stays in the cache
 _Uses = list[tuple[Tensor, Tensor]]
 #: What each layer that has run on the fast route shares among its uses; None off that route.
-_shared: ContextVar[dict[Any, tuple[Any, ...]] | None] = ContextVar("shared", default=None)
+_shared: ContextVar[dict[Any, Any] | None] = ContextVar("shared", default=None)
 
 
 @contextmanager
@@ -42,7 +43,7 @@ def fast_route(model: nn.Module) -> Iterator[None]:
         _shared.reset(token)
 
 
-def _route(tensor: Tensor) -> dict[Any, tuple[Any, ...]] | None:
+def _route(tensor: Tensor) -> dict[Any, Any] | None:
     return None if torch.compiler.is_compiling() or not tensor.is_cpu else _shared.get()
 
 
@@ -55,11 +56,13 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if (shared := _route(rows)) is None or weight.dtype != torch.float32 or not rows.numel():
         return F.linear(rows, weight, bias)
     dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
-    if (key := (id(weight), id(bias), dtype, torch.is_grad_enabled())) not in shared:
-        uses: _Uses = []
-        # Holding the originals keeps their ids from being given to other tensors.
-        shared[key] = (*_SharedWeights.apply(weight, bias, dtype, uses), uses, (weight, bias))
-    return _OneUse.apply(rows.to(dtype), *shared[key][:3])
+    if (layer := shared.get(key := (id(weight), id(bias), dtype))) is None:
+        layer = shared[key] = _Layer(weight, bias, dtype)
+    if not torch.is_grad_enabled():
+        return layer.forward(rows.to(dtype))[1]
+    if layer.link is None:
+        layer.link = _SharedWeights.apply(weight, bias, layer.gradients)
+    return _OneUse.apply(rows.to(dtype), layer.link, layer)
 
 
 class Embedding(nn.Embedding):
@@ -86,7 +89,7 @@ def attention(
     queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, dropout: float = 0.0, causal: bool = False
 ) -> Tensor:
     """torch's scaled dot-product attention, with a boolean mask."""
-    fused_is_faster = queries.dtype == torch.float32 and not dropout
+    fused_is_faster = queries.dtype == torch.float32 and not dropout and queries.shape[-2] > _FEW_QUERIES
     # The fused kernel gives zeros to a query that may attend nothing.
     if _route(queries) is None or fused_is_faster or (mask is not None and not mask.any(-1).all()):
         return F.scaled_dot_product_attention(queries, keys, values, mask, dropout_p=dropout, is_causal=causal)
@@ -105,68 +108,85 @@ def cross_entropy(logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> Te
     return _CrossEntropy.apply(logits, targets, smoothing)
 
 
-def _rounded_up(rows: Tensor) -> Tensor:
-    """Add rows of zeros up to a round number. oneDNN compiles a kernel for each shape, and token counts vary."""
-    step = 1 if len(rows) <= 64 or not _prefers_onednn() else 16 if len(rows) <= 256 else 32
-    missing = -len(rows) % step
-    return torch.cat([rows, rows.new_zeros(missing, rows.shape[1])]) if missing else rows
-
-
 def _shaped(flat: Tensor, leading: torch.Size) -> Tensor:
     """The first rows of `flat` as a tensor of its own, not a view, so that the caller may change it in place."""
     return flat.new_empty(0).set_(flat.untyped_storage(), 0, (*leading, flat.shape[1]))  # type: ignore[call-overload]
 
 
-def _product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """rows [M, K] times the transpose of weight [N, K]."""
-    if rows.dtype == torch.float32 and _prefers_onednn() and len(rows) * weight.numel() >= _SMALLEST_FOR_ONEDNN:
-        return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
-    return rows @ weight.T if bias is None else torch.addmm(bias, rows, weight.T)
+class _Layer:
+    """A linear layer's weights in the working precision, for all its uses on one route."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
+        self.originals = weight, bias  # holding them keeps their ids from being given to other tensors
+        self.matrix, self.bias = Matrix(weight.detach().to(dtype)), None if bias is None else bias.detach().to(dtype)
+        self.gradients = _Gradients(weight.requires_grad, bias is not None and bias.requires_grad)
+        self.link: Tensor | None = None  # what ties each use to the weights, in autograd's graph
+
+    def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows as they were multiplied, and the result."""
+        flat = self.matrix.suited(rows.reshape(-1, rows.shape[-1]))
+        return flat, _shaped(self.matrix.times(flat, self.bias), rows.shape[:-1])
 
 
-@functools.cache
-def _prefers_onednn() -> bool:
-    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return wide and torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+class _Gradients:
+    """Of a layer's weight and bias, summed over its uses. Small uses wait, to share one product."""
+
+    def __init__(self, of_weight: bool, of_bias: bool) -> None:
+        self._wanted, self._waiting = (of_weight, of_bias), _Uses()
+        self._sums: list[Tensor | None] = [None, None]
+
+    def note(self, rows: Tensor, gradient: Tensor) -> None:
+        if rows.shape[0] >= _ROWS_WORTH_A_PRODUCT:
+            self._add(rows, gradient)
+        else:
+            self._waiting.append((rows, gradient))
+
+    def take(self) -> list[Tensor | None]:
+        if waiting := self._waiting:
+            self._add(
+                *(rounded_up(torch.cat(parts)) if parts[1:] else parts[0] for parts in zip(*waiting, strict=True))
+            )
+        sums, self._sums, self._waiting = self._sums, [None, None], []
+        return sums
+
+    def _add(self, rows: Tensor, gradient: Tensor) -> None:
+        for index, (wanted, before) in enumerate(zip(self._wanted, self._sums, strict=True)):
+            if wanted:
+                part = (gradient.sum(0) if index else summed_outer_products(gradient, rows)).float()
+                self._sums[index] = part if before is None else before.add_(part)
 
 
 class _SharedWeights(torch.autograd.Function):
-    """A layer's weights in the working precision. Autograd comes back here only after every use has been noted."""
+    """Autograd comes back here only after every use has been noted."""
 
     @staticmethod
-    def forward(ctx: Any, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, uses: _Uses) -> Any:
-        ctx.uses = uses
+    def forward(ctx: Any, weight: Tensor, bias: Tensor | None, gradients: _Gradients) -> Tensor:
+        ctx.gradients = gradients
         ctx.set_materialize_grads(False)
-        return weight.detach().to(dtype), None if bias is None else bias.detach().to(dtype)
+        return weight.detach()
 
     @staticmethod
-    def backward(ctx: Any, *_: Any) -> Any:
-        if not ctx.uses:
-            return None, None, None, None
-        rows, gradient = (
-            _rounded_up(torch.cat(parts)) if parts[1:] else parts[0] for parts in zip(*ctx.uses, strict=True)
-        )
-        ctx.uses.clear()
-        of_weight = _product(gradient.T, rows.T) if ctx.needs_input_grad[0] else None
-        return of_weight, gradient.sum(0) if ctx.needs_input_grad[1] else None, None, None
+    def backward(ctx: Any, _: Any) -> Any:
+        return *ctx.gradients.take(), None
 
 
 class _OneUse(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None, uses: _Uses) -> Tensor:
-        flat = _rounded_up(rows.reshape(-1, rows.shape[-1]))
-        ctx.save_for_backward(flat, weight)
-        ctx.uses = uses
-        return _shaped(_product(flat, weight, bias), rows.shape[:-1])
+    def forward(ctx: Any, rows: Tensor, link: Tensor, layer: _Layer) -> Tensor:
+        flat, result = layer.forward(rows)
+        ctx.save_for_backward(flat, link)  # torch then refuses a weight that has changed since
+        ctx.layer = layer
+        return result
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        rows, weight = ctx.saved_tensors
-        flat = _rounded_up(gradient.reshape(-1, gradient.shape[-1]).contiguous())
-        if any(ctx.needs_input_grad[1:]):
-            ctx.uses.append((rows, flat))
-        of_rows = _shaped(_product(flat, weight.T), gradient.shape[:-1]) if ctx.needs_input_grad[0] else None
-        return of_rows, None, None, None
+        rows, of_rows = ctx.saved_tensors[0], None
+        flat = padded(gradient.reshape(-1, gradient.shape[-1]).contiguous(), rows.shape[0])
+        if ctx.needs_input_grad[1]:
+            ctx.layer.gradients.note(rows, flat)
+        if ctx.needs_input_grad[0]:
+            of_rows = _shaped(product(flat, ctx.layer.matrix.weight.T), gradient.shape[:-1])
+        return of_rows, None, None
 
 
 class _SharedTable(torch.autograd.Function):

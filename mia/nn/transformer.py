@@ -16,6 +16,10 @@ class KeysValues(NamedTuple):
     keys: Tensor
     values: Tensor
 
+    def contiguous(self) -> "KeysValues":
+        """For those that are read at every step: a product would otherwise copy them each time."""
+        return KeysValues(self.keys.contiguous(), self.values.contiguous())
+
 
 def sinusoids(positions: Tensor, width: int) -> Tensor:
     """[M] -> [M, width]: PE(p, 2i) = sin(p / 10000^(2i / width)), and PE(p, 2i + 1) the cosine."""

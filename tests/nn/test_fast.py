@@ -17,7 +17,7 @@ from mia.training import Hardware
 def either_library(request, monkeypatch):
     if request.param and not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
         pytest.skip("this torch has no oneDNN")
-    monkeypatch.setattr("mia.nn.fast._prefers_onednn", lambda: request.param)
+    monkeypatch.setattr("mia.nn.products._prefers_onednn", lambda: request.param)
 
 
 def assert_both_agree(compute, leaves, **tolerance):
@@ -42,6 +42,21 @@ def test_a_layer_used_at_every_step(shape, bias):
         return layer(layer(layer(rows).relu_()) + unseen) + rows @ layer.weight
 
     assert_both_agree(compute, [rows, *layer.parameters()])
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_layer_that_is_packed_for_its_many_steps_of_changing_size(precision):
+    torch.manual_seed(0)
+    layer, rows = fast.Linear(200, 400), torch.randn(1100, 200, requires_grad=True)
+
+    def compute():
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
+            steps = [layer(rows[:count]) for count in (1100, 70, 70, 70, 1030, 9, 1, 300)]
+        return torch.cat(steps) / 50
+
+    assert_both_agree(
+        compute, [rows, *layer.parameters()], **{"atol": 0.02, "rtol": 0.03} if precision == "bf16" else {}
+    )
 
 
 def test_a_table_read_at_every_step_and_tied_to_a_layer():

@@ -60,7 +60,7 @@ class Transformer(Captioner):
 
     def context_of(self, encoded: Tensor, mask: Tensor) -> Context:
         encoded = self.encoder_norm(encoded)
-        return Context([layer.image.source(encoded) for layer in self._layers()], mask)
+        return Context([layer.image.source(encoded).contiguous() for layer in self._layers()], mask)
 
     def start(self, context: Context, per_image: int) -> list[KeysValues]:
         images, heads, _, head_width = context.sources[0].keys.shape
