@@ -1,19 +1,21 @@
 """Which built-in extractor reads a given set of weights."""
 
+import pkgutil
 import re
 from collections.abc import Callable
 
 from mia.errors import InputError
 from mia.extractors.base import Extractor
-from mia.extractors.detr import Detr
-from mia.extractors.faster_rcnn import FasterRCNN
-from mia.extractors.resnet import ResNetGrid
-from mia.extractors.vision_transformers import SIGLIP_KINDS, DinoGrid
 from mia.extractors.weights import Weights
 
-# Saved specs hold these keys.
-BACKBONES: dict[str, Callable[..., Extractor]] = {"resnet": ResNetGrid, "dinov2": DinoGrid, **SIGLIP_KINDS}
-DETECTORS: dict[str, Callable[..., Extractor]] = {"detr": Detr, "faster-rcnn": FasterRCNN}
+# Saved specs hold these keys. A class is imported only when it is needed, since torchvision takes seconds to.
+BACKBONES = {
+    "resnet": "resnet:ResNetGrid",
+    "dinov2": "vision_transformers:DinoGrid",
+    "siglip": "vision_transformers:SiglipGrid",
+    "siglip-embedding": "vision_transformers:SiglipEmbedding",
+}
+DETECTORS = {"detr": "detr:Detr", "faster-rcnn": "faster_rcnn:FasterRCNN"}
 
 _MODEL_TYPES = {"dinov2": "dinov2", "siglip": "siglip", "siglip_vision_model": "siglip", "detr": "detr"}
 # Some of timm's variants, such as resnetblur50, have a plain ResNet's weights but compute something else.
@@ -21,8 +23,8 @@ _PLAIN_RESNET = re.compile(r"resnet\d+|resnext\d+_\d+x\d+d|wide_resnet\d+_2")
 
 
 def builder_of(kind: str) -> Callable[..., Extractor]:
-    if builder := (BACKBONES | DETECTORS).get(kind):
-        return builder
+    if place := (BACKBONES | DETECTORS).get(kind):
+        return pkgutil.resolve_name(f"mia.extractors.{place}")
     raise InputError(f"this mia has no extractor of the kind {kind!r}; upgrade mia")
 
 

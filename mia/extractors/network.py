@@ -34,6 +34,10 @@ def fast_precision(device: torch.device) -> AbstractContextManager[object]:
     return torch.autocast(device.type, torch.bfloat16) if has_bfloat16(device) else nullcontext()
 
 
+def fast_dtype(device: torch.device) -> torch.dtype:
+    return torch.bfloat16 if has_bfloat16(device) else torch.float32
+
+
 @functools.cache
 def has_bfloat16(device: torch.device) -> bool:
     return Hardware.choose(str(device)).precision == "bf16"

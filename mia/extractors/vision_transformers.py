@@ -12,7 +12,16 @@ from mia.data.records import Regions, whole_photo_boxes
 from mia.errors import InputError
 from mia.extractors.base import Extractor, check_range
 from mia.extractors.hub_models import load_model
-from mia.extractors.network import MAX_SIZE, MIN_SIZE, choose_device, fast_precision, grid_regions, to_pixels
+from mia.extractors.image_tower import ImageTower
+from mia.extractors.network import (
+    MAX_SIZE,
+    MIN_SIZE,
+    choose_device,
+    fast_dtype,
+    fast_precision,
+    grid_regions,
+    to_pixels,
+)
 from mia.extractors.preprocessing import Preprocessing
 from mia.extractors.weights import Weights
 
@@ -28,7 +37,7 @@ class PatchGrid(Extractor):
         self.size, self.preprocessing = size, preprocessing
         self.device = choose_device(device)
         self.digest = weights.digest(self.digested(weights))
-        self.model = self.load(weights).to(self.device)
+        self.model = self.load(weights)
         self.dim = self.model.config.hidden_size
 
     @staticmethod
@@ -44,18 +53,18 @@ class PatchGrid(Extractor):
         """The patches [B, P, F], row by row, and each whole photo's embedding [B, E] if there is one."""
 
     def extract(self, photos: Sequence[Image.Image]) -> list[Regions]:
-        with fast_precision(self.device):
-            patches, pooled = self.encode(to_pixels(photos, (self.size, self.size), self.device, self.preprocessing))
+        patches, pooled = self.encode(to_pixels(photos, (self.size, self.size), self.device, self.preprocessing))
         side = self.size // self.model.config.patch_size
         return grid_regions(patches.transpose(1, 2).unflatten(2, (side, side)), pooled)
 
 
 class DinoGrid(PatchGrid):
     def load(self, weights: Weights) -> Any:
-        return load_model("Dinov2Model", weights.settings(), weights.tensors, weights.name)
+        return load_model("Dinov2Model", weights.settings(), weights.tensors, weights.name).to(self.device)
 
     def encode(self, pixels: Tensor) -> tuple[Tensor, None]:
-        return self.model(pixels).last_hidden_state[:, 1:], None  # the class token comes first
+        with fast_precision(self.device):
+            return self.model(pixels).last_hidden_state[:, 1:], None  # the class token comes first
 
 
 def _vision_tower(weights: Weights) -> dict[str, Tensor]:
@@ -70,13 +79,12 @@ class SiglipGrid(PatchGrid):
         return _vision_tower(weights)
 
     def load(self, weights: Weights) -> Any:
-        settings, tensors = weights.settings(), _vision_tower(weights)
-        head = {"vision_use_head": any(name.endswith("head.probe") for name in tensors)}
-        return load_model("SiglipVisionModel", settings.get("vision_config", settings) | head, tensors, weights.name)
+        settings = weights.settings()
+        settings = settings.get("vision_config", settings)
+        return ImageTower(settings, _vision_tower(weights), weights.name, self.device, fast_dtype(self.device))
 
     def encode(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
-        output = self.model(pixels, interpolate_pos_encoding=self.size != self.model.config.image_size)
-        return output.last_hidden_state, output.pooler_output
+        return self.model(pixels)
 
 
 class SiglipEmbedding(SiglipGrid):
@@ -85,7 +93,7 @@ class SiglipEmbedding(SiglipGrid):
     def __init__(self, weights: Weights, preprocessing: Preprocessing, *, device: str | None = None) -> None:
         super().__init__(weights, preprocessing, device=device)
         self.size = self.model.config.image_size
-        if not self.model.config.vision_use_head:
+        if not self.model.head:
             raise InputError(f"{weights.name}: this SigLIP has no pooling head, so it cannot embed a photo")
 
     @staticmethod

@@ -2,9 +2,11 @@ import json
 
 import pytest
 import torch
+from torch.testing import assert_close
 
 from mia.errors import InputError
 from mia.extractors import load_extractor, open_extractor
+from mia.extractors.image_tower import ImageTower
 from tests.extractors.builders import assert_near, noise_photo, normalised, small_siglip
 
 transformers = pytest.importorskip("transformers")
@@ -42,6 +44,39 @@ def test_siglip_cells_and_embedding_come_from_its_image_tower_at_any_size(tmp_pa
     assert_near(regions.values, pooled(output.last_hidden_state[0]))
     assert_near(regions.embedding, output.pooler_output[0] / output.pooler_output.norm())
     assert regions.embedding.dtype == "float16"
+
+
+@pytest.mark.parametrize("activation", ["gelu_pytorch_tanh", "quick_gelu"])
+def test_siglips_image_tower_equals_transformers_with_weights_far_from_their_start(activation):
+    torch.manual_seed(0)
+    settings = TINY | {"num_hidden_layers": 2, "intermediate_size": 24, "patch_size": 4, "hidden_act": activation}
+    model = transformers.SiglipVisionModel(transformers.SiglipVisionConfig(**settings, image_size=32))
+    for weight in model.eval().requires_grad_(False).parameters():
+        weight.normal_(0, 0.4)
+    pixels = torch.randn(5, 3, 50, 50)  # two pixels are left over, and the photos fall into several groups
+    expected = model(pixels, interpolate_pos_encoding=True)
+    for dtype, tolerance in ((torch.float32, 1e-4), (torch.bfloat16, 0.15)):
+        tower = ImageTower(settings | {"image_size": 32}, model.state_dict(), "tiny", torch.device("cpu"), dtype)
+        assert_close(tower(pixels), (expected.last_hidden_state, expected.pooler_output), atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"num_hidden_layers": 10**6}, "weights are missing.*layers"),
+        ({"patch_size": 2}, "do not fit its config.json: .*patch_embedding"),
+        ({"hidden_size": "wide"}, "does not describe a SiglipVisionModel: hidden_size"),
+        ({"num_attention_heads": 7}, "must divide"),
+        ({"hidden_act": "wobble"}, "unknown hidden_act"),
+    ],
+)
+def test_siglips_settings_that_do_not_fit_its_weights_are_refused(tmp_path, change, message):
+    small_siglip(tmp_path)
+    settings = json.loads((tmp_path / "config.json").read_text())
+    settings["vision_config"] |= change
+    (tmp_path / "config.json").write_text(json.dumps(settings))
+    with pytest.raises(InputError, match=message):
+        open_extractor(tmp_path)
 
 
 @pytest.mark.parametrize(
