@@ -10,7 +10,7 @@ from mia.files import write_json, write_text, written_aside
 
 
 def add_command(commands: Any) -> None:
-    description = "Show which regions each concept gathers in MIA, the reverse, and where the model looked."
+    description = "Show where the model looked, how MIA pairs regions and concepts, and which words moved an answer."
     parser = commands.add_parser("explain", help="draw a run's attention on a photo", description=description)
     add_run_options(parser)
     parser.add_argument("photo", metavar="PHOTO")

@@ -1,5 +1,6 @@
 """The attention weights behind one caption or answer. N regions, C concepts, T words."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +14,7 @@ from mia.data.dataset import PreparedData
 from mia.decoding import attention_along, search
 from mia.encoding import OpenedPhotos
 from mia.errors import InputError
+from mia.explain.moves import Move, moves_of
 from mia.nn.refiners import Refiner, Streams
 
 if TYPE_CHECKING:
@@ -31,7 +33,7 @@ class Explanation:
     """`words` are a caption's, or the one answer. `looked` [T, N] is over what `attends` names.
 
     It is None for a model with no attention. Its rows sum to less if other rows follow the regions, such as joined
-    concepts or SGAE's relations.
+    concepts or SGAE's relations. `moves` are for an answer from a model that scores words.
     """
 
     photo: Image.Image
@@ -43,6 +45,7 @@ class Explanation:
     attends: str
     iterations: list[Maps]
     caption: str | None = None
+    moves: Sequence[Move] = ()
 
     @property
     def text(self) -> str:
@@ -57,6 +60,7 @@ class Explanation:
             "attends": self.attends,
             "looked": None if self.looked is None else self.looked.tolist(),
             "iterations": [{name: part.tolist() for name, part in maps._asdict().items()} for maps in self.iterations],
+            **({"moves": [move._asdict() for move in self.moves]} if self.moves else {}),
         }
 
 
@@ -89,6 +93,7 @@ def _explain(
     refiner = next((module for module in model.network.modules() if isinstance(module, Refiner)), Refiner())
     with refiner.register_forward_hook(lambda _, given, streams: returned.append(streams)), model.predicting():
         words, looked, caption = (*_answer(model, inputs, question), None) if question else _caption(model, inputs)
+        moves = moves_of(model.task, inputs, _asked(model, question)) if question else []
     iterations = []
     for maps in getattr(returned[0], "attention", ()) if returned and concepts else ():
         to_visual, to_concepts = (_array(part[0].float().mean(0)) for part in maps)
@@ -103,7 +108,7 @@ def _explain(
         weights = np.stack([weights[:, at::count].sum(1) for at in range(count)], 1)[:, : len(concepts)]
     elif weights is not None:
         weights = weights[:, :regions]
-    return Explanation(photo, question, words, _array(boxes), concepts, weights, attends, iterations, caption)
+    return Explanation(photo, question, words, _array(boxes), concepts, weights, attends, iterations, caption, moves)
 
 
 def _caption(model: Model, inputs: Any) -> tuple[list[str], torch.Tensor | None, str]:
@@ -118,8 +123,12 @@ def _caption(model: Model, inputs: Any) -> tuple[list[str], torch.Tensor | None,
 
 
 def _answer(model: Model, inputs: Any, question: str) -> tuple[list[str], torch.Tensor]:
-    answers = model.network(inputs, model.task.read_questions([question], [0]).to(model.hardware.device))
+    answers = model.network(inputs, _asked(model, question))
     return [model.task.answers.answers[int(answers.logits.argmax())]], answers.attention
+
+
+def _asked(model: Model, question: str) -> Any:
+    return model.task.read_questions([question], [0]).to(model.hardware.device)
 
 
 def _array(tensor: torch.Tensor) -> np.ndarray:

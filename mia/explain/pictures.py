@@ -2,13 +2,15 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 from mia.explain.explanation import Explanation, Maps
+from mia.explain.moves import Move
 
 TILE, DIMMEST, OUTLINE = 168, 0.25, (255, 214, 0)
 MOST_LABELS, COLUMNS = 49, 6
@@ -100,8 +102,19 @@ def save_png(explanation: Explanation, path: Path, concepts: int) -> None:
                     bbox={"fc": "white", "alpha": 0.8, "lw": 0, "pad": 1},
                     **style,
                 )
+    if explanation.moves:
+        _draw_moves(panels[0, 0], explanation.moves[:concepts])
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # letters that the font lacks
         figure.savefig(path, format="png", dpi=100)
+
+
+def _draw_moves(panel: Any, moves: Sequence[Move]) -> None:
+    """Bars in the room that an answer's two tiles leave."""
+    axes = panel.add_subplot(panel.axes[0].get_gridspec()[0, 3:])
+    axes.barh(range(len(moves)), [move.moved for move in moves], color=["C0" if m.moved > 0 else "C3" for m in moves])
+    axes.set_yticks(range(len(moves)), [f"{move.word[:30]} ({move.role})" for move in moves], parse_math=False)
+    axes.invert_yaxis()
+    axes.set_title("what each word's scores add to the answer's lead", fontsize=10)
 
 
 def _columns(labels: list[Label] | None) -> int:

@@ -64,3 +64,27 @@ def test_in_a_browser_the_page_is_whole_and_markup_stays_text(captioner, photo, 
     assert page.locator("script").count() == 0
     assert page.locator(".tiles img").count() == len(found.words) + 2 * 3
     assert page.locator(".labelled span").count() == 2 * 49
+
+
+def test_a_words_move_is_what_its_scores_add_to_the_answers_lead(cli, trained, photo, tmp_path):
+    run = trained("vqa-up-down", word_scores="both", word_vectors="", refiner="none", lr=0.01, batch_size=8)
+    model, question = mia.load(run, precision="fp32"), "Is there a red zebu?"
+    moves = {
+        move.word if move.role == "question" else move.role: move for move in explain(model, photo, question).moves
+    }
+    assert "red" in moves
+    assert "<unk>" not in moves
+
+    def lead():
+        logits = {answer: np.log(p / (1 - p)) for answer, p in model.answers(photo, question, top=99)}
+        return logits[first] - logits[second]
+
+    (first, _), (second, _) = model.answers(photo, question, top=2)
+    before, maps = lead(), model.task.scorer.words.maps
+    maps[model.task.vocabulary.encode(["red"])] = 0
+    assert moves["red"].moved == pytest.approx(before - lead(), abs=1e-5)
+    assert abs(moves["red"].moved) > 1e-4
+    for name in ("a.png", "a.html"):
+        cli("explain", run, photo, question, "--out", tmp_path / name, "--weights", tmp_path / "a.json")
+    assert "<td>red</td><td>question</td>" in (tmp_path / "a.html").read_text()
+    assert json.loads((tmp_path / "a.json").read_text())["moves"][0].keys() == moves["red"]._asdict().keys()

@@ -70,6 +70,11 @@ class Lexicon(nn.Module):
         return torch.stack([4 * spread * learnt, ratio.log(), learnt.asinh(), similar / 2], 2)
 
 
+def deviations(scores: Tensor) -> Tensor:
+    """A word's [KINDS] back to its two z-scores."""
+    return torch.stack([scores[2].sinh(), 2 * scores[3]])
+
+
 class WordScorer(nn.Module):
     """From a photo to its words' scores. It is fitted, by `mia.tasks.vqa.scoring`, and has no weights to train.
 
