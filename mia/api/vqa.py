@@ -50,10 +50,9 @@ class VQAModel(Model):
         return [list(itertools.islice(each, len(own))) for own in questions]
 
     def _ranked(self, logits: Tensor, top: int) -> list[list[tuple[str, float]]]:
-        logits, best = logits.float().sort(dim=1, descending=True, stable=True)
-        chances = logits.softmax(1) if self.task.recipe.answer_loss == "softmax" else logits.sigmoid()
+        logits, best = (part[:, :top] for part in logits.float().sort(dim=1, descending=True, stable=True))
         names = self.task.answers.answers
         return [
             [(names[index], score) for index, score in zip(indices, scores, strict=True)]
-            for indices, scores in zip(best[:, :top].tolist(), chances[:, :top].tolist(), strict=True)
+            for indices, scores in zip(best.tolist(), logits.sigmoid().tolist(), strict=True)
         ]

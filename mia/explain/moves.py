@@ -27,12 +27,12 @@ def moves_of(task: VQATask, images: Images, question: Questions) -> list[Move]:
     """For one question about one photo, the largest first. Empty if the model scores no words."""
     if task.scorer is None or len(task.answers.answers) < 2:
         return []
-    tokens, scored, where = question.tokens[0].tolist(), task.scorer(images, question), task.recipe.word_scores
+    tokens, scored, parts = question.tokens[0].tolist(), task.scorer(images, question), task.model.word_scores
     best = task.model(images, question).logits[0].topk(2).indices.tolist()
     places = []  # the part of `scored`, the row in it, the word and its role
-    if where != "answers":
+    if parts.to_words:
         places += [(0, at, task.vocabulary.spellings[token], "question") for at, token in enumerate(tokens)]
-    if where != "question":
+    if parts.to_answers:
         places += [
             (1, at, task.answers.answers[at], role) for at, role in zip(best, ("answer", "runner-up"), strict=True)
         ]

@@ -68,8 +68,9 @@ class Recipe(RefinerSettings, ConceptSettings, Training):
     ) -> Self:
         """Later wins: the defaults; each file's plain keys, its size's and its cases'; `inherited`; the overrides."""
         given = {**(inherited or {}), **overrides}
-        check_cases(file, ["scst", *refiners.names()])
+        check_cases(file, ["scst", "with-text", *refiners.names()])
         size, *cases = (cls.peek(file, given, name) for name in ("size", "refiner", "objective"))
+        cases += ["with-text"] if cls.peek(file, given, "text") else []
         found = [*entries(file, size, cases), *(("", key, value) for key, value in given.items())]
         return cls._checked(file.model, found, may_lack=(inherited or {}).keys() - overrides.keys())
 

@@ -25,7 +25,7 @@ VARIANTS = [(name, keys) for name in MODELS for keys in REFINERS] + [
     ),
     ("ciic", {"fusion": "concat", "word_input": "learned", "dictionaries": "learned", "gate": True}),
     ("ciic", {"features": "bottom-up", "itd": False}),
-    *((name, {"word_scores": "both", "whole_photo": True, "answer_loss": "softmax"}) for name in ANSWERERS),
+    *((name, {"word_scores": "both", "whole_photo": True}) for name in ANSWERERS),
     *(("vqa-ban", {"refiner": refiner, "project": False}) for refiner in ("none", "adapter")),
     *(
         (name, {"refiner": "adapter", "output": "joined", "concept_count": 3, "concept_embedding": "vectors"})

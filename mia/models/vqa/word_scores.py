@@ -140,12 +140,12 @@ class WordScores(nn.Module):
     """The scorer, and its ways into a model: the question's word vectors, the answers' logits, and every region."""
 
     def __init__(self, scorer: WordScorer, question: QuestionEncoder, where: str, region_dim: int = 0) -> None:
-        """`where` is "question", "answers" or "both". With `region_dim`, the regions get the photo's summary."""
+        """`where` is "question", "answers", "both" or "none". With `region_dim`, the regions get the photo's summary."""
         super().__init__()
         word_dim, hidden, answers = question.embedding.embedding_dim, question.gru.hidden_size, len(scorer.answers.maps)
         self.scorer = scorer
-        self.to_words = nn.Linear(KINDS, word_dim, bias=False) if where != "answers" else None
-        self.to_answers = ScoredAnswers(hidden, answers, word_dim) if where != "question" else None
+        self.to_words = nn.Linear(KINDS, word_dim, bias=False) if where in ("question", "both") else None
+        self.to_answers = ScoredAnswers(hidden, answers, word_dim) if where in ("answers", "both") else None
         summary = [fast.Dropout(0.5), nn.Linear(len(scorer.centre), region_dim, bias=False)] if region_dim else []
         self.to_regions = nn.Sequential(*summary) if summary else None
 

@@ -12,13 +12,8 @@ from mia.training import Loss
 class AnswererPlan(Plan):
     """The plan of any VQA model that has none of its own."""
 
-    #: The recipe's key: whether each answer has a probability of its own, or all share one.
-    answer_loss = "sigmoid"
-
     def loss(self, network: Any, batch: QuestionBatch, epoch: int) -> Loss:
         """A sum, and the number of its terms. `batch.targets` [Q, A] holds the accuracy that each answer would earn."""
         assert batch.targets is not None
         logits = network(batch.images, batch.questions).logits
-        if self.answer_loss == "softmax":
-            return Loss(F.cross_entropy(logits.float(), batch.targets, reduction="sum"), len(logits))
         return Loss(F.binary_cross_entropy_with_logits(logits.float(), batch.targets, reduction="sum"), len(logits))

@@ -20,7 +20,10 @@ class VQARecipe(TextSettings, Recipe):
     word_scores: Added[Network[Literal["none", "question", "answers", "both"]]] = "none"
     word_score_rank: Added[Network[Size]] = 256
     whole_photo: Added[Network[bool]] = False
-    answer_loss: Added[Network[Literal["sigmoid", "softmax"]]] = "sigmoid"
+
+    @property
+    def fits_scorer(self) -> bool:
+        return self.word_scores != "none" or self.whole_photo
 
     def for_text(self) -> Self:
         """How the stage on bare text trains."""

@@ -66,24 +66,23 @@ class VQATask(RecipeTask):
             "width": recipe.width,
         }
         self.model, self.plan = call_with(kind, {**parts, **recipe.options}), AnswererPlan.of(kind)
-        self.plan.answer_loss = recipe.answer_loss
         if isinstance(regions := getattr(self.model, "regions", None), RegionEncoder):
             regions.concept_embedding = build_concept_embedding(recipe, regions.dim, self.concept_dim)
         self._table: MentionTable | None = None
-        if recipe.word_scores != "none":
+        if recipe.fits_scorer:
             self._add_word_scores(feature_dim)
 
     def _add_word_scores(self, feature_dim: int) -> None:
         model, recipe = self.model, self.recipe
         if type(model).forward is not Answerer.forward or not isinstance(model.question, QuestionEncoder):
-            raise InputError(f"word_scores={recipe.word_scores}: {recipe.model} reads its questions in its own way")
+            raise InputError(f"{recipe.model} reads its inputs in its own way; leave out word_scores= and whole_photo=")
         scorer = WordScorer(feature_dim, recipe.word_score_rank, len(self.vocabulary), len(self.answers.answers))
         region_dim = model.regions.dim if recipe.whole_photo else 0
         model.word_scores = WordScores(scorer, model.question, recipe.word_scores, region_dim)
 
     @property
     def scorer(self) -> WordScorer | None:
-        return None if self.recipe.word_scores == "none" else self.model.word_scores.scorer
+        return self.model.word_scores.scorer if self.recipe.fits_scorer else None
 
     @classmethod
     def check(cls, recipe: VQARecipe, data: PreparedData) -> None:

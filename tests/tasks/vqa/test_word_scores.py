@@ -11,6 +11,7 @@ from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 import mia
+from mia.api.recipes import resolve_recipe
 from mia.data.dataset import PreparedData
 from mia.data.readers.bare_questions import read_bare_questions
 from mia.encoding import EncodedData
@@ -131,7 +132,7 @@ def test_on_fewer_photos_a_run_keeps_its_parents_scores(scored, album, tmp_path)
     assert not child.scorer.leverages.any()
 
 
-@pytest.mark.parametrize("keys", [{}, {"word_scores": "none", "refiner": "mia", "answer_loss": "softmax"}], ids=str)
+@pytest.mark.parametrize("keys", [{}, {"word_scores": "none", "refiner": "mia"}], ids=str)
 def test_what_the_text_teaches_is_there_when_the_photos_begin(scenes, photo, tmp_path, keys):
     (text := tmp_path / "text.csv").write_text("question,answer\n" + "What grazes?,zebu\nWhat flies?,kite\n" * 10)
     model = train(scenes, tmp_path / "run", lr=0, text=text, text_epochs=40, text_lr=0.03, **keys)
@@ -164,3 +165,10 @@ def test_bare_questions_as_people_save_them(tmp_path):
     path.write_text("question,answer\nWhy?,so\nHow?,\n")
     with pytest.raises(InputError, match="line 3: the answer is empty"):
         read_bare_questions(path)
+
+
+def test_a_recipe_may_have_its_own_keys_for_a_run_with_text(tmp_path):
+    (path := tmp_path / "mine.toml").write_text(
+        'extends = "best-small-vqa"\n[small]\nlr = 1\n[small.with-text]\nlr = 2'
+    )
+    assert [resolve_recipe(str(path), {"text": text})[1].lr for text in ("", "text.csv")] == [1, 2]
