@@ -37,7 +37,8 @@ def kept_text_vectors(data: PreparedData, words: Sequence[str], device: str | No
             vectors = embed_words(tower, some).half()
             save_tensors(writable / f"{short_digest(some)}.safetensors", {"vectors": vectors}, {"words": some})
             known |= zip(some, vectors, strict=True)
-    return torch.stack([known[word] for word in words]).float()
+    rows = [known[word] for word in words]
+    return torch.stack(rows).float() if rows else torch.zeros(0, data.features.embeddings.shape[1])
 
 
 def _read(folder: Path) -> dict[str, Tensor]:

@@ -28,11 +28,12 @@ def start_words(task: "VQATask", data: PreparedData, questions: Sequence[Questio
     tables = [(model.question.embedding, task.vocabulary), (model.regions.concepts, task.concept_vocabulary)]
     tables = [(table, vocabulary) for table, vocabulary in tables if table]
     scored = getattr(getattr(model, "word_scores", None), "to_answers", None)
-    if recipe.word_vectors == TOWER and kept_text_vectors(data, task.vocabulary.words, device) is not None:
-        rows = [(table.weight[first : len(vocabulary)], vocabulary.words) for table, vocabulary in tables]
-        for own, words in [*rows, *([(scored.vectors, task.answers.answers)] if scored else [])]:
-            vectors = kept_text_vectors(data, words, device)
-            _take(own, at_width(vectors - vectors.mean(0), own.shape[1]))
+    parts = [(table.weight[first : len(vocabulary)], vocabulary.words) for table, vocabulary in tables]
+    parts += [(scored.vectors, task.answers.answers)] if scored else []
+    entries = [word for _, words in parts for word in words]
+    if recipe.word_vectors == TOWER and (found := kept_text_vectors(data, entries, device)) is not None:
+        for (rows, _), vectors in zip(parts, found.split([len(words) for _, words in parts]), strict=True):
+            _take(rows, at_width(vectors - vectors.mean(0), rows.shape[1]))
     else:
         if recipe.word_vectors == TOWER:
             log.warning("%s has no SigLIP embeddings, so word vectors are trained on its text", data.folder)
