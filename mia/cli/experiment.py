@@ -1,7 +1,7 @@
 """`mia experiment`, and the command line of every script in experiments/."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +12,8 @@ from mia.errors import InputError, log
 
 if TYPE_CHECKING:
     from mia.data.dataset import PreparedData
+    from mia.data.records import Question
     from mia.experiments import Table
-    from mia.experiments.results import Results
 
 
 def add_command(commands: Any) -> None:
@@ -41,6 +41,7 @@ def _add_options(parser: argparse.ArgumentParser, required: bool) -> None:
     add("--gpus", metavar="0,1", help="share the runs out among these, at least one at a time on each")
     add("--jobs", type=int, default=1, metavar="N", help="train N runs at a time (default: 1)")
     add("--metrics", metavar="A,B", help="score only these now; the table's others can be added without training")
+    add("--answers", metavar="FILE", help="ten answers each to some test questions, for the column `ten answers`")
     add("--label", metavar="TEXT", help="add this to the table's name, to keep it beside the same table on other data")
     add("--dry-run", action="store_true", help="list the work and estimate its time")
     add("--no-report", action="store_true", help="write the tables and figures, but not report.html")
@@ -51,6 +52,7 @@ def main(table: "Table", description: str | None = None, argv: Sequence[str] | N
     """Run `table` as the arguments say, and print it. The exit status is 1 if any of its runs failed."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     _add_options(parser, required=True)
+    parser.set_defaults(from_records=False)
     arguments = parse(parser, argv)
     return run_command(lambda: _run([table], parse_overrides(arguments.overrides), arguments))
 
@@ -80,14 +82,21 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _from_records(words: Sequence[str], arguments: argparse.Namespace) -> None:
     from mia.data.dataset import PreparedData
-    from mia.experiments.writing import rewrite_tables
+    from mia.experiments.results import summaries_in
 
     if words or arguments.vary or not arguments.out:
         raise InputError("--from-records writes every table of --out DIR as it was defined, and takes no table or key")
-    if arguments.metrics and not arguments.data:
-        raise InputError("--metrics scores the stored predictions, and so needs --data DATA")
-    data = PreparedData(arguments.data) if arguments.data else None
-    _show(rewrite_tables(Path(arguments.out), data, arguments.metrics), data, arguments)
+    if (arguments.metrics or arguments.answers) and not arguments.data:
+        raise InputError("--metrics and --answers score the stored predictions, and so need --data DATA")
+    if not (summaries := summaries_in(Path(arguments.out))):
+        raise InputError(f"{arguments.out}: holds no tables; give the --out of an earlier `mia experiment`")
+    _show(summaries, PreparedData(arguments.data) if arguments.data else None, _voted(arguments), arguments)
+
+
+def _voted(arguments: argparse.Namespace) -> "Sequence[Question]":
+    from mia.data.readers import read_answers
+
+    return read_answers(arguments.answers).questions if arguments.answers else ()
 
 
 def _run(tables: Sequence["Table"], overrides: dict[str, str], arguments: argparse.Namespace) -> None:
@@ -106,19 +115,31 @@ def _run(tables: Sequence["Table"], overrides: dict[str, str], arguments: argpar
         print(runner.plan(experiments))
         return
     gpus, records = (arguments.gpus or "").replace(",", " ").split(), Records(Path(arguments.out))
-    _show(runner.run(experiments, gpus, arguments.jobs), experiments[0].data, arguments)
+    voted = _voted(arguments)
+    summaries = [results.summary for results in runner.run(experiments, gpus, arguments.jobs)]
+    _show(summaries, experiments[0].data, voted, arguments)
     if failed := sum(not records.is_done(job.trial.name, job.metrics) for job in runner.jobs_of(experiments)):
         raise PartlyFailedError(
             f"{failed} runs failed; see {records.out / 'failures'}. The same command tries them again"
         )
 
 
-def _show(tables: Sequence["Results"], data: "PreparedData | None", arguments: argparse.Namespace) -> None:
-    """Print the tables, and draw their figures. Those of photos, and the report, need the data."""
+def _show(
+    summaries: Sequence[Mapping[str, Any]],
+    data: "PreparedData | None",
+    voted: "Sequence[Question]",
+    arguments: argparse.Namespace,
+) -> None:
+    """Write and print the tables, and draw their figures. Further scores, photos and the report need the data."""
     from mia.experiments.figures import write_figures
     from mia.experiments.rendering import as_markdown
+    from mia.experiments.writing import rescore, write_table
 
     out = Path(arguments.out)
+    if data and (voted or arguments.from_records):
+        for summary in summaries:
+            rescore(summary, out, data, arguments.metrics, voted)
+    tables = [write_table(summary, out) for summary in summaries]
     print("\n".join(map(as_markdown, tables)), flush=True)
     for results in tables:
         write_figures(results, out)

@@ -19,7 +19,7 @@ _BY_TASK: dict[str, dict[str, Any]] = {
         "columns": ("Bleu_1", "Bleu_4", "METEOR", "ROUGE_L", "CIDEr"),
         "metrics": ("bleu", "meteor", "rouge", "cider", "endings"),
     },
-    "vqa": {"columns": ("yes/no", "number", "other", "overall"), "metrics": (), "criterion": "overall"},
+    "vqa": {"columns": ("yes/no", "number", "other", "overall", "ten answers"), "metrics": (), "criterion": "overall"},
 }
 #: Varying these trains nothing again.
 _DECODING_KEYS = (

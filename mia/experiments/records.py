@@ -2,17 +2,18 @@
 
 import lzma
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from mia.data.dataset import PreparedData
-from mia.data.records import Id
+from mia.data.records import Id, Question
 from mia.errors import InputError
 from mia.experiments.packing import pack, unpack
 from mia.files import read_json, read_versioned, write_json
 from mia.metrics import Scores, score_answers, score_captions
 from mia.metrics.scores import Measure, json_number
+from mia.metrics.vqa import TEN_ANSWERS, with_ten_answers
 from mia.version import __version__
 
 FORMAT = 1
@@ -66,20 +67,30 @@ class Records:
         """Those that the record lacks, from the stored predictions. This needs no run."""
         if self.is_done(name, metrics):
             return
-        record, items = self.read(name), read_json(self.predictions_path(name))
-        lacking = [metric for metric in metrics if "statistics" not in record or metric not in record["metrics"]]
+        record = self.read(name)
         if "statistics" not in record:
             record["metrics"] = []
-        predictions = dict(zip(items["ids"], items["texts"], strict=True))
-        self._add(name, record, _score("questions" in record, predictions, data, lacking), lacking)
+        lacking = [metric for metric in metrics if metric not in record["metrics"]]
+        self._add(name, record, _score("questions" in record, self._predictions(name), data, lacking), lacking)
+
+    def add_ten_answers(self, name: str, data: PreparedData, voted: Sequence[Question]) -> None:
+        """The official VQA accuracy, on those test questions that `voted` has people's answers for."""
+        predictions = self._predictions(name)
+        scores = with_ten_answers(_score(True, predictions, data, ()), predictions, voted)
+        self._add(name, self.read(name), replace(scores, measures=[scores.measure(TEN_ANSWERS)]), ())
+
+    def _predictions(self, name: str) -> dict[Id, str]:
+        items = read_json(self.predictions_path(name))
+        return dict(zip(items["ids"], items["texts"], strict=True))
 
     def _add(self, name: str, record: Record, scores: Scores, metrics: Sequence[str]) -> None:
         figures = {measure.key: json_number(measure.value * measure.scale) for measure in scores.measures}
+        kept = [block for block in record.get("statistics", ()) if block["scores"].keys().isdisjoint(scores.values)]
         added = {
             "metrics": [*record.get("metrics", ()), *metrics],
             scores.unit: len(scores.ids),
             "test": record.get("test", {}) | {key: value and round(value, 3) for key, value in figures.items()},
-            "statistics": [*record.get("statistics", ()), *pack(map(scores.measure, scores.values))],
+            "statistics": [*kept, *pack(map(scores.measure, scores.values))],
         }
         write_json(self.path(name), record | added, indent=1)
 

@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Sequence
@@ -66,12 +67,11 @@ def finished(busy: Sequence[Worker], seconds: float) -> list[Worker]:
 def _serve(connection: Connection, gpu: str | None, threads: int, level: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command hears it too, and stops us
     threading.Thread(target=_end_with_the_command, daemon=True).start()
-    os.environ["OMP_NUM_THREADS"] = str(threads)
+    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
+    if torch := sys.modules.get("torch"):  # a user's script has imported it, too early for those
+        torch.set_num_threads(threads)
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu  # CUDA reads this when it is first used
-    import torch
-
-    torch.set_num_threads(threads)
     log.addHandler(handler := logging.StreamHandler())
     log.setLevel(level)
     while True:

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from mia.data.dataset import PreparedData
-from mia.errors import InputError, log
+from mia.data.records import Question
+from mia.errors import log
 from mia.experiments.records import Records
 from mia.experiments.rendering import as_csv, as_latex, as_markdown
-from mia.experiments.results import Results, summaries_in
+from mia.experiments.results import Results
 from mia.files import locked, write_json, write_text
 from mia.metrics import check_metrics
 
@@ -23,19 +24,23 @@ def write_table(summary: Mapping[str, Any], out: Path) -> Results:
     return results
 
 
-def rewrite_tables(out: Path, data: PreparedData | None, metrics: Sequence[str] | None = None) -> list[Results]:
-    """Every table of `out`, with no training. Records of `data` first get the scores that they lack."""
+def rescore(
+    summary: Mapping[str, Any], out: Path, data: PreparedData, metrics: Sequence[str] | None, voted: Sequence[Question]
+) -> None:
+    """From the stored predictions, give a table's records the `metrics` that they lack, by default the table's own.
+
+    Records of answers get the official accuracy on the `voted` questions.
+    """
     records = Records(out)
-    if not (summaries := summaries_in(out)):
-        raise InputError(f"{out}: holds no tables; give the --out of an earlier `mia experiment`")
-    for summary in summaries if data else ():
-        wanted = check_metrics(metrics or summary["metrics"]) if summary.get("metrics") else ()
-        for name in (name for row in summary["rows"] for name in row.get("planned", ())):
-            if not records.has_predictions(name) or records.is_done(name, wanted):
-                continue
-            if data and records.read(name)["data"] == data.fingerprint:
-                log.info("Scoring %s", name)
-                records.add_scores(name, data, wanted)
-            else:
-                log.warning("%s is of other data, and gets no further scores", name)
-    return [write_table(summary, out) for summary in summaries]
+    wanted = check_metrics(metrics or summary["metrics"]) if summary.get("metrics") else ()
+    names = (name for row in summary["rows"] for name in row.get("planned", ()))
+    for name in filter(records.has_predictions, dict.fromkeys(names)):
+        record = records.read(name)
+        if record["data"] != data.fingerprint:
+            log.warning("%s is not of %s, so its runs get no further scores", summary["name"], data.folder)
+            return
+        if not records.is_done(name, wanted):
+            log.info("Scoring %s", name)
+            records.add_scores(name, data, wanted)
+        if voted and "questions" in record:
+            records.add_ten_answers(name, data, voted)
