@@ -23,7 +23,7 @@ from tests.fixtures.runs import ROOT, TINY, as_words
 
 KEYS = TINY | {"epochs": 1}
 FORMULA = "=1+1 <b>x</b> | 50% \\input{a} [x](y)"
-SCRIPTS = sorted(path for path in (ROOT / "experiments").glob("*.py") if path.stem != "write_results")
+SCRIPTS = sorted(path for path in (ROOT / "experiments").glob("*.py") if "\nTABLE = " in path.read_text("utf-8"))
 
 
 def table_of(*systems, name="one", **options):
@@ -209,6 +209,7 @@ def test_the_page_of_results_has_the_figures_that_plain_arithmetic_gives(path):
         return [figure for figure in found if figure is not None]
 
     columns = [key for key in table["columns"] if any(figures(label, key) for label in records)]
+    assert ("It holds" in page.split(f"\n## {table['title']}\n\n")[1].split("\n## ")[0]) <= (table["seeds"] >= 3)
     for row, (label, *cells) in zip(table["rows"], lines, strict=True):
         assert label.replace("\\", "") == row["label"]
         for key, cell in zip(columns, cells, strict=False):
@@ -223,5 +224,7 @@ def test_the_page_of_results_has_the_figures_that_plain_arithmetic_gives(path):
 
 
 def test_the_page_of_results_was_written_after_the_last_change_to_its_records():
-    page = runpy.run_path(str(ROOT / "experiments/write_results.py"))["page"]()
-    assert (ROOT / "docs/results.md").read_text(encoding="utf-8") == page
+    script = runpy.run_path(str(ROOT / "experiments/write_results.py"))
+    tables = script["kept_tables"]()
+    assert (ROOT / "docs/results.md").read_text(encoding="utf-8") == script["page"](tables)
+    assert script["figure"](tables).startswith(b"\x89PNG")
