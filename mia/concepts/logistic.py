@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from mia.concepts.ridge import Ridge
 from mia.concepts.start import Start
+from mia.nn import fast
 from mia.structures import Features
 
 #: Times the squared distance of the weights from their start, beside a loss that is summed over the photos.
@@ -27,7 +28,7 @@ class Logistic(nn.Module):
 
     def __init__(self, feature_dim: int, words: int) -> None:
         super().__init__()
-        self.linear = nn.utils.skip_init(nn.Linear, feature_dim, words)
+        self.linear = fast.ZeroLinear(feature_dim, words)
         self.register_buffer("mean", torch.zeros(feature_dim))
 
     def forward(self, regions: Features) -> Tensor:

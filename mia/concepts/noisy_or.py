@@ -20,9 +20,7 @@ class NoisyOr(nn.Module):
     def __init__(self, feature_dim: int, words: int) -> None:
         super().__init__()
         # The loss has no symmetry to break, and making a head then draws no random numbers.
-        self.linear = nn.utils.skip_init(fast.Linear, feature_dim, words)
-        nn.init.zeros_(self.linear.weight)
-        nn.init.zeros_(self.linear.bias)
+        self.linear = fast.ZeroLinear(feature_dim, words)
         self.register_buffer("centre", torch.zeros(feature_dim))
 
     @torch.no_grad()

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mia.nn import fast
 from mia.structures import Features
 
 #: The penalties that are tried, as multiples of the features' mean eigenvalue.
@@ -46,7 +47,7 @@ class Ridge(nn.Module):
 
     def __init__(self, feature_dim: int, words: int) -> None:
         super().__init__()
-        self.linear = nn.utils.skip_init(nn.Linear, feature_dim, words)
+        self.linear = fast.ZeroLinear(feature_dim, words)
 
     @staticmethod
     def inputs(regions: Features) -> Tensor:

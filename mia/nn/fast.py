@@ -52,6 +52,14 @@ class Linear(nn.Linear):
         return linear(input, self.weight, self.bias)
 
 
+class ZeroLinear(Linear):
+    """Starts at zero, and draws no random numbers. torch's `skip_init` would import SymPy, which takes seconds."""
+
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
+
+
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if (shared := _route(rows)) is None or weight.dtype != torch.float32 or not rows.numel():
         return F.linear(rows, weight, bias)
