@@ -19,10 +19,16 @@ from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 from tqdm import trange
 
+from mia.data.collate import pad_groups
 from mia.data.readers import read_captions, read_predictions
-from mia.metrics import CiderD, Scores, compare_scores, score_captions
+from mia.decoding import Judge
+from mia.metrics import Scores, compare_scores, score_captions
 from mia.metrics.scores import Measure
+from mia.tasks.captioning.examples import encode_captions
+from mia.tasks.captioning.objectives import reward
 from mia.text import ptb
+from mia.text.tokenizers import WordTokenizer
+from mia.text.vocabulary import Vocabulary
 
 
 def toolkit_tokens(captions: dict) -> dict:
@@ -59,12 +65,18 @@ def speed(references: dict, predictions: dict, rounds: int = 3) -> None:
         print(f"{name:>5}: pycocoevalcap {slow:.2f} s, mia {fast:.2f} s, {slow / fast:.1f} times as fast")
     gaps = np.subtract([score for score, _ in theirs[0][2]], ours[0][2])
     print(f"largest difference in a score: {np.abs(gaps).max():.1e}")
+    time_reward(list(references.values()), list(predictions.values()))
 
-    reward = CiderD([list(map(ptb.tokenize, texts)) for texts in references.values()])
-    captions = list(map(ptb.tokenize, predictions.values()))[:250]
-    rows = [row // 5 for row in range(len(captions))]
-    seconds = statistics.median(timed(lambda: reward.score_rows(captions, rows))[0] for _ in range(50))
-    print(f"self-critical reward for {len(captions)} captions, five an image: {seconds * 1000:.1f} ms")
+
+def time_reward(references: Sequence[Sequence[str]], predictions: Sequence[str], photos: int = 50) -> None:
+    """What a self-critical step calls: from five samples' ids for each photo to their rewards."""
+    tokenizer = WordTokenizer(Vocabulary.from_sentences(ptb.tokenize(text) for own in references for text in own))
+    encoded = [encode_captions(own, tokenizer) for own in references]
+    judge, photos = Judge.of(tokenizer, encoded), min(photos, len(references))
+    samples = [encode_captions(predictions[photo : photo + 5], tokenizer) for photo in range(photos)]
+    tokens = pad_groups(samples, tokenizer.special.pad)
+    seconds = statistics.median(timed(lambda: reward(judge, tokens, encoded[:photos]))[0] for _ in range(50))
+    print(f"self-critical reward for {photos} photos, five captions each: {seconds * 1000:.1f} ms")
 
 
 def agreement(references: dict, predictions: dict) -> None:
