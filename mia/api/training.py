@@ -1,6 +1,7 @@
 """`mia train`: from a recipe and a data set to a run's folder."""
 
 import contextlib
+import dataclasses
 import shutil
 from collections import defaultdict
 from pathlib import Path
@@ -133,10 +134,22 @@ def _train(
         hardware=hardware,
         stamp=run.stamp,
         name=recipe.model,
-        start_competes=parent is not None and parent.recipe.get("refiner") != recipe.refiner,
+        rival=_untouched_host(task, encoded, run, parent, hardware),
         stages=stages,
         callbacks=callbacks,
     )
+
+
+def _untouched_host(
+    task: RecipeTask, encoded: EncodedData, run: Run, parent: Run | None, hardware: Hardware
+) -> dict[str, Any] | None:
+    """The parent's weights with a fresh refiner, if the run adds one. A stage on text has changed the task's own."""
+    if parent is None or parent.recipe.get("refiner") == task.recipe.refiner:
+        return None
+    if getattr(task.recipe, "text", ""):
+        task = type(task)(dataclasses.replace(task.recipe, text=""), run.feature_dim, run.vocabularies, run)
+        task.initialise(encoded, parent, run.folder / STAGES_NAME, hardware)
+    return task.model.state_dict()
 
 
 def _small_set_keys(

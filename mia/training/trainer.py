@@ -57,7 +57,7 @@ def fit(
     hardware: Hardware | None = None,
     stamp: Mapping[str, Any] | None = None,
     name: str = "training",
-    start_competes: bool = False,
+    rival: Mapping[str, Any] | None = None,
     stages: Sequence[Stage] = (),
     callbacks: Sequence[Callback] = (),
 ) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def fit(
 
     With a `folder`, the same call goes on where an earlier one stopped. It reaches the same bits on the same CPU or,
     with `deterministic`, the same GPU. `stamp` is stored inside the weights' file. Without `hardware`, this process
-    trains alone. With `start_competes`, the weights that training starts from are validated too, and kept unless an
+    trains alone. The weights `rival` are validated before training, and kept unless an
     epoch does as well. The time of the `stages` that made those weights counts in the result's.
     """
     hardware = hardware or Hardware.choose(settings.device, settings.precision)
@@ -76,7 +76,7 @@ def fit(
         with torch.random.fork_rng(devices=[]), torch.enable_grad(), deterministic_kernels(settings.deterministic):
             trainer = _Trainer(task, settings, train, val, folder, hardware, stamp or {}, name, callbacks)
             with closing(trainer.load):
-                result = trainer.run(start_competes, stages)
+                result = trainer.run(rival, stages)
     if folder:
         if hardware.is_main:
             (folder / RESUME_NAME).unlink(missing_ok=True)
@@ -136,10 +136,13 @@ class _Trainer:
         self.clocks = (time.monotonic(), time.process_time())
         self.saved_at = time.monotonic()
 
-    def run(self, start_competes: bool, stages: Sequence[Stage]) -> dict[str, Any]:
+    def run(self, rival: Mapping[str, Any] | None, stages: Sequence[Stage]) -> dict[str, Any]:
         stages = self.progress.stages = self.progress.stages or list(stages)
-        if start_competes and self.val and not self.progress.scores:
+        if rival and self.val and not self.progress.scores:
+            start = copy.deepcopy(self.task.model.state_dict())
+            self.task.model.load_state_dict(rival)
             scores = self._validate(-1)
+            self.task.model.load_state_dict(start)
             if self.hardware.is_main:
                 log.info("%s, before training%s", self.name, scores)
         total = self.settings.epochs * self.steps_per_epoch

@@ -130,7 +130,8 @@ def test_two_processes_train_and_predict_as_one(tmp_path):
 @pytest.mark.parametrize(("scores", "epochs"), [([3, 1, 2], 0), ([2, 2, 1], 1)])
 def test_the_starting_weights_are_kept_unless_an_epoch_does_as_well(tmp_path, scores, epochs):
     task = Regression(scores=scores)
-    result = fit(task, Training(**PROPORTIONAL), Points(11), Points(4), folder=tmp_path, start_competes=True)
+    start = task.model.state_dict()
+    result = fit(task, Training(**PROPORTIONAL), Points(11), Points(4), folder=tmp_path, rival=start)
     expected = weights_after(Regression(), epochs=epochs) if epochs else Regression().model.state_dict()
     assert result["best_epoch"] == epochs
     assert_close(task.model.state_dict(), expected, rtol=0, atol=0)

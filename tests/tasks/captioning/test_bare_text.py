@@ -146,13 +146,16 @@ def test_a_frozen_host_keeps_its_weights(trained, scenes, tmp_path, monkeypatch)
     assert after["refiner.adapter.up.visual.weight"].any()
 
 
-def test_an_adapter_that_does_harm_leaves_the_host(cli, trained, scenes, tmp_path):
+@pytest.mark.parametrize("with_text", [False, True])
+def test_an_adapter_that_does_harm_leaves_the_host(cli, trained, scenes, text, tmp_path, with_text):
     host = trained("visual-attention", refiner="none", width=32, epochs=12, batch_size=8, lr=0.02, validate_every=12)
     keys = [f"init={host}", "refiner=adapter", "lr=50", "epochs=1", "precision=fp32"]
+    keys += [f"text={text}", "text_regions=similar", "text_lr=0.5"] if with_text else []
     assert "kept the weights that it started from" in cli(
-        "train", "visual-attention", "--data", scenes.folder, "--out", tmp_path, *keys
+        "train", "visual-attention", "--data", scenes.folder, "--out", tmp_path / "run", *keys
     )
-    assert mia.load(tmp_path, precision="fp32").predict_all() == mia.load(host, precision="fp32").predict_all()
+    kept, untouched = (mia.load(run, precision="fp32").predict_all() for run in (tmp_path / "run", host))
+    assert kept == untouched
 
 
 def test_a_trained_refiner_is_not_thrown_away(captioner, scenes, tmp_path):
