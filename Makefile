@@ -1,8 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := backbones,curves,export,graphs,hdf5,official,tables,dev
+SITE_PACKAGES := -c 'import site; print(site.getsitepackages()[0])'
+OLDEST := $(shell sed -En 's/.*"(torch|torchvision)>=([0-9.]+),.*/\1==\2/p' setup.py)
+TRAINING_TESTS := tests/training tests/decoding tests/tasks/test_contract.py \
+	tests/tasks/captioning/test_objectives.py tests/tasks/captioning/test_finetuning.py \
+	tests/api/test_runs.py::test_loading_in_workers_changes_nothing
 
-.PHONY: demo test lint test-allennlp gpu-check
+.PHONY: demo test lint test-allennlp test-oldest gpu-check
 
 demo: .venv/core-installed
 	$(BIN)/mia demo
@@ -19,14 +24,24 @@ lint: .venv/extras-installed
 gpu-check: .venv/core-installed
 	$(BIN)/python benchmarks/gpu_check.py
 
-# allennlp-light's pins conflict with transformers, so it gets an environment of its own. That one borrows torch and
-# whatever else fits from .venv, and what it installs itself comes first.
-test-allennlp: .venv/extras-installed
-	$(PYTHON) -m venv .venv-allennlp
-	$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' \
-		> "$$(.venv-allennlp/bin/python -c 'import site; print(site.getsitepackages()[0])')/borrowed.pth"
+# allennlp-light's pins conflict with transformers, so it gets an environment of its own.
+test-allennlp: .venv-allennlp/borrowing
 	.venv-allennlp/bin/pip install --quiet --no-warn-conflicts --editable '.[allennlp]'
 	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 .venv-allennlp/bin/python -m pytest tests/integrations/allennlp_checks.py
+
+# The training tests on the oldest torch that setup.py allows, with workers that are not forked.
+test-oldest: .venv-oldest/torch-installed
+	.venv-oldest/bin/python -m pytest -n 2 --dist loadfile --start-method spawn $(TRAINING_TESTS)
+
+.venv-oldest/torch-installed: .venv-oldest/borrowing
+	.venv-oldest/bin/pip install --quiet --no-warn-conflicts $(OLDEST)
+	touch $@
+
+# An environment that borrows whatever fits from .venv. What it installs itself comes first.
+.venv-%/borrowing: .venv/extras-installed
+	$(PYTHON) -m venv $(@D)
+	$(BIN)/python $(SITE_PACKAGES) > "$$($(@D)/bin/python $(SITE_PACKAGES))/borrowed.pth"
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
