@@ -21,7 +21,7 @@ lint: .venv/extras-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-gpu-check: .venv/core-installed
+gpu-check: .venv/extras-installed
 	$(BIN)/python benchmarks/gpu_check.py
 
 # allennlp-light's pins conflict with transformers, so it gets an environment of its own.

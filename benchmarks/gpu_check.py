@@ -145,7 +145,7 @@ def check_all(arguments: argparse.Namespace, work: Path) -> Report:
             lane.result()
     if "two-processes" in arguments.only or (not arguments.only and device == "cuda" and report.record["gpus"] > 1):
         report.attempt("two-processes", check_two_processes, work, device)
-    if not arguments.no_benchmark:
+    if not arguments.no_benchmark and device != "mps":
         report.attempt("benchmark", run_benchmark, device)
     report.write(finished=True)
     return report
