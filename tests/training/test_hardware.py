@@ -11,6 +11,7 @@ import mia
 from mia.data.dataset import PreparedData
 from mia.training import Hardware, Training, fit
 from tests.fixtures.runs import tiny
+from tests.training.pretend import another_device
 from tests.training.toy import PROPORTIONAL, Points, Regression
 
 
@@ -72,3 +73,32 @@ def test_deterministic_holds_while_training_and_no_longer(monkeypatch, determini
     assert seen == {(2, False) if deterministic else (0, True)}
     assert os.environ.get("CUBLAS_WORKSPACE_CONFIG") == (":4096:8" if deterministic else None)
     assert (torch.get_deterministic_debug_mode(), torch.backends.cudnn.benchmark) == (0, True)
+
+
+def test_the_pretended_device_keeps_values_and_refuses_what_a_gpu_refuses():
+    with another_device() as device:
+        there = torch.tensor([1.0, 2.0], device=device)
+        assert (there * torch.ones(2).to(device) + 1).cpu().tolist() == [2, 3]
+        with pytest.raises(RuntimeError, match="two devices"):
+            there + torch.ones(2)
+        with pytest.raises((RuntimeError, TypeError), match="numpy"):
+            there.numpy()
+
+
+@pytest.mark.filterwarnings("ignore:.*meta parameter")
+@pytest.mark.parametrize(
+    ("recipe", "keys"),
+    [
+        ("ciic", {"objective": "scst", "baseline": "greedy", "max_length": 3, "consensus": 4}),
+        ("vqa-ban", {}),
+    ],
+)
+def test_a_run_trains_and_predicts_on_another_device(trained, scenes, tmp_path, monkeypatch, recipe, keys):
+    start = trained(recipe)
+    with monkeypatch.context() as patched, another_device() as device:
+        patched.setattr(Hardware, "choose", lambda *_: Hardware(device, "fp32"))
+        mia.train(recipe, scenes, tmp_path, init=start, epochs=1, batch_size=48, **keys)
+        model = mia.load(tmp_path)
+        assert all(weight.device == device for weight in model.network.parameters())
+        there = model.predict_all()
+    assert there == mia.load(tmp_path, device="cpu", precision="fp32").predict_all()
