@@ -50,7 +50,8 @@ def test_an_installed_copy_runs_the_demo_and_captions_a_photo(package, source, t
 
     assert run(sys.executable, "-c", "import mia; print(mia.__file__)").startswith(str(site))
     assert "guiding-schemes" in run(site / "bin/mia", "experiment", "--list")
-    assert "MIA, regions guide" in run(site / "bin/mia", "demo", "--scenes", "30", "--epochs", "1")
+    table = run(site / "bin/mia", "demo", "--scenes", "30", "--epochs", "1")
+    assert "MIA, regions guide" in table and "Adapter" in table
     assert "data:image/jpeg" in (tmp_path / "demo/report.html").read_text(encoding="utf-8")
     folder = next(tmp_path.glob("demo/runs/*-mia-*"))
     assert run(site / "bin/mia", "caption", folder, "demo/scenes/images/scene_000001.jpg").startswith(

@@ -20,11 +20,11 @@ KEYS = {
 
 
 def add_command(commands: Any) -> None:
-    description = "Draw scenes of coloured shapes, train captioners without MIA and with both schemes, and report."
+    description = "Draw scenes of coloured shapes, and compare no MIA, MIA's two schemes and the adapter on them."
     parser = commands.add_parser("demo", help="see it all work, in a few minutes", description=description)
-    parser.add_argument("--out", default="demo", metavar="DIR", help="default: demo")
+    parser.add_argument("--out", default="demo", metavar="DIR", help="the folder to make (default: demo)")
     parser.add_argument("--scenes", type=int, default=2000, metavar="N", help="how many to draw (default: 2000)")
-    parser.add_argument("--epochs", type=int, default=8, metavar="N", help="default: 8")
+    parser.add_argument("--epochs", type=int, default=8, metavar="N", help="of each run (default: 8)")
     parser.set_defaults(run=run)
 
 
@@ -38,6 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
         System("No MIA", "visual-attention", {"refiner": "none"}),
         System("MIA, concepts guide", "visual-attention", {"guide": "concepts"}, baseline="No MIA"),
         System("MIA, regions guide", "visual-attention", {"guide": "visual"}, baseline="No MIA"),
+        System("Adapter", "visual-attention", {"refiner": "adapter"}, baseline="No MIA"),
     ]
     columns, metrics = ("Bleu_4", "ROUGE_L", "CIDEr"), ("bleu", "rouge", "cider")
     table = Table("demo", "Visual Attention on drawn scenes", systems, columns=columns, metrics=metrics)
