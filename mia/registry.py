@@ -37,6 +37,7 @@ class Registry:
         return name in self._entries or name in self.names()
 
     def names(self) -> list[str]:
+        """Every enrolled name, those of installed plug-ins included."""
         _load_plugins()
         return list(self._entries)
 

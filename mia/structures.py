@@ -51,6 +51,7 @@ class Batch:
     """A frozen dataclass of tensors that moves as one."""
 
     def to(self, device: torch.device | str) -> Self:
+        """A copy with every tensor on `device`."""
         return map_tensors(lambda tensor: tensor.to(device), self)
 
     def pin_memory(self) -> Self:

@@ -35,7 +35,10 @@ class ScoredCaption(NamedTuple):
 
 
 class CaptioningModel(Model):
-    """With `others`, the word probabilities of all are averaged. This run gives the decoding keys and the data."""
+    """What `mia.load` gives for a captioner's run.
+
+    An ensemble averages its runs' word probabilities. The first run gives the decoding keys and the data.
+    """
 
     def __init__(self, run: Run, hardware: Hardware, others: Sequence[Model] = ()) -> None:
         super().__init__(run, hardware)
@@ -50,6 +53,7 @@ class CaptioningModel(Model):
 
     @property
     def network(self) -> Captioner:
+        """The torch module; of several runs, one that holds them all. Its inner names are not public."""
         return self._network
 
     def join_other_processes(self) -> None:

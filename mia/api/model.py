@@ -47,6 +47,7 @@ class Model:
 
     @property
     def network(self) -> torch.nn.Module:
+        """The torch module. Its inner names are not public."""
         return self.task.model
 
     def caption(self, photos: "Iterable[PhotoLike]", **decoding: Any) -> list[str]:

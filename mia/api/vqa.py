@@ -17,6 +17,8 @@ QUESTIONS_AT_ONCE = 256
 
 
 class VQAModel(Model):
+    """What `mia.load` gives for a run that answers questions."""
+
     def ask(self, photo: "PhotoLike", question: str) -> str:
         """The best answer to one question about a photo."""
         return self.answers(photo, question, top=1)[0][0]

@@ -33,8 +33,8 @@ def add_command(commands: Any) -> None:
     add("--data", metavar="DATA", help="for runs, a prepared data set (default: the one each was trained on)")
     add("--split", default="test", choices=SPLITS, help="for runs (default: test)")
     add("--subset", action="store_true", help="score only the ids that both systems have")
-    add("--resamples", type=int, default=2000, metavar="N", help="default: 2000")
-    add("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add("--resamples", type=int, default=2000, metavar="N", help="how often to redraw the test set (default: 2000)")
+    add("--seed", type=int, default=0, metavar="N", help="of those draws (default: 0)")
     add("--show", type=int, default=3, metavar="N", help="list the N largest gains and losses (default: 3)")
     add(
         "--by",

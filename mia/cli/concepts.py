@@ -13,7 +13,7 @@ def add_command(commands: Any) -> None:
     parser = commands.add_parser("concepts", help="list the concepts of photos", description=description)
     add = parser.add_argument
     add("folder", metavar="RUN", help="a run, a ready model, a hub id, a prepared data set or a saved photo encoder")
-    add("overrides", nargs="*", metavar="PHOTO_OR_DIR")
+    add("overrides", nargs="*", metavar="PHOTO_OR_DIR", help="photos, or folders of them")
     add("--top", type=int, default=10, metavar="N", help="how many for each photo, up to 100 (default: 10)")
     add("--device", help="such as cpu or cuda:1 (default: the fastest)")
     add("--skip-broken", action="store_true", help="leave out damaged photos, and list them")

@@ -25,7 +25,7 @@ def add_command(commands: Any) -> None:
     parser = commands.add_parser("evaluate", help="score a run", description=description)
     add_run_options(parser, ensemble=True)
     parser.add_argument("--data", metavar="DATA", help="a prepared data set (default: the one it was trained on)")
-    parser.add_argument("--split", default="test", choices=SPLITS, help="default: test")
+    parser.add_argument("--split", default="test", choices=SPLITS, help="of that data set (default: test)")
     parser.add_argument("--predictions", metavar="FILE", help="also write them, in the evaluation servers' format")
     parser.add_argument("--json", action="store_true", help="print JSON")
     add_scoring_options(parser)

@@ -37,7 +37,7 @@ def _add_options(parser: argparse.ArgumentParser, required: bool) -> None:
     add = parser.add_argument
     add("--data", required=required, metavar="DATA", help="the folder that `mia prepare` made")
     add("--out", required=required, metavar="DIR", help="for runs, tables and the report; share it among experiments")
-    add("--seeds", type=int, default=1, metavar="N", help="runs of each system (default: 1; a verdict needs 3)")
+    add("--seeds", type=int, default=1, metavar="N", help="runs of each system; a verdict needs 3 (default: 1)")
     add("--gpus", metavar="0,1", help="share the runs out among these, at least one at a time on each")
     add("--jobs", type=int, default=1, metavar="N", help="train N runs at a time (default: 1)")
     add("--metrics", metavar="A,B", help="score only these now; the table's others can be added without training")

@@ -13,7 +13,7 @@ def add_command(commands: Any) -> None:
     description = "Show where the model looked, how MIA pairs regions and concepts, and which words moved an answer."
     parser = commands.add_parser("explain", help="draw a run's attention on a photo", description=description)
     add_run_options(parser)
-    parser.add_argument("photo", metavar="PHOTO")
+    parser.add_argument("photo", metavar="PHOTO", help="one photo")
     parser.add_argument("overrides", nargs="*", metavar="QUESTION", help="for a VQA run")
     parser.add_argument("--out", required=True, metavar="FILE", help="a .png picture or a self-contained .html page")
     parser.add_argument("--weights", metavar="FILE", help="also write the attention weights, as JSON")

@@ -20,7 +20,8 @@ def add_run_options(parser: argparse.ArgumentParser, *, ensemble: bool = False) 
     if ensemble:
         parser.add_argument("--with", dest="others", action="append", metavar="RUN", help="average with this run too")
     parser.add_argument("--device", default="auto", help="such as cpu or cuda:1 (default: the fastest)")
-    parser.add_argument("--precision", default="auto", choices=("auto", "fp32", "bf16", "fp16"), help="default: auto")
+    precisions = ("auto", "fp32", "bf16", "fp16")
+    parser.add_argument("--precision", default="auto", choices=precisions, help="of the arithmetic (default: auto)")
 
 
 def load_run(arguments: argparse.Namespace) -> "Model":

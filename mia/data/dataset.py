@@ -39,7 +39,10 @@ Record = TypeVar("Record")
 
 
 class PreparedData:
-    """Opening one reads its manifest and checks its files' sizes. Each table is read when it is first asked for."""
+    """A folder that `mia prepare` made. `features[row]` gives a photo's `Regions`.
+
+    Opening one reads its manifest and checks its files' sizes. Each table is read when it is first asked for.
+    """
 
     def __init__(self, folder: StrPath) -> None:
         self.folder = Path(folder)
@@ -64,6 +67,7 @@ class PreparedData:
 
     @cached_property
     def photos(self) -> list[Photo]:
+        """Each photo's `id`, `file_name` and `split`. A photo's place in this list is its *row*."""
         return self._read(_PHOTOS, lambda id, file_name, split: Photo(id, file_name, sys.intern(split)))
 
     @cached_property
@@ -73,6 +77,7 @@ class PreparedData:
 
     @cached_property
     def questions(self) -> list[Question]:
+        """Every split's questions, each with its answers and the row of its photo."""
         # Millions of answers are a few thousand words, so equal ones share one object.
         seen: dict[Any, Any] = {}
         shared = seen.setdefault
@@ -96,6 +101,7 @@ class PreparedData:
         return {photo.id: {box.label for box in own} for photo, own in zip(self.photos, self.true_boxes, strict=True)}
 
     def rows(self, split: str) -> list[int]:
+        """The rows of the photos in "train", "val" or "test"."""
         if split not in SPLITS:
             raise unknown("split", split, SPLITS)
         return [row for row, photo in enumerate(self.photos) if photo.split == split]

@@ -52,6 +52,7 @@ class Explanation:
         return " ".join(self.words) if self.caption is None else self.caption
 
     def to_json(self) -> dict[str, Any]:
+        """What `mia explain --weights` writes."""
         return {
             "question": self.question,
             "words": self.words,

@@ -33,6 +33,7 @@ class Extractor(ABC):
         """One `Regions` for each of one or more RGB photos. Values may have any floating type."""
 
     def __call__(self, photos: Sequence[Image.Image]) -> list[Regions]:
+        """Run `extract` without gradients, and check what it gives."""
         import torch
 
         if not photos:

@@ -22,6 +22,7 @@ class MutualEncoder(nn.Module, Registrable):
     default_implementation = "mia"
 
     def get_output_dim(self) -> int:
+        """The width of the outputs."""
         raise NotImplementedError
 
 

@@ -26,7 +26,10 @@ Captions = Mapping[Any, Sequence[str]]
 
 
 class PTBTokenizer:
+    """The COCO toolkit's tokeniser, without Java."""
+
     def tokenize(self, captions_for_image: Mapping[Any, Sequence[Mapping[str, Any]]]) -> dict[Any, list[str]]:
+        """From each image's records `{"caption": ...}` to its captions as lower-case tokens, joined by blanks."""
         captions = (record["caption"] for records in captions_for_image.values() for record in records)
         Language(captions).warn_unless_english("PTBTokenizer; mia.metrics.score_captions fits any language")
         return {
@@ -37,6 +40,8 @@ class PTBTokenizer:
 
 
 class Bleu:
+    """BLEU, with the calls of pycocoevalcap's class."""
+
     def __init__(self, n: int = 4) -> None:
         self._n = n
 
@@ -52,10 +57,14 @@ class Bleu:
 
 
 class Rouge:
+    """ROUGE-L, with the calls of pycocoevalcap's class."""
+
     def calc_score(self, candidate: Sequence[str], refs: Sequence[str]) -> float:
+        """The score of one image, whose `candidate` is a list of one tokenised caption."""
         return float(self.compute_score({0: refs}, {0: candidate})[0])
 
     def compute_score(self, gts: Captions, res: Captions) -> tuple[np.float64, np.ndarray]:
+        """The corpus's score and each image's. By id, `gts` has the references and `res` a list of one caption."""
         scores = np.array(list(map(rouge_l, *_paired(gts, res, " "))))
         return scores.mean(), scores
 
@@ -64,11 +73,14 @@ class Rouge:
 
 
 class Cider:
+    """CIDEr-D, with the calls of pycocoevalcap's class."""
+
     def __init__(self, test: object = None, refs: object = None, n: int = ORDERS, sigma: float = SIGMA) -> None:
         """`test` and `refs` are ignored, as they are by pycocoevalcap."""
         self._n, self._sigma = n, sigma
 
     def compute_score(self, gts: Captions, res: Captions) -> tuple[np.float64, np.ndarray]:
+        """The corpus's score and each image's. By id, `gts` has the references and `res` a list of one caption."""
         scores = cider_d(Overlap(*_paired(gts, res), orders=self._n), self._sigma)
         return scores.mean(), scores
 
@@ -83,6 +95,7 @@ class Meteor:
         load_tables()
 
     def compute_score(self, gts: Captions, res: Captions) -> tuple[float, list[float]]:
+        """The corpus's score and each image's. By id, `gts` has the references and `res` a list of one caption."""
         statistics = python_statistics(*_paired(gts, res), load_tables())
         return float(meteor(statistics.sum(axis=0))), meteor(statistics).tolist()
 

@@ -64,6 +64,8 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
+    """What `compare_scores` gives: both systems' scores, and a `Difference` under each score's key."""
+
     first: Scores
     second: Scores
     differences: dict[str, Difference]
@@ -105,6 +107,7 @@ class Comparison:
         return sentences
 
     def to_json(self) -> dict[str, Any]:
+        """A dictionary for `json.dumps`."""
         figures = {
             key: {name: json_number(value) for name, value in difference._asdict().items()}
             for key, difference in self.differences.items()

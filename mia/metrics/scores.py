@@ -68,6 +68,7 @@ class Scores:
 
     @property
     def signatures(self) -> dict[str, str]:
+        """For each headline figure, all that moves it. Compare two figures only if their signatures agree."""
         return {measure.key: f"{measure.signature} mia={__version__}" for measure in self._in(None)}
 
     @property

@@ -22,6 +22,7 @@ class RegionProjection(nn.Module):
         )
 
     def forward(self, regions: Features) -> Features:
+        """[B, N, feature_dim] to [B, N, width], with the same mask."""
         values = regions.zero_padding().to(self.linear.weight.dtype)
         return Features(self.after(self.linear(self.before(values)).relu_()), regions.mask)
 

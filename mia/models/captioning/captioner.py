@@ -46,6 +46,7 @@ class Captioner(nn.Module):
         raise NotImplementedError
 
     def logits(self, output: Any) -> Tensor:
+        """The next word's logits, from a step's output."""
         return self.to_words(output)
 
     def forward(self, context: Any, captions: Captions) -> Tensor:

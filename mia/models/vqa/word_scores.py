@@ -140,7 +140,7 @@ class WordScores(nn.Module):
     """The scorer, and its ways into a model: the question's word vectors, the answers' logits, and every region."""
 
     def __init__(self, scorer: WordScorer, question: QuestionEncoder, where: str, region_dim: int = 0) -> None:
-        """`where` is "question", "answers", "both" or "none". With `region_dim`, the regions get the photo's summary."""
+        """`where` is "question", "answers", "both" or "none". With `region_dim`, regions get the photo's summary."""
         super().__init__()
         word_dim, hidden, answers = question.embedding.embedding_dim, question.gru.hidden_size, len(scorer.answers.maps)
         self.scorer = scorer

@@ -83,6 +83,7 @@ class CaptionerPlan(Plan):
             start_from_word_vectors(network.embedding, setup.vocabulary, setup.sentences(), setup.recipe)
 
     def loss(self, network: Any, objective: Objective, batch: CaptionBatch, epoch: int) -> Loss:
+        """A sum, and the number of its terms."""
         return objective(network, batch, epoch)
 
     def lr_factor(self, network: Any, parameter_name: str) -> float:
