@@ -6,11 +6,16 @@ OLDEST := $(shell sed -En 's/.*"(torch|torchvision)>=([0-9.]+),.*/\1==\2/p' setu
 TRAINING_TESTS := tests/training tests/decoding tests/tasks/test_contract.py \
 	tests/tasks/captioning/test_objectives.py tests/tasks/captioning/test_finetuning.py \
 	tests/api/test_runs.py::test_loading_in_workers_changes_nothing
+QUICK := tests/config tests/decoding tests/data/readers tests/training/test_trainer.py \
+	$(patsubst %,tests/nn/test_%.py,mia adapter layers) $(patsubst %,tests/metrics/test_%.py,captions cider comparison vqa)
 
-.PHONY: demo test lint test-allennlp test-oldest gpu-check
+.PHONY: demo quick test lint docs site test-allennlp test-oldest gpu-check
 
 demo: .venv/core-installed
 	$(BIN)/mia demo
+
+quick: .venv/extras-installed
+	$(BIN)/pytest -q $(QUICK)
 
 test: .venv/extras-installed
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile
@@ -20,6 +25,14 @@ lint: .venv/extras-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/extras-installed
+	$(BIN)/python -m docs.tools.reference
+	$(MAKE) site
+
+# From the reference as it is committed, so that in CI tests/test_docs.py can find it stale.
+site: .venv/extras-installed
+	$(BIN)/mkdocs build --strict
 
 gpu-check: .venv/extras-installed
 	$(BIN)/python benchmarks/gpu_check.py

@@ -54,6 +54,7 @@ setup(
             "datasets",
             "hypothesis",
             "import-linter",
+            "mkdocs>=1.6,<2",
             "mypy",
             "pandas",
             "playwright",
