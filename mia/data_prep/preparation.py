@@ -25,8 +25,8 @@ from mia.data_prep.processes import Processes, launched_processes
 from mia.data_prep.selection import PhotoSupply, select_photos
 from mia.data_prep.summary import LEFT_OUT, Summary
 from mia.errors import InputError, log
-from mia.extractors import Extractor, check_same_extractor, load_extractor, open_extractor
-from mia.extractors.specs import essentials, without_optional_keys
+from mia.extractors import Extractor, load_extractor, open_extractor
+from mia.extractors.specs import check_same_precision, essentials, without_optional_keys
 from mia.files import StrPath, check_destination, locked, write_json
 
 
@@ -183,7 +183,7 @@ def _explaining_a_full_disk(out: Path) -> Iterator[None]:
 def _make(out: Path, extraction: Extraction, inputs: Inputs, photos: Path | None, summary: Summary) -> PreparedData:
     logged, origin = ExtractionLog(out), extraction.origin
     if logged.batches and logged.extractor:
-        check_same_extractor(logged.extractor, origin.spec, f"{out} is partly prepared")
+        check_same_precision(logged.extractor, origin.spec, f"{out} is partly prepared")
     logged.restart(origin.spec, intact_batches(logged, extraction))
     fill_store(out, logged, extraction)
 
@@ -211,7 +211,7 @@ def _make(out: Path, extraction: Extraction, inputs: Inputs, photos: Path | None
 def _confirm(out: Path, extraction: Extraction, inputs: Inputs) -> PreparedData:
     """The finished data set in `out`, if these inputs would make it again."""
     data, logged = PreparedData(out), ExtractionLog(out)
-    check_same_extractor(data.extractor, extraction.origin.spec, f"{out} is prepared already")
+    check_same_precision(data.extractor, extraction.origin.spec, f"{out} is prepared already")
     same_photos = len(logged.photos()) == len(extraction.samples)
     if not same_photos or intact_batches(logged, extraction) < len(logged.batches):
         raise InputError(f"{out}: holds a data set of other photos; use a new folder")

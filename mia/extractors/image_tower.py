@@ -9,12 +9,13 @@ from typing import Any
 
 import torch
 from pydantic import BaseModel, PositiveFloat, ValidationError
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mia.config.settings import Size
 from mia.errors import InputError, import_extra
 from mia.nn.attention import split_heads
+from mia.nn.int8 import Int8Linear
 from mia.nn.products import packed, product
 
 _USUAL_ACTIVATION = "gelu_pytorch_tanh"
@@ -36,7 +37,10 @@ class TowerSettings(BaseModel):
 
 
 class ImageTower:
-    """Pre-norm Transformer layers over a photo's patches. Products run in `dtype`, and sums and norms in float32."""
+    """Pre-norm Transformer layers over a photo's patches. Products run in `dtype`, and sums and norms in float32.
+
+    `torch.int8` holds for the layers' products alone. The patches' embedding and the head are then in float32.
+    """
 
     def __init__(
         self,
@@ -47,7 +51,8 @@ class ImageTower:
         dtype: torch.dtype,
     ) -> None:
         self.config = config = _checked(settings, place)
-        parts = _Parts(config, tensors, place, device, dtype)
+        layers = _Parts(config, tensors, place, device, dtype)
+        parts = _Parts(config, tensors, place, device, torch.float32) if dtype == torch.int8 else layers
         width, patch, side = config.hidden_size, config.patch_size, config.image_size // config.patch_size
         self._embed = parts.linear("embeddings.patch_embedding.", width, 3, patch, patch)
         positions = parts.take("embeddings.position_embedding.weight", side * side, width)
@@ -55,7 +60,7 @@ class ImageTower:
         self._sublayers = [
             sublayer
             for name in (f"encoder.layers.{index}." for index in range(config.num_hidden_layers))
-            for sublayer in (parts.self_attention(name), parts.feed_forward(name, "layer_norm2."))
+            for sublayer in (layers.self_attention(name), layers.feed_forward(name, "layer_norm2."))
         ]
         self._norm = parts.norm("post_layernorm.")
         self.head = parts.head() if any(name.endswith("head.probe") for name in tensors) else None
@@ -106,6 +111,9 @@ class _Parts:
         return self._linear(self.take(f"{name}weight", *shape).flatten(1), self.take(f"{name}bias", shape[0]), gelu)
 
     def _linear(self, weight: Tensor, bias: Tensor, gelu: bool = False) -> _Layer:
+        if self._dtype == torch.int8:
+            layer, after = Int8Linear(weight, bias), nn.GELU("tanh") if gelu else nn.Identity()
+            return lambda rows: after(layer(rows.flatten(0, 1))).unflatten(0, rows.shape[:2])
         weight, bias = packed(weight.to(self._dtype)), bias.to(self._dtype)
         return lambda rows: product(rows.flatten(0, 1).to(bias.dtype), weight, bias, gelu=gelu).unflatten(
             0, rows.shape[:2]

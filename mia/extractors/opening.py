@@ -97,6 +97,8 @@ def _build(
     extractor = builder(**settings, **({"device": device} if "device" in parameters else {}))
     if not isinstance(extractor, Extractor) or not hasattr(extractor, "dim"):
         raise InputError(f"the extractor {name!r} must be a mia.extractors.Extractor that sets `dim`")
+    if kind != REGISTERED and settings.get("int8") is False:
+        del settings["int8"]  # so that earlier releases' specs, and the fingerprints made from them, still hold
     extractor.spec = {
         "kind": kind,
         "name": name,

@@ -13,7 +13,10 @@ OPTIONAL_KEYS = ("preprocessing", "revision")
 
 
 def same_extractor(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    """Equal weights are the same extractor under any name or revision. Preprocessing counts if both specs state it."""
+    """Equal weights are the same extractor under any name, revision or precision.
+
+    Preprocessing counts if both specs state it.
+    """
     return not _differences(first, second) and (first.get("name") == second.get("name") or bool(first.get("weights")))
 
 
@@ -36,6 +39,16 @@ def check_same_extractor(expected_spec: Mapping[str, Any], found_spec: Mapping[s
         f"{place}: the features come from another extractor than expected: {cause}. "
         f"A model reads only the features that it was trained on: use {describe(expected_spec)}"
     )
+
+
+def check_same_precision(expected_spec: Mapping[str, Any], found_spec: Mapping[str, Any], place: StrPath) -> None:
+    """`check_same_extractor` for the features of one data set, whose spec must be true of them all."""
+    check_same_extractor(expected_spec, found_spec, place)
+    expected, found = (bool(spec.get("options", {}).get("int8")) for spec in (expected_spec, found_spec))
+    if expected != found:
+        raise InputError(
+            f"{place}, with{'' if expected else 'out'} the option int8; keep to that, or name a new folder"
+        )
 
 
 def describe(spec: Mapping[str, Any]) -> str:
@@ -64,7 +77,7 @@ def spec_digest(spec: Mapping[str, Any]) -> str:
 
 
 def _differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    ignored = {"name", "revision"} | ({"preprocessing"} - (first.keys() & second.keys()))
+    ignored = {"name", "revision", "option int8"} | ({"preprocessing"} - (first.keys() & second.keys()))
     one, other = _flat(first), _flat(second)
     pairs = {key: (one.get(key), other.get(key)) for key in one | other if key not in ignored}
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -74,6 +75,20 @@ def _vision_tower(weights: Weights) -> dict[str, Tensor]:
 class SiglipGrid(PatchGrid):
     """Also gives the pooled embedding, from the same pass, unless the checkpoint lacks the pooling head."""
 
+    def __init__(
+        self,
+        weights: Weights,
+        preprocessing: Preprocessing,
+        *,
+        size: int = 224,
+        int8: bool = False,
+        device: str | None = None,
+    ) -> None:
+        if not isinstance(int8, bool):
+            raise InputError(f"int8 must be true or false, not {int8!r}")
+        self.int8 = int8
+        super().__init__(weights, preprocessing, size=size, device=device)
+
     @staticmethod
     def digested(weights: Weights) -> Mapping[str, Tensor]:
         return _vision_tower(weights)
@@ -81,7 +96,8 @@ class SiglipGrid(PatchGrid):
     def load(self, weights: Weights) -> Any:
         settings = weights.settings()
         settings = settings.get("vision_config", settings)
-        return ImageTower(settings, _vision_tower(weights), weights.name, self.device, fast_dtype(self.device))
+        dtype = torch.int8 if self.int8 else fast_dtype(self.device)
+        return ImageTower(settings, _vision_tower(weights), weights.name, self.device, dtype)
 
     def encode(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
         return self.model(pixels)

@@ -44,7 +44,7 @@ class Matrix:
 
 def packed(weight: Tensor) -> Tensor:
     """`weight` [N, K] in oneDNN's own layout, if that can be had. Only `product` reads the result."""
-    if not (weight.is_cpu and _has_onednn()):
+    if not (weight.is_cpu and has_onednn()):
         return weight
     if weight.dtype == torch.float32 or (weight.dtype == torch.bfloat16 and _onednn._is_mkldnn_bf16_supported()):
         return _onednn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
@@ -82,11 +82,11 @@ def padded(rows: Tensor, count: int) -> Tensor:
 
 
 @functools.cache
-def _has_onednn() -> bool:
+def has_onednn() -> bool:
     on_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     return on_x86 and torch.backends.mkldnn.is_available() and hasattr(_onednn, "_linear_pointwise")
 
 
 @functools.cache
 def _prefers_onednn() -> bool:
-    return _has_onednn() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return has_onednn() and torch.backends.cpu.get_cpu_capability() == "AVX512"

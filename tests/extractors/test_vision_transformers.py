@@ -4,8 +4,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+import mia
+from mia.data_prep.scenes import draw_scenes
 from mia.errors import InputError
-from mia.extractors import load_extractor, open_extractor
+from mia.extractors import check_same_extractor, load_extractor, open_extractor
 from mia.extractors.image_tower import ImageTower
 from tests.extractors.builders import assert_near, noise_photo, normalised, small_siglip
 
@@ -58,6 +60,33 @@ def test_siglips_image_tower_equals_transformers_with_weights_far_from_their_sta
     for dtype, tolerance in ((torch.float32, 1e-4), (torch.bfloat16, 0.15)):
         tower = ImageTower(settings | {"image_size": 32}, model.state_dict(), "tiny", torch.device("cpu"), dtype)
         assert_close(tower(pixels), (expected.last_hidden_state, expected.pooler_output), atol=tolerance, rtol=0)
+
+
+def test_int8_gives_nearly_the_same_features_and_stands_in_the_spec_only_when_asked(tmp_path):
+    small_siglip(tmp_path, image_size=56)
+    plain, quick = (open_extractor(tmp_path, size=56, device="cpu", int8=int8) for int8 in (False, True))
+    photos = [noise_photo(56, 56)]
+    exact, rounded, again = (
+        torch.tensor(own(photos)[0].values).float() for own in (plain, quick, load_extractor(quick.spec))
+    )
+    assert not torch.equal(exact, rounded)
+    assert torch.cosine_similarity(exact, rounded).min() > 0.99
+    assert torch.equal(again, rounded)
+    assert (plain.spec["options"], quick.spec["options"]) == ({"size": 56}, {"size": 56, "int8": True})
+    check_same_extractor(plain.spec, quick.spec, "data")  # a run reads either
+    with pytest.raises(InputError, match="int8 must be true or false"):
+        open_extractor(tmp_path, int8="yes")
+
+
+def test_one_data_set_keeps_to_one_precision(tmp_path):
+    small_siglip(tmp_path / "siglip", image_size=56)
+    scenes = draw_scenes(tmp_path / "scenes", 3)
+    inputs = {"images": scenes / "images", "captions": scenes / "captions.json", "splits": scenes / "splits"}
+    inputs |= {"backbone": tmp_path / "siglip", "out": tmp_path / "data"}
+    data = mia.prepare(**inputs, extractor_options={"size": 56, "int8": True})
+    assert data.extractor["options"]["int8"] is True
+    with pytest.raises(InputError, match="prepared already, with the option int8"):
+        mia.prepare(**inputs, extractor_options={"size": 56})
 
 
 @pytest.mark.parametrize(
