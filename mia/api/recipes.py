@@ -23,13 +23,7 @@ from mia.training.run import CONFIG_NAME, Run
 
 TASKS: dict[str, type[RecipeTask]] = {task.name: task for task in (CaptioningTask, VQATask)}
 #: By release, size and objective: the built-in recipes' values that have been tuned since.
-_FORMER_VALUES: dict[tuple[str, str, str], dict[str, Any]] = {
-    ("0.1.0", "small", "scst"): {"epochs": 6, "lr": 1e-4},
-    **{
-        ("0.3.0", "small", objective): {"concepts": "", "text_epochs": 2, "text_batch_size": 48, "text_noise": 0.7}
-        for objective in ("xe", "scst")
-    },
-}
+_FORMER_VALUES = {("0.1.0", "small", "scst"): {"epochs": 6, "lr": 1e-4}}
 _PHOTOS_SEEN, _MOST_EPOCHS, _VALIDATIONS = 2500, 20, 4
 _SMALL_SET_LIMITS = {"batch_size": 16, "min_count": 2, "min_answer_count": 1}
 

@@ -150,14 +150,6 @@ def test_a_run_that_an_earlier_release_began_keeps_that_releases_recipe(captione
         mia.train("visual-attention", scenes, tmp_path, **keys, epochs=7)
 
 
-def test_a_best_small_mia_that_0_3_0_began_keeps_that_recipe(scenes, tmp_path):
-    keys = tiny("transformer", epochs=1, refiner="join")
-    former = {"concepts": "", "text_epochs": 2, "text_batch_size": 48, "text_noise": 0.7}
-    result = mia.train("best-small-mia", scenes, tmp_path, **keys, **former)
-    edit(tmp_path / "config.json", lambda config: config.update(mia="0.3.0"))
-    assert mia.train("best-small-mia", scenes, tmp_path, **keys) == result
-
-
 def test_a_second_command_is_kept_out(scenes, tmp_path):
     with locked(tmp_path), pytest.raises(mia.InputError, match="another mia command"):
         mia.train("up-down", scenes, tmp_path, **tiny("up-down"))
