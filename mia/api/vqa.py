@@ -35,6 +35,8 @@ class VQAModel(Model):
             raise InputError(f"top must be at least 1, not {top}")
         if len(photos) != len(questions) or any(isinstance(own, str) for own in questions):
             raise InputError("give one list of questions for each photo")
+        if not all(isinstance(text, str) for own in questions for text in own):
+            raise InputError("a question must be one string; for several photos or questions, use answer_all")
         if not all(text.strip() for own in questions for text in own):
             raise InputError("a question is empty")
         ranked, waiting = [], iter(questions)

@@ -135,6 +135,7 @@ def source_in(folder: Path, device: str | None = None) -> ConceptSource | None:
         if (place / RECORD_NAME).exists():
             return load_source(place, device)
     if (folder / VOCABULARIES_NAME).exists() and (folder / CONFIG_NAME).exists():
-        data = Run.open(folder).data.get("path") or "a prepared one"
-        raise InputError(f"{folder}: this run reads no concepts, so it has none; name its data set instead: {data}")
+        data = Run.open(folder).data.get("path")
+        other = f"its data set instead: {data}" if data else "a prepared data set, or the ready model coco-captions"
+        raise InputError(f"{folder}: this run reads no concepts, so it has none; name {other}")
     return None
