@@ -42,6 +42,8 @@ nav:
   - Measurements:
       - docs/results.md
       - docs/speed.md
+      - mia/ready/coco-captions/README.md
+      - mia/ready/coco-vqa/README.md
   - Reference:
       - docs/reference/commands.md
       - docs/reference/keys.md

@@ -85,7 +85,7 @@ def training_command(run: Run) -> str:
     """The shortest command that gives the run's recipe. A run keeps its keys, and not its recipe's name."""
     saved = {key: value for key, value in recipe_of(run).keys().items() if key not in MACHINE_KEYS}
     names = [name for name, file in built_in_recipes().items() if file.model == saved["model"]] or [saved["model"]]
-    cases = {key: saved[key] for key in ("size", "refiner", "objective") if key in saved}
+    cases: dict[str, object] = {key: saved[key] for key in ("size", "refiner", "objective") if key in saved}
     commands = []
     for name in names:
         with contextlib.suppress(InputError):

@@ -82,9 +82,8 @@ def train(
         start: StrPath = "" if goes_on else settings.init
         if not (settings.init or goes_on) and (earlier := settings.earlier_stage()):
             start = out / STAGES_NAME / "first"
-            train(
-                recipe, data, start, **settings.network_keys(), **settings.machine_and_seed() | {"track": ""}, **earlier
-            )
+            machine: dict[str, Any] = settings.machine_and_seed() | {"track": ""}
+            train(recipe, data, start, **settings.network_keys(), **machine, **earlier)
         if parent := Run.open(start) if start else None:
             check_same_extractor(parent.extractor, data.extractor, data.folder)
         keeps_concepts = parent and parent.data.get("concepts") and not (settings.init and "concepts" in overrides)
@@ -98,7 +97,8 @@ def train(
                 _write_head(run, encoded, parent)
             kind.run_files(run, data)
         hardware.wait()
-        with followed(out, settings.keys(), callback) if hardware.is_main else contextlib.nullcontext([]) as callbacks:
+        with contextlib.ExitStack() as stack:
+            callbacks = stack.enter_context(followed(out, settings.keys(), callback)) if hardware.is_main else []
             return _train(kind, settings, encoded, run, parent, hardware, callbacks)
 
 

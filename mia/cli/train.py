@@ -25,7 +25,9 @@ def add_command(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    overrides = parse_overrides(arguments.overrides)
+    overrides: dict[str, Any] = parse_overrides(arguments.overrides)
+    if "callback" in overrides:
+        raise InputError("callback is for mia.train in Python; a command follows its run with track=NAME")
     for key in sorted({"recipe", "data", "out"} & set(overrides)):
         raise InputError(f"{key} is an argument of the command, not a key of the recipe; see `mia train --help`")
     from mia.api import train

@@ -101,7 +101,11 @@ def draw_intervals(axes: "Axes", labels: Sequence[str], intervals: Sequence[Inte
         face = colour if interval.seeds >= SEEDS_FOR_A_VERDICT else "white"
         axes.plot([interval.low, interval.high], [line, line], color=colour)
         axes.plot(interval.difference, line, "o", color=colour, markerfacecolor=face, markersize=5)
-        place = {"xycoords": axes.get_yaxis_transform(), "xytext": (28, 0), "textcoords": "offset points"}
+        place: dict[str, Any] = {
+            "xycoords": axes.get_yaxis_transform(),
+            "xytext": (28, 0),
+            "textcoords": "offset points",
+        }
         axes.annotate(f"{interval.difference:+z.1f}", (1, line), ha="right", va="center", **place)
     axes.set_yticks(range(len(labels)), labels)
     axes.set_ylim(len(labels) - 0.5, -0.5)
@@ -129,7 +133,7 @@ def plot_curves(results: Results) -> "Figure | None":
     return figure
 
 
-def _draw_curve(axes: "Axes", row: Row, curve: str, look: Mapping[str, str]) -> Any:
+def _draw_curve(axes: "Axes", row: Row, curve: str, look: Mapping[str, Any]) -> Any:
     seeds = defaultdict(list)
     for record in row.records:
         for epoch, value in record["curves"][curve].items():
@@ -182,7 +186,7 @@ def _plot_sweep(
     return figure
 
 
-def _look(number: int) -> dict[str, str]:
+def _look(number: int) -> dict[str, Any]:
     return {"color": COLOURS[number % len(COLOURS)], "marker": _MARKERS[number % len(_MARKERS)]}
 
 

@@ -41,7 +41,9 @@ def paired_intervals(pairs: Sequence[tuple[Seeds, Seeds]]) -> list[Interval | No
         None
         if math.isnan(one.p)
         else Interval(
-            *(round(figure * system[0].scale, 3) for figure in (one.difference, one.low, one.high)),
+            round(one.difference * system[0].scale, 3),
+            round(one.low * system[0].scale, 3),
+            round(one.high * system[0].scale, 3),
             seeds=min(len(system), len(baseline)),
         )
         for one, (system, baseline) in zip(found, pairs, strict=True)

@@ -59,7 +59,8 @@ class Results:
         intervals = _intervals(summary, {row.label: row.runs for row in rows}, records)
 
         def listed(key: str, pairs: Sequence[Sequence[str]]) -> list[list[Any]]:
-            return [[a, b, *interval[:3]] for (a, b), interval in intervals[key].items() if [a, b] in map(list, pairs)]
+            wanted = set(map(tuple, pairs))
+            return [[a, b, *interval[:3]] for (a, b), interval in intervals[key].items() if (a, b) in wanted]
 
         current = {
             "rows": [given | {"runs": row.runs} for given, row in zip(summary["rows"], rows, strict=True)],

@@ -114,7 +114,7 @@ class Experiment:
             **{key: getattr(table, key) for key in ("name", "title", "criterion", "columns", "metrics")},
             "note": f"{table.note} {table.published_note}".strip(),
             "keys": {key: Path(str(value)).name for key, value in without_paths(self.overrides).items()},
-            "seeds": len(rows[0]["planned"]),
+            "seeds": len(self.cells[table.systems[0].label]),
             "rows": rows,
             "claims": list(map(dataclasses.asdict, table.claims)),
         }

@@ -43,8 +43,8 @@ def moves_of(task: VQATask, images: Images, question: Questions) -> list[Move]:
         copies[part][copy, at] = 0
     asked = Questions(question.tokens.repeat(len(copies.words), 1), question.image.repeat(len(copies.words)))
     lead, *without = torch.sub(*task.model(images, asked, copies).logits.float()[:, best].T).tolist()
-    moves = [
-        Move(word, role, *deviations(scored[part][0, at]).tolist(), lead - less)
-        for (part, at, word, role), less in zip(places, without, strict=True)
-    ]
+    moves = []
+    for (part, at, word, role), less in zip(places, without, strict=True):
+        learnt, similarity = deviations(scored[part][0, at]).tolist()
+        moves.append(Move(word, role, learnt, similarity, lead - less))
     return sorted(moves, key=lambda move: -abs(move.moved))

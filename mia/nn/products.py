@@ -55,8 +55,8 @@ def product(rows: Tensor, weight: Tensor, bias: Tensor | None = None, *, gelu: b
     """rows [M, K] times the transpose of weight [N, K]; then, if asked, GELU in its tanh form."""
     is_large = rows.shape[0] * weight.numel() >= _SMALLEST_FOR_ONEDNN
     if weight.is_mkldnn or (is_large and rows.is_cpu and rows.dtype == torch.float32 and _prefers_onednn()):
-        after = ("gelu", [], "tanh") if gelu else ("none", [], "")
-        return _onednn._linear_pointwise.default(rows, weight, bias, *after)
+        after, form = ("gelu", "tanh") if gelu else ("none", "")
+        return _onednn._linear_pointwise.default(rows, weight, bias, after, [], form)
     result = rows @ weight.T if bias is None else torch.addmm(bias, rows, weight.T)
     return F.gelu(result, approximate="tanh") if gelu else result
 

@@ -23,7 +23,7 @@ def judge_of_data(data: PreparedData, tokenizer: Tokenizer) -> Judge:
 def save_judge(run: Run, data: PreparedData, tokenizer: Tokenizer) -> None:
     """A word is stored as its id. Words that are made of several pieces have none, and take the ids after those."""
     weights = judge_of_data(data, tokenizer).weights
-    others = sorted(weights.ngrams.words.keys() - {*tokenizer.spellings})
+    others = sorted(weights.ngrams.words.keys() - {*tokenizer.spellings}, key=str)
     ids = {word: index for index, word in enumerate([*tokenizer.spellings, *others])}
     tensors = {name: torch.from_numpy(part) for name, part in weights.to_arrays(ids).items()}
     if others:

@@ -49,8 +49,8 @@ def fit_scorer(scorer: WordScorer, table: MentionTable, device: str, inherited: 
             for part in lexicon.buffers():
                 part[first:] = 0
     else:
-        summaries = mean_regions(data, table.rows) if embeddings is None else embeddings[table.rows]
-        summaries = torch.from_numpy(summaries).float()
+        stored = mean_regions(data, table.rows) if embeddings is None else embeddings[table.rows]
+        summaries = torch.from_numpy(stored).float()
         scorer.embedded.fill_(embeddings is not None)
         fit_regression(scorer, normalize(summaries), table.words[table.rows], table.answers[table.rows])
     # An axis is a unit direction over its deviation. A text vector's product with the photo needs it times that.

@@ -25,8 +25,8 @@ TOWER = "tower"
 @torch.no_grad()
 def start_words(task: "VQATask", data: PreparedData, questions: Sequence[Question], device: str) -> None:
     model, recipe, first = task.model, task.recipe, len(Vocabulary.special)
-    tables = [(model.question.embedding, task.vocabulary), (model.regions.concepts, task.concept_vocabulary)]
-    tables = [(table, vocabulary) for table, vocabulary in tables if table]
+    possible = [(model.question.embedding, task.vocabulary), (model.regions.concepts, task.concept_vocabulary)]
+    tables = [(table, vocabulary) for table, vocabulary in possible if table]
     scored = getattr(getattr(model, "word_scores", None), "to_answers", None)
     parts = [(table.weight[first : len(vocabulary)], vocabulary.words) for table, vocabulary in tables]
     parts += [(scored.vectors, task.answers.answers)] if scored else []
