@@ -31,7 +31,7 @@ def grown(data: PreparedData, source: ConceptSource, folds: int, device: str | N
     Its other words stay, subdued. With no new word to learn, it stays as it is.
     """
     texts, known = Texts(data), set(source.words)
-    words = texts.vocabulary()
+    words = texts.concept_words()
     new = [word for word in words if word not in known]
     if not new or not isinstance(source, Head) or (own := _own_table(data, source, words, folds, device)) is None:
         log.info("Kept the concepts from %s as they are", source.description)

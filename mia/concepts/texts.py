@@ -86,10 +86,14 @@ class Texts:
     def words(self, row: int) -> set[str]:
         return {word for sentence in self.sentences(row) for word in sentence}
 
-    def vocabulary(self) -> list[str]:
-        """The concept vocabulary, from the training split alone."""
+    def concept_words(self) -> list[str]:
+        """The concept vocabulary, from the training split alone. It may be empty."""
         sentences = (sentence for row in self.rows("train") for sentence in self.sentences(row))
-        if words := concept_vocabulary(sentences, self.function_words):
+        return concept_vocabulary(sentences, self.function_words)
+
+    def vocabulary(self) -> list[str]:
+        """`concept_words`, for a source that cannot do without any."""
+        if words := self.concept_words():
             return words
         raise InputError(
             f"{self.data.folder}: no training photo has captions or questions with words to learn concepts from; "

@@ -118,7 +118,8 @@ def _pairs(summary: Mapping[str, Any]) -> dict[str, list[tuple[str, str]]]:
     """By score, every difference that a row or a claim needs."""
     pairs = {summary["criterion"]: [(row["label"], row["baseline"]) for row in summary["rows"] if row["baseline"]]}
     for claim in summary["claims"]:
-        pairs.setdefault(claim.get("score") or summary["criterion"], []).extend((a, b) for a, b in claim["pairs"])
+        for key in (summary["criterion"], *filter(None, [claim.get("score")])):
+            pairs.setdefault(key, []).extend((a, b) for a, b in claim["pairs"])
     return {key: list(dict.fromkeys(own)) for key, own in pairs.items()}
 
 

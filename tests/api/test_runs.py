@@ -52,7 +52,7 @@ def test_every_recipe_trains_and_works_from_its_folder_alone(trained, recipe, ph
         run / "config.json", lambda config: (config["data"].update(path="gone"), config["recipe"].update(device="cuda"))
     )
     model, at_home = mia.load(run, precision="fp32"), mia.load(trained(recipe), precision="fp32").predict_all()
-    if recipe.startswith("vqa"):
+    if "vqa" in recipe:
         question = mia.load(trained(recipe)).open_data(None).questions[-1]
         assert model.ask(photo, question.text) == at_home[question.id]
     else:
@@ -324,3 +324,8 @@ def test_runs_of_format_1_still_open(name, tmp_path):
     expected = json.loads((folder / "expected.json").read_text())[name]
     model = mia.load(folder / name, precision="fp32")
     assert list(model.predict_all(folder / "data", "train").values()) == expected["predictions"]
+
+
+def test_a_command_takes_no_callback(cli, scenes, tmp_path):
+    refusal = cli("train", "up-down", "--data", scenes.folder, "--out", tmp_path, "callback=print", fails=True)
+    assert "track=NAME" in refusal

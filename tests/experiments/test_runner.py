@@ -188,7 +188,7 @@ def test_every_script_runs_on_the_scenes(script, scenes, shared_out, request, mo
     assert len(summary["differences"]) == len(table.pairs())
     for row in summary["rows"]:
         record = json.loads((shared_out / "records" / f"{row['runs'][0]}.json").read_text())
-        assert set(table.columns) - {"minutes"} <= set(record["test"])
+        assert set(table.columns) - {"minutes", "ten answers"} <= set(record["test"])  # that one needs --answers
         assert str(scenes.folder.parent) not in json.dumps([record, summary])
 
 
