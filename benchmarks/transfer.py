@@ -17,7 +17,6 @@ from mia.data.dataset import PreparedData
 from mia.files import read_text
 
 RECIPE, PARENT = "best-small-mia", "coco-captions"
-SCRATCH_LR = 1.5e-3  # the recipe's rate for a network that has learnt no concepts from text
 
 
 def prepared(ucm, work, photos):
@@ -36,9 +35,9 @@ def prepared(ucm, work, photos):
 
 def measure(data, start, out):
     keys = {"init": PARENT}
-    if start == "scratch":  # with as many steps, and as rare words, as transfer gets
+    if start == "scratch":  # with as many steps, as high a rate and as rare words as transfer gets
         keys = keys_for_small_set(RECIPE, keys, resolve_recipe(RECIPE, keys)[1], data)
-        keys |= {"lr": SCRATCH_LR, "concepts": "logistic"}
+        keys |= {"concepts": "logistic"}
     began = time.process_time()
     mia.train(RECIPE, data, out, **keys)
     seconds, scores = time.process_time() - began, mia.load(out).evaluate().values

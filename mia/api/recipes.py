@@ -25,6 +25,7 @@ TASKS: dict[str, type[RecipeTask]] = {task.name: task for task in (CaptioningTas
 #: By release, size and objective: the built-in recipes' values that have been tuned since.
 _FORMER_VALUES = {("0.1.0", "small", "scst"): {"epochs": 6, "lr": 1e-4}}
 _PHOTOS_SEEN, _MOST_EPOCHS, _VALIDATIONS = 2500, 20, 4
+_LEAST_SMALL_LR = 1.5e-3
 _SMALL_SET_LIMITS = {"batch_size": 16, "min_count": 2, "min_answer_count": 1}
 
 
@@ -70,6 +71,8 @@ def keys_for_small_set(name: str, overrides: Mapping[str, Any], recipe: Recipe, 
     )
     keys = {"epochs": epochs, "validate_every": math.ceil(epochs / _VALIDATIONS)}
     keys |= {key: min(most, getattr(recipe, key)) for key, most in _SMALL_SET_LIMITS.items() if hasattr(recipe, key)}
+    if recipe.size == "small":  # a lower rate is for a network that has little left to learn
+        keys["lr"] = max(recipe.lr, _LEAST_SMALL_LR)
     return {key: value for key, value in keys.items() if key not in stated and value != getattr(recipe, key)}
 
 

@@ -2,11 +2,13 @@
 
 import logging
 import re
+from dataclasses import replace
 
 import pytest
 import torch
 
 import mia
+from mia.api.recipes import keys_for_small_set, resolve_recipe
 from mia.concepts.photos import StoredPhotos
 from mia.tasks.transfer import grown_weights
 from mia.training.run import Run
@@ -135,3 +137,13 @@ def test_a_small_set_gets_more_steps_and_rarer_words_unless_the_user_says_otherw
     assert keys("transformer", "plain") == [6, 16, 2]
     assert keys(tmp_path / "own.toml", "stated", batch_size=48) == [1, 48, 2]
     assert keys("transformer", "kept", keep_vocabulary=True, epochs=1) == [1, 32, 8]
+
+
+def test_a_small_set_raises_only_a_small_recipes_low_rate(trained, renamed):
+    def rate(name, **given):
+        keys = {"init": str(trained("transformer", refiner="none", min_count=8)), "refiner": "none", **given}
+        return keys_for_small_set(name, keys, replace(resolve_recipe(name, keys)[1], lr=5e-4), renamed).get("lr")
+
+    assert rate("transformer") == 1.5e-3
+    assert rate("transformer", lr=5e-4) is None
+    assert rate("transformer", size="paper") is None
