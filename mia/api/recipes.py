@@ -69,7 +69,7 @@ def keys_for_small_set(name: str, overrides: Mapping[str, Any], recipe: Recipe, 
     epochs = (
         recipe.epochs if "epochs" in stated else max(recipe.epochs, min(_MOST_EPOCHS, math.ceil(_PHOTOS_SEEN / photos)))
     )
-    keys = {"epochs": epochs, "validate_every": math.ceil(epochs / _VALIDATIONS)}
+    keys: dict[str, Any] = {"epochs": epochs, "validate_every": math.ceil(epochs / _VALIDATIONS)}
     keys |= {key: min(most, getattr(recipe, key)) for key, most in _SMALL_SET_LIMITS.items() if hasattr(recipe, key)}
     if recipe.size == "small":  # a lower rate is for a network that has little left to learn
         keys["lr"] = max(recipe.lr, _LEAST_SMALL_LR)
