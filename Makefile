@@ -18,7 +18,7 @@ quick: .venv/extras-installed
 	$(BIN)/pytest -q $(QUICK)
 
 test: .venv/extras-installed
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile --durations 10
 
 lint: .venv/extras-installed
 	$(BIN)/ruff check .

@@ -28,6 +28,7 @@ from mia.data.readers import read_captions, read_splits
 from mia.files import read_json, write_json, written_aside
 from mia.metrics import Scores, compare_scores, score_captions
 from mia.text.ptb import tokenize
+from mia.training.hardware import DTYPES, Hardware
 
 NAME = "HuggingFaceTB/SmolVLM-256M-Instruct"
 QUESTION = "Describe this image in one short sentence."
@@ -49,7 +50,8 @@ class SmolVLM:
 
     def __init__(self) -> None:
         self.processor = AutoProcessor.from_pretrained(NAME, do_image_splitting=False, size={"longest_edge": 512})
-        self.model = AutoModelForImageTextToText.from_pretrained(NAME, dtype=torch.bfloat16).requires_grad_(False)
+        dtype = DTYPES[Hardware.choose("cpu").precision]  # where bfloat16 is emulated, it is many times slower
+        self.model = AutoModelForImageTextToText.from_pretrained(NAME, dtype=dtype).requires_grad_(False)
         chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": QUESTION}]}]
         self.text = self.processor.apply_chat_template(chat, add_generation_prompt=True)
         self.prompt = self.processor(text=self.text, images=Image.new("RGB", (8, 8)), return_tensors="pt").input_ids
@@ -59,7 +61,7 @@ class SmolVLM:
             pixels = self.processor.image_processor([Image.open(photo)], return_tensors="pt").pixel_values
             with written_aside(cache) as aside:
                 save_file({"tokens": self.model.get_image_features(pixels).pooler_output[0]}, aside)
-        return load_file(cache)["tokens"]
+        return load_file(cache)["tokens"].to(self.model.dtype)
 
     def embed_prompt(self, adapter: mia.Adapter | None, photos: list[Photo]) -> Tensor:
         tokens, concepts, scores = (
