@@ -22,9 +22,9 @@ KEPT = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 FIGURE = PAGE.with_name("gains.png")
 ORDER = (
-    *("best_small_mia", "best_small", "flickr8k", "captioners", "reward"),
+    *("adapting", "best_small_mia", "best_small", "flickr8k", "captioners", "reward"),
     *("baselines", "guiding_schemes", "controls", "concept_sources", "outputs", "iterations"),
-    *("self_critical", "scene_graphs", "vqa", "vqa_vqa_v1"),
+    *("self_critical", "scene_graphs", "vqa_v2", "vqa_text", "vqa"),
 )
 
 

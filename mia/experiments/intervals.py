@@ -26,6 +26,10 @@ class Interval(NamedTuple):
         above, below = (FAILS, HOLDS) if lower else (HOLDS, FAILS)
         return above if self.low > 0 else below if self.high < 0 else NOISE
 
+    def reversed(self) -> "Interval":
+        """The other row's gain."""
+        return Interval(-self.difference, -self.high, -self.low, self.seeds)
+
     @property
     def detectable(self) -> float:
         return detectable(self.low, self.high)

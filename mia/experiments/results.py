@@ -143,4 +143,7 @@ def _intervals(
     pairs = _pairs(summary)
     fresh = [(key, a, b) for key in pairs for a, b in pairs[key] if measures(a, key) and measures(b, key)]
     known |= zip(fresh, paired_intervals([(measures(a, key), measures(b, key)) for key, a, b in fresh]), strict=True)
+    for key, a, b in fresh:  # a row and a claim may name one pair in opposite orders, and must agree
+        if (key, b, a) in known and (interval := known[key, a, b]):
+            known[key, b, a] = interval.reversed()
     return {key: {(a, b): found for a, b in own if (found := known.get((key, a, b)))} for key, own in pairs.items()}

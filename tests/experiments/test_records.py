@@ -8,9 +8,11 @@ import mia
 from mia.experiments.intervals import paired_intervals
 from mia.experiments.packing import pack, unpack
 from mia.experiments.records import Records
+from mia.experiments.results import Results
 from mia.metrics import compare_scores, score_captions
 from mia.metrics.meteor import WIDTH, meteor
 from mia.metrics.scores import Measure
+from tests.fixtures.runs import ROOT
 
 WORDS = ["a", "man", "woman", "dog", "red", "blue", "rides", "holds", "the", "bicycle", "on", "with"]
 
@@ -42,6 +44,14 @@ def test_a_table_of_one_seed_has_the_interval_of_mia_compare():
     (found,) = paired_intervals([([second.measure("Bleu_2")], [first.measure("Bleu_2")])])
     expected = compare_scores(first, second).differences["Bleu_2"]
     assert found[:3] == pytest.approx([100 * figure for figure in expected[2:5]], abs=1e-3)
+
+
+def test_a_pair_has_one_interval_whichever_row_comes_first():
+    kept = ROOT / "experiments/results"
+    summary = json.loads((kept / "tables/vqa_v2.json").read_text(encoding="utf-8"))
+    found = Results.of(summary, Records(kept)).differences
+    loss, gain = found["BAN, no word scores", "BAN"], found["BAN", "BAN, no word scores"]
+    assert gain[:3] == (-loss.difference, -loss.high, -loss.low) and gain.low > 0
 
 
 @pytest.mark.parametrize(
