@@ -1,4 +1,4 @@
-"""Two small Transformers on Flickr8k, with the official METEOR. Needs Java and the extra `official`."""
+"""Two small Transformers on Flickr8k, with the official METEOR. Needs the extra `official`."""
 
 import sys
 

@@ -176,8 +176,6 @@ def test_every_script_runs_on_the_scenes(script, scenes, shared_out, request, mo
         request.getfixturevalue("spacy_model")
     if "METEOR" in table.columns:
         pytest.importorskip("pycocoevalcap")
-    if "meteor-official" in table.metrics:
-        request.getfixturevalue("java")
     keys = KEYS | ({"max_length": 4, "iod_width": 8} if table.criterion == "CIDEr" else {"hidden": 8, "word_dim": 8})
     (shared_out / "text.txt").write_text("a red circle\n")
     keys |= {key: {"concepts": scenes.folder, "text": shared_out / "text.txt"}[key] for key in table.needs}
