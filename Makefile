@@ -17,8 +17,9 @@ demo: .venv/core-installed
 quick: .venv/extras-installed
 	$(BIN)/pytest -q $(QUICK)
 
+# The slowest files have the fewest tests, so xdist's own order would leave them to one worker at the end.
 test: .venv/extras-installed
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile --durations 10
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder --durations 10
 
 lint: .venv/extras-installed
 	$(BIN)/ruff check .
@@ -43,16 +44,17 @@ test-allennlp: .venv-allennlp/borrowing
 	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 .venv-allennlp/bin/python -m pytest tests/integrations/allennlp_checks.py
 
 # The training tests on the oldest torch that setup.py allows, with workers that are not forked.
-test-oldest: .venv-oldest/torch-installed
+test-oldest: .venv-oldest/torch-installed .venv-oldest/borrowing
 	.venv-oldest/bin/python -m pytest -n 2 --dist loadfile --start-method spawn $(TRAINING_TESTS)
 
-.venv-oldest/torch-installed: .venv-oldest/borrowing
+.venv-oldest/torch-installed:
+	$(PYTHON) -m venv $(@D)
 	.venv-oldest/bin/pip install --quiet --no-warn-conflicts $(OLDEST)
 	touch $@
 
 # An environment that borrows whatever fits from .venv. What it installs itself comes first.
 .venv-%/borrowing: .venv/extras-installed
-	$(PYTHON) -m venv $(@D)
+	test -d $(@D) || $(PYTHON) -m venv $(@D)
 	$(BIN)/python $(SITE_PACKAGES) > "$$($(@D)/bin/python $(SITE_PACKAGES))/borrowed.pth"
 	touch $@
 

@@ -59,7 +59,7 @@ setup(
             "pandas",
             "playwright",
             "pytest",
-            "pytest-xdist",
+            "pytest-xdist>=3.8",
             "ruff",
         ],
     },

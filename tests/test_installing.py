@@ -36,11 +36,18 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("package", [wheel, git_url])
-def test_an_installed_copy_runs_the_demo_and_captions_a_photo(package, source, tmp_path, downloads):
+def install(package, site):
+    """Returns the installed files, but for pip's own records."""
+    python("-m", "pip", "install", "--no-deps", "--no-compile", "--target", site, package)
+    files = {path.relative_to(site): path.read_bytes() for path in site.rglob("*") if path.is_file()}
+    return {path: content for path, content in files.items() if "-info" not in path.parts[0]}
+
+
+def test_a_wheel_and_a_git_url_install_one_copy_that_runs_the_demo_and_captions_a_photo(source, tmp_path, downloads):
     site = tmp_path / "site"
-    python("-m", "pip", "install", "--no-deps", "--no-compile", "--target", site, package(source))
-    assert {path.name for path in site.iterdir() if "-info" not in path.name} == {"mia", "bin"}
+    files = install(git_url(source), site)
+    assert {path.parts[0] for path in files} == {"mia", "bin"}
+    assert install(wheel(source), tmp_path / "from-wheel") == files
 
     def run(*command):
         environment = os.environ | {"PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1"}
