@@ -151,7 +151,10 @@ def plan(experiments: Sequence[Experiment]) -> str:
 
 def run(experiments: Sequence[Experiment], gpus: Sequence[str] = (), processes: int = 1) -> list[Results]:
     """Carry out experiments that share their data and their folder, from one queue, and write their tables."""
-    for experiment in experiments:
-        experiment.write_tables()  # so that whatever records there are make a table, however this ends
-    carry_out(jobs_of(experiments), experiments[0].data.folder, experiments[0].out, gpus, processes)
-    return [experiment.write_tables() for experiment in experiments]
+
+    def write_tables() -> list[Results]:
+        return [experiment.write_tables() for experiment in experiments]
+
+    write_tables()  # so that whatever records there are make a table, however this ends
+    carry_out(jobs_of(experiments), experiments[0].data.folder, experiments[0].out, gpus, processes, write_tables)
+    return write_tables()

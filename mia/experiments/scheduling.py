@@ -3,7 +3,7 @@
 import functools
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from mia.experiments.trials import Trial
 from mia.experiments.workers import Work, Worker, attempt, finished
 from mia.files import write_text
 
-_SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_REFRESHES = 0.5, 60
 
 
 @dataclass(frozen=True)
@@ -25,24 +25,37 @@ class Job:
     metrics: Sequence[str]
 
 
-def carry_out(jobs: Sequence[Job], data: Path, out: Path, gpus: Sequence[str] = (), processes: int = 1) -> None:
-    """Do what is not done, on `processes` processes, and on at least one for each of `gpus`, which they share out."""
+def carry_out(
+    jobs: Sequence[Job], data: Path, out: Path, gpus: Sequence[str], processes: int, refresh: Callable[[], object]
+) -> None:
+    """Do what is not done, on `processes` processes, and on at least one for each of `gpus`, which they share out.
+
+    `refresh` is called when a job has ended and others are left, at most once a minute.
+    """
     count, queue = max(len(gpus), processes), _Queue(jobs, out)
     threads = max(1, (os.cpu_count() or 1) // count)
     workers = [Worker(gpus[rank % len(gpus)] if gpus else None, threads) for rank in range(count)]
     busy: dict[Worker, Job] = {}
+    refreshed = time.monotonic()
 
     def work(job: Job) -> Work:
         return functools.partial(_do, job, data, out, count)
+
+    def close(job: Job, failure: str | None) -> None:
+        nonlocal refreshed
+        queue.close(job, failure)
+        if (queue.waiting or busy) and time.monotonic() - refreshed >= _SECONDS_BETWEEN_REFRESHES:
+            refresh()
+            refreshed = time.monotonic()
 
     try:
         while queue.waiting or busy:
             idle = [worker for worker in workers if worker not in busy]
             if not (idle and (job := queue.take())):
                 for worker in finished(list(busy), _SECONDS_BETWEEN_LOOKS if queue.waiting or busy else 0):
-                    queue.close(busy.pop(worker), worker.outcome())
+                    close(busy.pop(worker), worker.outcome())
             elif count == 1 and not gpus:
-                queue.close(job, attempt(work(job)))
+                close(job, attempt(work(job)))
             else:
                 busy[idle[0]] = job
                 idle[0].begin(job.trial.name, work(job))

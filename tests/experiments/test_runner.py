@@ -89,6 +89,18 @@ def test_a_failed_cell_is_marked_and_the_others_go_on_in_other_processes(scenes,
     assert "5 heads" in next((tmp_path / "failures").iterdir()).read_text()
 
 
+def test_the_table_shows_a_finished_run_while_the_next_trains(scenes, tmp_path, monkeypatch):
+    def note_the_table(trial, *arguments):
+        seen.append([len(row["runs"]) for row in json.loads((tmp_path / "tables/one.json").read_text())["rows"]])
+        carry_out(trial, *arguments)
+
+    seen, carry_out = [], Trial.carry_out
+    monkeypatch.setattr(Trial, "carry_out", note_the_table)
+    monkeypatch.setattr("mia.experiments.scheduling._SECONDS_BETWEEN_REFRESHES", 0)
+    Experiment(table_of(PLAIN), scenes.folder, tmp_path, 2, KEYS).run()
+    assert seen == [[0], [1]]
+
+
 def interval(system, baseline):
     sides = ([Measure.mean("score", values, "", scale=1) for values in seeds] for seeds in (system, baseline))
     return paired_intervals([tuple(sides)])[0]
