@@ -13,6 +13,7 @@ from mia.experiments.results import Results
 from mia.explain.explanation import explain_stored
 from mia.explain.pages import as_address, render
 from mia.files import locked, read_json, write_text
+from mia.training.trainer import WEIGHTS_NAME
 
 SAMPLES = 4
 
@@ -69,8 +70,8 @@ def samples_of(results: Results, out: Path, data: PreparedData, count: int = SAM
 
 
 def _model_to_show(folders: list[Path]) -> Model | None:
-    """The first run with MIA, or else with the adapter, or else the first."""
-    kept = [folder for folder in folders if folder.is_dir()]
+    """The first run with MIA, or else with the adapter, or else the first, of those whose weights were kept."""
+    kept = [folder for folder in folders if (folder / WEIGHTS_NAME).exists()]
     return (
         load(min(kept, key=lambda folder: ("-mia-" not in folder.name, "-adapter-" not in folder.name)))
         if kept

@@ -67,6 +67,12 @@ def test_scores_are_added_from_the_predictions(scenes, out, kept, cli):
     )
 
 
+def test_a_report_does_without_runs_whose_weights_were_deleted(scenes, out, kept, cli):
+    shutil.copytree(out / "runs", kept / "runs", ignore=shutil.ignore_patterns("*.safetensors"))
+    cli("experiment", "--from-records", "--out", kept, "--data", scenes.folder)
+    assert "data:image/jpeg" in (kept / "report.html").read_text(encoding="utf-8")
+
+
 def test_a_record_of_the_first_releases_gains_its_statistics_without_training(scenes, out, kept, cli):
     for path in kept.glob("records/*.json"):
         record = json.loads(path.read_text())
