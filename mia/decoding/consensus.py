@@ -3,9 +3,10 @@
 If the model's draws stand in for a photo's references, this is the caption with the highest expected CIDEr-D.
 """
 
+import functools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,13 @@ from mia.decoding.constraints import UNCONSTRAINED, Constraints
 from mia.decoding.decoder import Best, Decoder, first_tokens, select_rows
 from mia.decoding.draws import draw_captions, even_points
 from mia.decoding.judge import Judge
+from mia.decoding.splices import Caption, Splicer
 from mia.metrics.cider import ORDERS, SIGMA, NgramWeights
 from mia.metrics.ngrams import Sentence, count_ngrams
 
 # A CPU wants its work to stay in the cache. A GPU takes as long for few rows as for many.
 _DRAWS_ON_A_CPU, _DRAWS_ELSEWHERE = 512, 4096
+_SPLICED = 4  # the best captions that a round starts from; twice as many gained 0.2 CIDEr
 
 
 @torch.no_grad()
@@ -33,28 +36,49 @@ def consensus(
     *,
     constraints: Constraints = UNCONSTRAINED,
     top: int = 1,
+    splices: int = 0,
 ) -> Best:
     """The `top` distinct draws, by their mean CIDEr-D against all the draws.
 
+    In each of `splices` rounds the best few take other draws' starts and ends, and what comes of that competes too.
     Nothing is left to chance, so a photo's caption is the same in any batch and on every call.
     """
     special, points = judge.tokenizer.special, even_points(draws, max_length)
     first = first_tokens(context, 1, special)
     at_once = max(1, (_DRAWS_ON_A_CPU if first.is_cpu else _DRAWS_ELSEWHERE) // draws)
     tokens, scores = np.full((len(first), top, max_length), special.pad), np.full((len(first), top), -math.inf)
+
+    def allowed(caption: Caption) -> bool:
+        return caption[-1] == special.eos and len(caption) <= max_length and constraints.met_by(caption[:-1])
+
     for start in range(0, len(first), at_once):
         own = select_rows(context, torch.arange(start, min(start + at_once, len(first)), device=first.device))
         for image, drawn in enumerate(draw_captions(model, own, special, points, temperature, constraints), start):
-            candidates, means = _ranked(drawn, judge)
-            tokens[image, : len(candidates)], scores[image, : len(candidates)] = candidates[:top], means[:top]
+            for place, (caption, mean) in enumerate(_ranked(drawn, judge, splices, allowed)[:top]):
+                tokens[image, place, : len(caption)], scores[image, place] = caption, mean
     return Best(*(part.flatten(0, 1).to(first.device) for part in (torch.tensor(tokens), torch.tensor(scores).float())))
 
 
-def _ranked(drawn: np.ndarray, judge: Judge) -> tuple[list[tuple[int, ...]], np.ndarray]:
-    candidates, times = zip(*sorted(Counter(map(tuple, drawn.tolist())).items()), strict=True)
-    means = agreement([judge.words(ids) for ids in candidates], np.array(times) / len(drawn), judge.weights)
-    order = np.argsort(-means, kind="stable")
-    return [candidates[index] for index in order], means[order]
+def _ranked(
+    drawn: np.ndarray, judge: Judge, splices: int, allowed: Callable[[Caption], bool]
+) -> list[tuple[Caption, float]]:
+    eos, words = judge.tokenizer.special.eos, functools.cache(judge.words)
+    times = Counter(tuple(ids[: ids.index(eos) + 1] if eos in ids else ids) for ids in drawn.tolist())
+
+    def means_of(captions: set[Caption]) -> dict[Caption, float]:
+        every = sorted(captions | times.keys())
+        shares = np.array([times[caption] for caption in every]) / len(drawn)  # a splice is no reference
+        return dict(zip(every, agreement(list(map(words, every)), shares, judge.weights).tolist(), strict=True))
+
+    def best_first() -> list[Caption]:
+        return sorted(means, key=means.__getitem__, reverse=True)
+
+    means, splicer = means_of(set()), Splicer(times if splices else ())
+    for _ in range(splices):
+        if not (new := set(filter(allowed, splicer.splices(best_first()[:_SPLICED]) - means.keys()))):
+            break
+        means = means | means_of(new)
+    return [(caption, means[caption]) for caption in best_first()]
 
 
 def agreement(captions: Sequence[Sentence], shares: np.ndarray, weights: NgramWeights) -> np.ndarray:

@@ -23,5 +23,9 @@ class Constraints(NamedTuple):
             scores[:, special.eos] = -math.inf
         return scores
 
+    def met_by(self, tokens: Sequence[int]) -> bool:
+        """Of a whole caption, without its `eos`."""
+        return len(tokens) >= self.min_length and list(tokens[: len(self.prompt)]) == list(self.prompt)
+
 
 UNCONSTRAINED = Constraints()

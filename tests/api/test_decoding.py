@@ -9,7 +9,7 @@ import mia
 from mia.encoding import OpenedPhotos
 from mia.nn.packing import Captions
 
-WAYS = [{"beam": 4}, {"consensus": 24}, {"temperature": 1}]
+WAYS = [{"beam": 4}, {"consensus": 24}, {"consensus": 24, "consensus_splices": 2}, {"temperature": 1}]
 
 
 @pytest.fixture(scope="module")
@@ -45,9 +45,15 @@ def test_every_way_of_decoding_ranks_continues_a_prompt_and_reaches_the_least_le
         assert [(caption[:6], len(caption.split()) >= 17) for caption, _ in best] == [("a red ", True)] * 3
 
 
-@pytest.mark.parametrize("way", WAYS[:2])
+@pytest.mark.parametrize("way", WAYS[:3])
 def test_the_first_of_the_best_is_the_caption(model, photo, way):
     assert [model.best_captions([photo], top=4, **way)[0][0].caption] == model.caption([photo], **way)
+
+
+def test_splices_agree_better_with_the_draws_than_any_draw(model, photo):
+    keys = {"top": 3, "consensus": 64, "consensus_temperature": 1}
+    [plain], [spliced] = (model.best_captions([photo], consensus_splices=rounds, **keys) for rounds in (0, 2))
+    assert spliced[0].score > plain[0].score
 
 
 def test_fewer_captions_come_back_when_there_are_no_more(model, photo):
