@@ -52,6 +52,9 @@ test-oldest: .venv-oldest/torch-installed .venv-oldest/borrowing
 	.venv-oldest/bin/pip install --quiet --no-warn-conflicts $(OLDEST)
 	touch $@
 
+# Both make the environment, so under --jobs they must take turns.
+.venv-oldest/borrowing: | .venv-oldest/torch-installed
+
 # An environment that borrows whatever fits from .venv. What it installs itself comes first.
 .venv-%/borrowing: .venv/extras-installed
 	test -d $(@D) || $(PYTHON) -m venv $(@D)
