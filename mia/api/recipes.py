@@ -9,6 +9,7 @@ from typing import Any
 from mia.concepts.embedding import ConceptSettings
 from mia.concepts.texts import SMALL_SET
 from mia.config import read_recipe
+from mia.config.former import former_values
 from mia.config.recipes import FOLDER, entries
 from mia.config.settings import keys_of
 from mia.data.dataset import PreparedData
@@ -22,8 +23,6 @@ from mia.tasks.vqa.task import VQATask
 from mia.training.run import CONFIG_NAME, Run
 
 TASKS: dict[str, type[RecipeTask]] = {task.name: task for task in (CaptioningTask, VQATask)}
-#: By release, size and objective: the built-in recipes' values that have been tuned since.
-_FORMER_VALUES = {("0.1.0", "small", "scst"): {"epochs": 6, "lr": 1e-4}}
 _PHOTOS_SEEN, _MOST_EPOCHS, _VALIDATIONS = 2500, 20, 4
 _LEAST_SMALL_LR = 1.5e-3
 _SMALL_SET_LIMITS = {"batch_size": 16, "min_count": 2, "min_answer_count": 1}
@@ -39,7 +38,8 @@ def resolve_recipe(
     file = read_recipe(name)
     if file.task not in TASKS:
         raise InputError(f"{name}: {unknown('task', file.task, TASKS)}")
-    task, overrides = TASKS[file.task], _former_values(begun) | dict(overrides)
+    task = TASKS[file.task]
+    overrides = (former_values(file, begun.release, recipe_of(begun).keys()) if begun else {}) | dict(overrides)
     if not (init := task.recipe_type.peek(file, overrides, "init")):
         return task, task.recipe_type.resolve(file, overrides)
     start = init if is_ready_model(init) or is_hub_id(init) else str(Path(init).resolve())
@@ -87,13 +87,6 @@ def _inherited(parent: Recipe, refiner: str) -> dict[str, Any]:
     if new and not parent.reads_concepts:
         new |= keys_of(ConceptSettings)
     return {key: value for key, value in parent.network_keys().items() if key not in new}
-
-
-def _former_values(run: Run | None) -> dict[str, Any]:
-    if run is None:
-        return {}
-    former = _FORMER_VALUES.get((run.release, str(run.recipe.get("size")), str(run.recipe.get("objective"))), {})
-    return {key: value for key, value in former.items() if run.recipe.get(key) == value}
 
 
 def recipe_of(run: Run) -> Recipe:

@@ -37,6 +37,7 @@ def consensus(
     constraints: Constraints = UNCONSTRAINED,
     top: int = 1,
     splices: int = 0,
+    floor: float = 0.0,
 ) -> Best:
     """The `top` distinct draws, by their mean CIDEr-D against all the draws.
 
@@ -53,7 +54,8 @@ def consensus(
 
     for start in range(0, len(first), at_once):
         own = select_rows(context, torch.arange(start, min(start + at_once, len(first)), device=first.device))
-        for image, drawn in enumerate(draw_captions(model, own, special, points, temperature, constraints), start):
+        of_images = draw_captions(model, own, special, points, temperature, constraints, floor)
+        for image, drawn in enumerate(of_images, start):
             for place, (caption, mean) in enumerate(_ranked(drawn, judge, splices, allowed)[:top]):
                 tokens[image, place, : len(caption)], scores[image, place] = caption, mean
     return Best(*(part.flatten(0, 1).to(first.device) for part in (torch.tensor(tokens), torch.tensor(scores).float())))

@@ -30,9 +30,11 @@ def draw_captions(
     points: np.ndarray,
     temperature: float = 1.0,
     constraints: Constraints = UNCONSTRAINED,
+    floor: float = 0.0,
 ) -> np.ndarray:
     """[B, K, T], never `unk`. `points` [K, T] in (0, 1] take the place of random numbers, the same for every image.
 
+    A word less likely than `floor` is not drawn, unless it is the likeliest.
     The books are kept on the host, which waits for the device once a step.
     """
     last, state = first_tokens(context, 1, special), model.start(context, 1)
@@ -47,6 +49,8 @@ def draw_captions(
         output, state, _ = model.step(context, last, state)
         logits = model.logits(select_rows(output, on_device(rows))).float() / temperature
         chances = constraints.apply(forbid_special(logits, special, unknown=True), step, special).softmax(1)
+        if floor:
+            chances *= chances >= chances.amax(1, keepdim=True).clamp(max=floor)
         words = draw(chances, on_device(points[live % per_image, step]), on_device(prefix)).cpu().numpy()
         drawn[live, step] = words
         goes_on = words != special.eos

@@ -33,6 +33,7 @@ class Decoding:
     temperature: NonNegative = 0.0
     consensus: Added[Annotated[int, Field(ge=0, le=1024)]] = 0
     consensus_temperature: Added[Temperature] = 0.7
+    consensus_floor: Added[Annotated[float, Field(ge=0, lt=1)]] = 0.0
     consensus_splices: Added[Annotated[int, Field(ge=0, le=10)]] = 0
     no_repeats: bool = False
     no_broken_endings: bool = False
@@ -77,9 +78,17 @@ def search_many(
         return Best(drawn.tokens.gather(1, order[..., None].expand_as(drawn.tokens)).flatten(0, 1), scores.flatten())
     if keys.consensus:
         assert judge is not None
-        drawing = keys.consensus, keys.max_length, keys.consensus_temperature
         return consensus(
-            model, context, judge, *drawing, constraints=constraints, top=top, splices=keys.consensus_splices
+            model,
+            context,
+            judge,
+            keys.consensus,
+            keys.max_length,
+            keys.consensus_temperature,
+            constraints=constraints,
+            top=top,
+            splices=keys.consensus_splices,
+            floor=keys.consensus_floor,
         )
     # A word's piece may differ at the start of a text.
     endings = [tokenizer.encode(f"a {word}")[1:] for word in sorted(BROKEN_ENDINGS) if keys.no_broken_endings]

@@ -24,7 +24,7 @@ _BY_TASK: dict[str, dict[str, Any]] = {
 #: Varying these trains nothing again.
 _DECODING_KEYS = (
     *("beam", "length_penalty", "length_alpha", "temperature"),
-    *("consensus", "consensus_temperature", "consensus_splices", "no_repeats", "no_broken_endings"),
+    *("consensus", "consensus_temperature", "consensus_floor", "consensus_splices", "no_repeats", "no_broken_endings"),
 )
 
 

@@ -56,6 +56,11 @@ def test_splices_agree_better_with_the_draws_than_any_draw(model, photo):
     assert spliced[0].score > plain[0].score
 
 
+def test_a_high_floor_leaves_the_greedy_caption_alone(model, photo):
+    [best] = model.best_captions([photo], consensus=16, consensus_floor=0.99)
+    assert [caption for caption, _ in best] == model.caption([photo], beam=1)
+
+
 def test_fewer_captions_come_back_when_there_are_no_more(model, photo):
     assert len(model.best_captions([photo], top=5, consensus=1)[0]) == 1
 

@@ -150,6 +150,21 @@ def test_a_run_that_an_earlier_release_began_keeps_that_releases_recipe(captione
         mia.train("visual-attention", scenes, tmp_path, **keys, epochs=7)
 
 
+def test_a_run_from_before_splices_keeps_its_decoding(scenes, tmp_path):
+    def as_released(config):
+        config["mia"] = "0.4.0"
+        del config["recipe"]["consensus_floor"], config["recipe"]["consensus_splices"]
+
+    keys = tiny("best-small-mia", refiner="none", epochs=1, max_length=2)
+    plain = {"consensus": 128, "consensus_temperature": 0.7, "consensus_floor": 0, "consensus_splices": 0}
+    then = mia.train("best-small-mia", scenes, tmp_path, **keys, **plain)
+    with pytest.raises(mia.InputError, match=r"another recipe \(consensus=128"):
+        mia.train("best-small-mia", scenes, tmp_path, **keys)
+    edit(tmp_path / "config.json", as_released)
+    assert mia.train("best-small-mia", scenes, tmp_path, **keys) == then
+    assert mia.load(tmp_path).recipe.consensus_splices == 0
+
+
 def test_a_second_command_is_kept_out(scenes, tmp_path):
     with locked(tmp_path), pytest.raises(mia.InputError, match="another mia command"):
         mia.train("up-down", scenes, tmp_path, **tiny("up-down"))

@@ -240,6 +240,13 @@ def test_even_points_give_each_first_word_its_exact_share():
     assert np.bincount(tokens[0, :, 0], minlength=7).tolist() == [0, 0, 2, 0, 5, 3, 0]
 
 
+@pytest.mark.parametrize(("floor", "counts"), [(0.15, [4, 10, 6]), (0.25, [0, 12, 8]), (0.9, [0, 20, 0])])
+def test_words_below_the_floor_leave_their_share_to_the_others_and_the_likeliest_stays(floor, counts):
+    chances = torch.tensor([0, 0, 0.2, 0, 0.48, 0.32, 0])
+    tokens = draw_captions(Toy(), chances.log().expand(1, 7, 7, 7), SPECIAL, even_points(20, 3), floor=floor)
+    assert np.bincount(tokens[0, :, 0], minlength=7)[[EOS, 4, 5]].tolist() == counts
+
+
 def test_an_ensemble_averages_probabilities():
     first, second = tables(5, 1), tables(5, 2)
     mean = ((first.softmax(3) + second.softmax(3)) / 2).log()
