@@ -22,7 +22,7 @@ from mia.metrics.ngrams import Sentence, count_ngrams
 
 # A CPU wants its work to stay in the cache. A GPU takes as long for few rows as for many.
 _DRAWS_ON_A_CPU, _DRAWS_ELSEWHERE = 512, 4096
-_SPLICED = 4  # the best captions that a round starts from; twice as many gained 0.2 CIDEr
+_SPLICED = 4  # the best captions that a round starts from; fixed, so that `top` cannot change the winner
 
 
 @torch.no_grad()
