@@ -6,7 +6,7 @@ from typing import Any
 from mia.config.recipes import FOLDER, RecipeFile
 
 _SELF_CRITICAL = {"epochs": 6, "lr": 1e-4}
-_UNSPLICED = {"consensus": 128, "consensus_temperature": 0.7, "consensus_floor": 0, "consensus_splices": 0}
+UNSPLICED = {"consensus": 128, "consensus_temperature": 0.7, "consensus_floor": 0, "consensus_splices": 0}
 
 
 def former_values(file: RecipeFile, release: str, saved: Mapping[str, Any]) -> dict[str, Any]:
@@ -15,5 +15,5 @@ def former_values(file: RecipeFile, release: str, saved: Mapping[str, Any]) -> d
     if (release, saved.get("size"), saved.get("objective")) == ("0.1.0", "small", "scst"):
         former |= _SELF_CRITICAL
     if release in ("0.3.0", "0.4.0") and FOLDER / "best-small-mia.toml" in (path for path, _ in file.layers):
-        former |= _UNSPLICED
+        former |= UNSPLICED
     return {key: value for key, value in former.items() if saved.get(key) == value}

@@ -186,11 +186,15 @@ def test_agreement_is_the_mean_cider_against_all_captions(seed):
     assert found == pytest.approx(CiderD(corpus).score(captions, [every] * len(captions)))
 
 
+def judge_and_cider():
+    corpus = [[[4, 5, EOS], [4, 6, 6, EOS]], [[5, 5, 4, 6, EOS]], [[4, 5, 6, EOS]], [[6, EOS]]]
+    return Judge.of(WordTokenizer(Vocabulary("abc")), corpus), CiderD(corpus)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_consensus_is_the_draws_with_the_best_mean_cider_against_all_draws(seed):
     context, points = tables(5, seed), even_points(200, 6)
-    corpus = [[[4, 5, EOS], [4, 6, 6, EOS]], [[5, 5, 4, 6, EOS]], [[4, 5, 6, EOS]], [[6, EOS]]]
-    judge, cider = Judge.of(WordTokenizer(Vocabulary("abc")), corpus), CiderD(corpus)
+    judge, cider = judge_and_cider()
     found = consensus(Toy(), context, judge, 200, 6, 0.8, top=2)
     for table, tokens, scores in zip(context, found.tokens.split(2), found.scores.split(2), strict=True):
         drawn = drawn_slowly(table, points, 0.8)
@@ -216,8 +220,7 @@ def test_a_splice_takes_a_draws_start_or_end_at_two_shared_words():
 @pytest.mark.parametrize("rounds", [1, 2])
 def test_splices_compete_with_the_draws_but_are_no_references(rounds, constraints):
     context, points, (prompt, min_length) = tables(4, rounds) / 3, even_points(12, 8), constraints
-    corpus = [[[4, 5, EOS], [4, 6, 6, EOS]], [[5, 5, 4, 6, EOS]], [[4, 5, 6, EOS]], [[6, EOS]]]
-    judge, cider = Judge.of(WordTokenizer(Vocabulary("abc")), corpus), CiderD(corpus)
+    judge, cider = judge_and_cider()
     found = consensus(Toy(), context, judge, 12, 8, constraints=constraints, top=6, splices=rounds)
     undrawn = 0
     for table, tokens, scores in zip(context, found.tokens.split(6), found.scores.split(6), strict=True):
