@@ -68,7 +68,8 @@ class CaptioningModel(Model):
     def best_captions(self, photos: "Iterable[PhotoLike]", top: int = 5, **decoding: Any) -> list[list[ScoredCaption]]:
         """Each photo's `top` captions, best first, or as many as were found.
 
-        A score is what the search ranks by: a log-probability or, by consensus, the mean CIDEr-D against all draws.
+        A score is what the search ranks by: a log-probability or, by consensus, the mean CIDEr-D against all draws,
+        plus any vote of the concepts.
         """
         return self._of_photos(photos, self._ranking(top, decoding))
 
@@ -93,7 +94,8 @@ class CaptioningModel(Model):
         top, (keys, judge) = Key(Limited, 1).convert("top", top), self.decoding(decoding, data)
 
         def of_batch(images: Any) -> list[list[ScoredCaption]]:
-            best = search_many(self.network, self.network.encode(images), keys, self.task.tokenizer, judge, top)
+            context, concepts = self.network.encode(images), self.task.voters(images, keys)
+            best = search_many(self.network, context, keys, self.task.tokenizer, judge, top, concepts)
             tokens, scores = (part.unflatten(0, (-1, top)).tolist() for part in best)
             return [
                 [ScoredCaption(self.task.text_of(ids, keys), score) for ids, score in own if score > -math.inf]
@@ -115,6 +117,8 @@ class CaptioningModel(Model):
         """The recipe's decoding keys, but for these `changes`; and a judge, if they need one."""
         keys = part_of(Decoding, self.recipe, **changes)
         keys.constraints(self.task.tokenizer)  # so that they are refused before any photo is read
+        if "consensus_concepts" in changes and keys.consensus_concepts and not self.recipe.reads_concepts:
+            raise InputError(f"{self.run.folder}: reads no concepts, so none can vote; leave out consensus_concepts")
         if keys.no_broken_endings:
             Language(self.task.vocabulary.words[:_COMMONEST]).warn_unless_english("no_broken_endings=true")
         if not keys.needs_judge or self.task.judge:

@@ -6,7 +6,7 @@ If the model's draws stand in for a photo's references, this is the caption with
 import functools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,10 +38,13 @@ def consensus(
     top: int = 1,
     splices: int = 0,
     floor: float = 0.0,
+    concepts: Sequence[Mapping[str, float]] = (),
+    concept_weight: float = 0.0,
 ) -> Best:
     """The `top` distinct draws, by their mean CIDEr-D against all the draws.
 
     In each of `splices` rounds the best few take other draws' starts and ends, and what comes of that competes too.
+    With each image's scored `concepts`, a caption also earns `concept_weight` times its `coverage` of them.
     Nothing is left to chance, so a photo's caption is the same in any batch and on every call.
     """
     special, points = judge.tokenizer.special, even_points(draws, max_length)
@@ -56,13 +59,19 @@ def consensus(
         own = select_rows(context, torch.arange(start, min(start + at_once, len(first)), device=first.device))
         of_images = draw_captions(model, own, special, points, temperature, constraints, floor)
         for image, drawn in enumerate(of_images, start):
-            for place, (caption, mean) in enumerate(_ranked(drawn, judge, splices, allowed)[:top]):
+            ranked = _ranked(drawn, judge, splices, allowed, concepts[image] if concepts else {}, concept_weight)
+            for place, (caption, mean) in enumerate(ranked[:top]):
                 tokens[image, place, : len(caption)], scores[image, place] = caption, mean
     return Best(*(part.flatten(0, 1).to(first.device) for part in (torch.tensor(tokens), torch.tensor(scores).float())))
 
 
 def _ranked(
-    drawn: np.ndarray, judge: Judge, splices: int, allowed: Callable[[Caption], bool]
+    drawn: np.ndarray,
+    judge: Judge,
+    splices: int,
+    allowed: Callable[[Caption], bool],
+    concepts: Mapping[str, float],
+    concept_weight: float,
 ) -> list[tuple[Caption, float]]:
     eos, words = judge.tokenizer.special.eos, functools.cache(judge.words)
     times = Counter(tuple(ids[: ids.index(eos) + 1] if eos in ids else ids) for ids in drawn.tolist())
@@ -70,7 +79,11 @@ def _ranked(
     def means_of(captions: set[Caption]) -> dict[Caption, float]:
         every = sorted(captions | times.keys())
         shares = np.array([times[caption] for caption in every]) / len(drawn)  # a splice is no reference
-        return dict(zip(every, agreement(list(map(words, every)), shares, judge.weights).tolist(), strict=True))
+        sentences = list(map(words, every))
+        earned = agreement(sentences, shares, judge.weights)
+        if concepts:
+            earned += concept_weight * coverage(sentences, concepts, judge.weights)
+        return dict(zip(every, earned.tolist(), strict=True))
 
     def best_first() -> list[Caption]:
         return sorted(means, key=means.__getitem__, reverse=True)
@@ -105,3 +118,16 @@ def agreement(captions: Sequence[Sentence], shares: np.ndarray, weights: NgramWe
             offered = np.bincount(cell, offer[uses], len(grams) * len(lengths)).reshape(len(grams), -1) @ closeness
             total += np.bincount(caption, unit[uses] * offered.ravel()[cell], len(total))
     return 10 * total / ORDERS
+
+
+def coverage(captions: Sequence[Sentence], concepts: Mapping[str, float], weights: NgramWeights) -> np.ndarray:
+    """From 0 to 1: the cosine of each caption's word counts with the concepts' scores, both weighted by rarity.
+
+    As in CIDEr-D, a word's second use earns nothing, and lengthens the caption's vector.
+    """
+    index, [bag] = count_ngrams([list(concepts), *captions], 1)
+    idf = weights.idf[0][next(weights.ngrams.find(index))]
+    wanted = idf * [concepts.get(str(word), 0.0) for word in index.words]
+    shared = np.bincount(bag.sentence, (idf * wanted)[bag.gram], 1 + len(captions))
+    norms = np.sqrt(np.bincount(bag.sentence, (bag.times * idf[bag.gram]) ** 2, len(shared))) * np.linalg.norm(wanted)
+    return (shared / np.where(norms > 0, norms, 1))[1:]

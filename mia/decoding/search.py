@@ -1,5 +1,6 @@
 """From an encoded image to its caption, under a recipe's decoding keys."""
 
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -18,6 +19,8 @@ from mia.text.tokenizers import Tokenizer
 
 Limited = Annotated[int, Field(ge=1, lt=1000)]
 Temperature = Annotated[float, Field(ge=0.01)]
+#: For each image, its concepts' words with their scores.
+Concepts = Sequence[Mapping[str, float]]
 
 
 @settings
@@ -35,6 +38,7 @@ class Decoding:
     consensus_temperature: Added[Temperature] = 0.7
     consensus_floor: Added[Annotated[float, Field(ge=0, lt=1)]] = 0.0
     consensus_splices: Added[Annotated[int, Field(ge=0, le=10)]] = 0
+    consensus_concepts: Added[NonNegative] = 0.0
     no_repeats: bool = False
     no_broken_endings: bool = False
     written: Added[bool] = False
@@ -62,13 +66,21 @@ class Decoding:
         return Constraints(prompt, self.min_length)
 
 
-def search(model: Decoder, context: Any, keys: Decoding, tokenizer: Tokenizer, judge: Judge | None) -> Tensor:
+def search(
+    model: Decoder, context: Any, keys: Decoding, tokenizer: Tokenizer, judge: Judge | None, concepts: Concepts = ()
+) -> Tensor:
     """[B, T]: each image's caption."""
-    return search_many(model, context, keys, tokenizer, judge, 1).tokens
+    return search_many(model, context, keys, tokenizer, judge, 1, concepts).tokens
 
 
 def search_many(
-    model: Decoder, context: Any, keys: Decoding, tokenizer: Tokenizer, judge: Judge | None, top: int
+    model: Decoder,
+    context: Any,
+    keys: Decoding,
+    tokenizer: Tokenizer,
+    judge: Judge | None,
+    top: int,
+    concepts: Concepts = (),
 ) -> Best:
     """`top` samples, the best draws by consensus, which needs a `judge`, or the best that a beam finds."""
     special, constraints = tokenizer.special, keys.constraints(tokenizer)
@@ -89,6 +101,8 @@ def search_many(
             top=top,
             splices=keys.consensus_splices,
             floor=keys.consensus_floor,
+            concepts=concepts,
+            concept_weight=keys.consensus_concepts,
         )
     # A word's piece may differ at the start of a text.
     endings = [tokenizer.encode(f"a {word}")[1:] for word in sorted(BROKEN_ENDINGS) if keys.no_broken_endings]

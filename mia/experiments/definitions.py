@@ -23,8 +23,8 @@ _BY_TASK: dict[str, dict[str, Any]] = {
 }
 #: Varying these trains nothing again.
 _DECODING_KEYS = (
-    *("beam", "length_penalty", "length_alpha", "temperature"),
-    *("consensus", "consensus_temperature", "consensus_floor", "consensus_splices", "no_repeats", "no_broken_endings"),
+    *("beam", "length_penalty", "length_alpha", "temperature", "no_repeats", "no_broken_endings"),
+    *("consensus", "consensus_temperature", "consensus_floor", "consensus_splices", "consensus_concepts"),
 )
 
 

@@ -116,7 +116,7 @@ def _caption(model: Model, inputs: Any) -> tuple[list[str], torch.Tensor | None,
     assert isinstance(model, CaptioningModel)
     network, tokenizer, (keys, judge) = model.network, model.task.tokenizer, model.decoding({})
     context = network.encode(inputs)
-    tokens = search(network, context, keys, tokenizer, judge)
+    tokens = search(network, context, keys, tokenizer, judge, model.task.voters(inputs, keys))
     ids, special = tokens[0].tolist(), tokenizer.special
     words = [tokenizer.decode([id_]) for id_ in ids if id_ not in (special.eos, special.pad)]
     looked = attention_along(network, context, tokenizer.special, tokens)

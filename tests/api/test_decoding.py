@@ -6,6 +6,8 @@ import pytest
 import torch
 
 import mia
+from mia.decoding.consensus import coverage
+from mia.decoding.judge import END
 from mia.encoding import OpenedPhotos
 from mia.nn.packing import Captions
 
@@ -54,6 +56,23 @@ def test_splices_agree_better_with_the_draws_than_any_draw(model, photo):
     keys = {"top": 3, "consensus": 64, "consensus_temperature": 1}
     [plain], [spliced] = (model.best_captions([photo], consensus_splices=rounds, **keys) for rounds in (0, 2))
     assert spliced[0].score > plain[0].score
+
+
+def test_the_concepts_vote_for_the_draws_that_name_them(model, captioner, photo):
+    keys = {"top": 64, "consensus": 64, "consensus_temperature": 1}
+    [plain], [voted] = (model.best_captions([photo], consensus_concepts=weight, **keys) for weight in (0, 50))
+    seen = mia.PhotoEncoder.load(captioner)([photo])
+    scores = dict(zip(seen.words[0], seen.scores[0].tolist(), strict=True))
+    gains = {caption: (score - dict(plain)[caption]) / 50 for caption, score in voted}
+    expected = coverage([[*caption.split(), END] for caption in gains], scores, model.task.judge.weights)
+    assert max(gains.values()) > 0.1
+    assert list(gains.values()) == pytest.approx(expected, abs=0.02)
+    assert model.caption([photo], consensus=64, consensus_temperature=1, consensus_concepts=50) == [voted[0].caption]
+
+
+def test_a_run_without_concepts_refuses_their_vote(trained, photo):
+    with pytest.raises(mia.InputError, match="reads no concepts"):
+        mia.load(trained("up-down", refiner="none")).caption([photo], consensus=4, consensus_concepts=1)
 
 
 def test_a_high_floor_leaves_the_greedy_caption_alone(model, photo):

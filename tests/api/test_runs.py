@@ -150,19 +150,27 @@ def test_a_run_that_an_earlier_release_began_keeps_that_releases_recipe(captione
         mia.train("visual-attention", scenes, tmp_path, **keys, epochs=7)
 
 
-def test_a_run_from_before_splices_keeps_its_decoding(scenes, tmp_path):
+@pytest.mark.parametrize(
+    ("release", "tuned", "lacked"),
+    [
+        ("0.4.0", {"consensus": 128, "consensus_temperature": 0.7}, ["floor", "splices", "concepts"]),
+        ("0.5.0", {}, ["concepts"]),
+    ],
+)
+def test_a_run_of_an_earlier_release_keeps_its_decoding(scenes, tmp_path, release, tuned, lacked):
+    off = {f"consensus_{key}": 0 for key in lacked}
+
     def as_released(config):
-        config["mia"] = "0.4.0"
-        del config["recipe"]["consensus_floor"], config["recipe"]["consensus_splices"]
+        config["mia"] = release
+        config["recipe"] = {key: value for key, value in config["recipe"].items() if key not in off}
 
     keys = tiny("best-small-mia", refiner="none", epochs=1, max_length=2)
-    plain = {"consensus": 128, "consensus_temperature": 0.7, "consensus_floor": 0, "consensus_splices": 0}
-    then = mia.train("best-small-mia", scenes, tmp_path, **keys, **plain)
-    with pytest.raises(mia.InputError, match=r"another recipe \(consensus=128"):
+    then = mia.train("best-small-mia", scenes, tmp_path, **keys, **tuned, **off)
+    with pytest.raises(mia.InputError, match=r"another recipe \(consensus"):
         mia.train("best-small-mia", scenes, tmp_path, **keys)
     edit(tmp_path / "config.json", as_released)
     assert mia.train("best-small-mia", scenes, tmp_path, **keys) == then
-    assert mia.load(tmp_path).recipe.consensus_splices == 0
+    assert mia.load(tmp_path).recipe.keys().items() >= (tuned | off).items()
 
 
 def test_a_second_command_is_kept_out(scenes, tmp_path):

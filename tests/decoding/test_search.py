@@ -9,7 +9,7 @@ import torch
 from torch.testing import assert_close
 
 from mia.decoding import Constraints, Judge, Step, attention_along, beam_search, consensus, greedy, sample
-from mia.decoding.consensus import agreement
+from mia.decoding.consensus import agreement, coverage
 from mia.decoding.draws import draw_captions, even_points
 from mia.decoding.splices import Splicer
 from mia.metrics.cider import CiderD, NgramWeights
@@ -235,6 +235,37 @@ def test_splices_compete_with_the_draws_but_are_no_references(rounds, constraint
         assert scores.tolist() == pytest.approx([means[tuple(spelt(caption))] for caption in tokens])
         undrawn += sum(spelt(caption) not in drawn for caption in tokens)
     assert undrawn
+
+
+def test_coverage_is_the_cosine_of_rarity_weighted_words_and_scores():
+    corpus = [
+        [["a", "dog"]],
+        [["a", "cat", "sofa"]],
+        [["a", "cat"]],
+        [["a", "bus"]],
+    ]  # weights: a 0, cat log 2, else 2 log 2
+    captions = [["a", "dog"], ["dog", "cat"], ["dog", "dog"], ["cat", "emu"], ["a"], ["sofa"], []]
+    weights = NgramWeights.of(corpus)
+    # The concepts' vector is (dog 0.4 x 2, cat 0.6 x 1), of length 1.
+    expected = [0.8, (0.8 * 2 + 0.6) / 5**0.5, 0.4, 0.6 / 5**0.5, 0, 0, 0]
+    for scale in (1, 1e-6):
+        concepts = {"a": 0.9 * scale, "cat": 0.6 * scale, "dog": 0.4 * scale}
+        assert coverage(captions, concepts, weights) == pytest.approx(expected)
+    assert coverage(captions, {"dog": 0.0}, weights).tolist() == [0] * 7
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_images_own_concepts_add_their_vote(seed):
+    context, points, (judge, cider) = tables(3, seed) / 3, even_points(300, 5), judge_and_cider()
+    rarity = {4: np.log(4 / 3), 5: np.log(4 / 3), 6: 0, EOS: 0}
+    concepts = [{"a": 0.2}, {}, {"b": 0.9}]
+    found = consensus(Toy(), context, judge, 300, 5, top=3, concepts=concepts, concept_weight=2.5)
+    for table, word, scores in zip(context, (4, None, 5), found.scores.split(3), strict=True):
+        drawn, earned = drawn_slowly(table, points, 1), []
+        for caption in set(map(tuple, drawn)):
+            length = sum((caption.count(each) * weight) ** 2 for each, weight in rarity.items()) ** 0.5
+            earned.append(cider.score([caption], [drawn])[0] + (2.5 * rarity[word] / length if word in caption else 0))
+        assert scores.tolist() == pytest.approx(sorted(earned, reverse=True)[:3])
 
 
 def test_even_points_give_each_first_word_its_exact_share():

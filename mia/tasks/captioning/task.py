@@ -230,8 +230,19 @@ class CaptioningTask(RecipeTask):
         return self.write(self.model, keys, None, batch)
 
     def write(self, network: Captioner, keys: Decoding, judge: Judge | None, images: Any) -> list[str]:
-        tokens = search(network, network.encode(images), keys, self.tokenizer, judge)
+        tokens = search(network, network.encode(images), keys, self.tokenizer, judge, self.voters(images, keys))
         return [self.text_of(caption, keys) for caption in tokens.tolist()]
+
+    def voters(self, images: Images | Sequence[Images], keys: Decoding) -> list[dict[str, float]]:
+        """Each image's concepts, if they have a say in the consensus. Of an ensemble's, those of its first run."""
+        first = images if isinstance(images, Images) else images[0]
+        if not (keys.needs_judge and keys.consensus_concepts) or first.concept_scores is None:
+            return []
+        words, special = self.concept_vocabulary.spellings, self.concept_vocabulary.special
+        return [
+            {words[id_]: score for id_, score in own if id_ not in (special.pad, special.unk)}
+            for own in map(zip, first.concepts.tolist(), first.concept_scores.tolist())
+        ]
 
     def text_of(self, ids: Sequence[int], keys: Decoding) -> str:
         if keys.written and _writes_bare_tokens(self.tokenizer):
