@@ -22,7 +22,7 @@ KEPT = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 FIGURE = PAGE.with_name("gains.png")
 ORDER = (
-    *("adapting", "best_small_mia", "best_small", "flickr8k", "captioners", "reward"),
+    *("adapting", "what_helps", "best_small_mia", "best_small", "flickr8k", "captioners", "reward"),
     *("baselines", "guiding_schemes", "controls", "concept_sources", "outputs", "iterations"),
     *("self_critical", "scene_graphs", "vqa_v2", "vqa_text", "vqa"),
 )
