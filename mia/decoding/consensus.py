@@ -17,7 +17,7 @@ from mia.decoding.decoder import Best, Decoder, first_tokens, select_rows
 from mia.decoding.draws import draw_captions, even_points
 from mia.decoding.judge import Judge
 from mia.decoding.splices import Caption, Splicer
-from mia.metrics.cider import ORDERS, SIGMA, NgramWeights
+from mia.metrics.cider import ORDERS, SIGMA, NgramWeights, tf_idf
 from mia.metrics.ngrams import Sentence, count_ngrams
 
 # A CPU wants its work to stay in the cache. A GPU takes as long for few rows as for many.
@@ -107,9 +107,8 @@ def agreement(captions: Sequence[Sentence], shares: np.ndarray, weights: NgramWe
     closeness = np.exp(-((lengths[:, None] - lengths) ** 2) / (2 * SIGMA**2))
     total = np.zeros(len(captions))
     for bag, idf, known in zip(bags, weights.idf, weights.ngrams.find(index), strict=True):
-        weight = idf[known[bag.gram]]
-        norm = np.sqrt(np.bincount(bag.sentence, (bag.times * weight) ** 2))[bag.sentence]
-        unit = weight / np.where(norm > 0, norm, 1)
+        _, norms = tf_idf(bag, rarity := idf[known])
+        unit = rarity[bag.gram] / norms[bag.sentence]
         offer = shares[bag.sentence] * bag.times * unit
         for use in range(bag.times.max(initial=0)):
             uses = bag.times > use
@@ -128,6 +127,6 @@ def coverage(captions: Sequence[Sentence], concepts: Mapping[str, float], weight
     index, [bag] = count_ngrams([list(concepts), *captions], 1)
     idf = weights.idf[0][next(weights.ngrams.find(index))]
     wanted = idf * [concepts.get(str(word), 0.0) for word in index.words]
-    shared = np.bincount(bag.sentence, (idf * wanted)[bag.gram], 1 + len(captions))
-    norms = np.sqrt(np.bincount(bag.sentence, (bag.times * idf[bag.gram]) ** 2, len(shared))) * np.linalg.norm(wanted)
-    return (shared / np.where(norms > 0, norms, 1))[1:]
+    _, norms = tf_idf(bag, idf)
+    shared = np.bincount(bag.sentence, (idf * wanted)[bag.gram] / norms[bag.sentence], 1 + len(captions))
+    return shared[1:] / (np.linalg.norm(wanted) or 1)

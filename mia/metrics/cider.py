@@ -87,8 +87,8 @@ def _idf(index: NgramIndex, bags: Sequence[Bag], image_of: np.ndarray, images: i
 def _score(overlap: Overlap, idfs: Sequence[np.ndarray], sigma: float) -> np.ndarray:
     total = np.zeros(len(overlap.candidate_lengths))
     for (candidates, references, ours, theirs), idf in zip(overlap.matches, idfs, strict=True):
-        our_weight, our_norm = _vectors(candidates, idf)
-        their_weight, their_norm = _vectors(references, idf)
+        our_weight, our_norm = tf_idf(candidates, idf)
+        their_weight, their_norm = tf_idf(references, idf)
         candidate, reference = candidates.sentence[ours], references.sentence[theirs]
         clipped = np.minimum(our_weight[ours], their_weight[theirs]) * their_weight[theirs]
         gap = overlap.candidate_lengths[candidate] - overlap.reference_lengths[reference]
@@ -97,7 +97,7 @@ def _score(overlap: Overlap, idfs: Sequence[np.ndarray], sigma: float) -> np.nda
     return 10 * total / (len(idfs) * overlap.reference_counts[overlap.candidate_image])
 
 
-def _vectors(bag: Bag, idf: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def tf_idf(bag: Bag, idf: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The tf-idf weight of each entry, and each sentence's norm (1 for a zero vector)."""
     weight = bag.times * idf[bag.gram]
     norm = np.sqrt(np.bincount(bag.sentence, weight**2))

@@ -166,7 +166,8 @@ def test_a_run_of_an_earlier_release_keeps_its_decoding(scenes, tmp_path, releas
 
     keys = tiny("best-small-mia", refiner="none", epochs=1, max_length=2)
     then = mia.train("best-small-mia", scenes, tmp_path, **keys, **tuned, **off)
-    with pytest.raises(mia.InputError, match=r"another recipe \(consensus"):
+    first = "consensus=128" if tuned else "consensus_concepts=0"
+    with pytest.raises(mia.InputError, match=rf"another recipe \({first}"):
         mia.train("best-small-mia", scenes, tmp_path, **keys)
     edit(tmp_path / "config.json", as_released)
     assert mia.train("best-small-mia", scenes, tmp_path, **keys) == then

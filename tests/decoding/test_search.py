@@ -238,12 +238,8 @@ def test_splices_compete_with_the_draws_but_are_no_references(rounds, constraint
 
 
 def test_coverage_is_the_cosine_of_rarity_weighted_words_and_scores():
-    corpus = [
-        [["a", "dog"]],
-        [["a", "cat", "sofa"]],
-        [["a", "cat"]],
-        [["a", "bus"]],
-    ]  # weights: a 0, cat log 2, else 2 log 2
+    # The weights are 0 for "a", log 2 for "cat", and twice that for the rest.
+    corpus = [[["a", "dog"]], [["a", "cat", "sofa"]], [["a", "cat"]], [["a", "bus"]]]
     captions = [["a", "dog"], ["dog", "cat"], ["dog", "dog"], ["cat", "emu"], ["a"], ["sofa"], []]
     weights = NgramWeights.of(corpus)
     # The concepts' vector is (dog 0.4 x 2, cat 0.6 x 1), of length 1.
