@@ -56,9 +56,15 @@ def product(rows: Tensor, weight: Tensor, bias: Tensor | None = None, *, gelu: b
     is_large = rows.shape[0] * weight.numel() >= _SMALLEST_FOR_ONEDNN
     if weight.is_mkldnn or (is_large and rows.is_cpu and rows.dtype == torch.float32 and _prefers_onednn()):
         after, form = ("gelu", "tanh") if gelu else ("none", "")
-        return _onednn._linear_pointwise.default(rows, weight, bias, after, [], form)
+        bias = None if bias is None else bias.contiguous()  # oneDNN ignores its stride
+        return _onednn._linear_pointwise.default(rows, _without_gaps(weight), bias, after, [], form)
     result = rows @ weight.T if bias is None else torch.addmm(bias, rows, weight.T)
     return F.gelu(result, approximate="tanh") if gelu else result
+
+
+def _without_gaps(weight: Tensor) -> Tensor:
+    """Given a slice of a wider matrix, oneDNN falls back on a plain loop, which is a thousand times slower."""
+    return weight if weight.is_mkldnn or weight.is_contiguous() or weight.T.is_contiguous() else weight.clone()
 
 
 def summed_outer_products(left: Tensor, right: Tensor) -> Tensor:

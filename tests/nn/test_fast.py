@@ -1,6 +1,7 @@
 """Each faster route against torch's own. tests/tasks compares whole models too."""
 
 import contextlib
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from mia import MIA
-from mia.nn import fast
+from mia.nn import fast, products
 from mia.training import Hardware
 
 
@@ -42,6 +43,22 @@ def test_a_layer_used_at_every_step(shape, bias):
         return layer(layer(layer(rows).relu_()) + unseen) + rows @ layer.weight
 
     assert_both_agree(compute, [rows, *layer.parameters()])
+
+
+def test_slices_of_wider_tensors_reach_onednn_without_gaps(monkeypatch):
+    """With gaps it takes a thousand times as long, and CIIC cuts each region into two streams."""
+
+    def note_the_gaps(rows, weight, *rest):
+        gaps.append(weight.shape[0] * weight.stride(0) != weight.numel() != weight.shape[1] * weight.stride(1))
+        return kernel(rows, weight, *rest)
+
+    gaps, kernel = [], lambda *arguments: torch.ops.mkldnn._linear_pointwise.default(*arguments)
+    monkeypatch.setattr(products, "_onednn", SimpleNamespace(_linear_pointwise=SimpleNamespace(default=note_the_gaps)))
+    torch.manual_seed(0)
+    regions, weight = torch.randn(1056, 200) / 9, torch.randn(40, 200, requires_grad=True)
+    bias = torch.randn(80, requires_grad=True)
+    assert_both_agree(lambda: fast.linear(regions[:, 72:], weight[:, :128], bias[::2]), [weight, bias])
+    assert gaps == [False, False] * products._prefers_onednn()
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
