@@ -50,9 +50,9 @@ def test_slices_of_wider_tensors_reach_onednn_without_gaps(monkeypatch):
 
     def note_the_gaps(rows, weight, *rest):
         gaps.append(weight.shape[0] * weight.stride(0) != weight.numel() != weight.shape[1] * weight.stride(1))
-        return kernel(rows, weight, *rest)
+        return torch.ops.mkldnn._linear_pointwise.default(rows, weight, *rest)
 
-    gaps, kernel = [], lambda *arguments: torch.ops.mkldnn._linear_pointwise.default(*arguments)
+    gaps = []
     monkeypatch.setattr(products, "_onednn", SimpleNamespace(_linear_pointwise=SimpleNamespace(default=note_the_gaps)))
     torch.manual_seed(0)
     regions, weight = torch.randn(1056, 200) / 9, torch.randn(40, 200, requires_grad=True)
