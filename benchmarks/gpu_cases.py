@@ -22,10 +22,10 @@ from mia.data_prep.scenes import prepare_scenes
 from mia.data_prep.scenes.layout import COLOURS, KINDS
 from mia.errors import log
 from mia.registry import answerers, captioners
+from mia.runs.checkpoints import load_tensors, save_tensors
 from mia.text.graphs import SceneGraph
 from mia.text.ptb import tokenize
 from mia.training import trainer
-from mia.training.checkpoints import load_tensors, save_tensors
 
 SCENES, LAST_STEP_SAVED = 60, 4  # 48 scenes train, so an epoch has three steps
 KEYS = {"size": "small", "epochs": 2, "validate_every": 2, "batch_size": 16, "min_count": 1, "concept_folds": 0}

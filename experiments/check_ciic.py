@@ -19,8 +19,8 @@ from mia.data.dataset import PreparedData
 from mia.data_prep.scenes import CONFOUNDED_PAIR
 from mia.models.captioning.ciic.confounders import Intervention
 from mia.models.captioning.ciic.detector import DetectorHead
+from mia.runs.checkpoints import load_tensors
 from mia.tasks.captioning.ciic.labels import LabelledRegions, class_names
-from mia.training.checkpoints import load_tensors
 
 MOST_ROWS = 500
 

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from mia.errors import InputError, unknown
 from mia.files import StrPath
@@ -15,8 +16,7 @@ _FILE_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".gz", ".parquet", 
 #: A run has the first, a saved encoder the second, and a prepared data set the third.
 _MARKS = ("vocabularies.json", "encoder.json", "manifest.json")
 _RUN_FILES = ("*.json", "*.safetensors", CARD_NAME, f"{PRETRAINED_NAME}/*")
-#: The opened runs that hold copies of their pretrained parts, latest first.
-_with_copies: list[Path] = []
+COPY = "copy"
 
 
 def ready_models() -> dict[str, Path]:
@@ -71,14 +71,15 @@ def place_of_copy(run: Path, name: str, revision: str | None) -> Path:
     return run / PRETRAINED_NAME / re.sub(r"[^\w.@-]+", "--", f"{name}@{(revision or 'main')[:12]}").lstrip("-.")
 
 
-def use_copies_in(run: Path) -> None:
-    """From now on, `copy_of` finds the pretrained parts that this run brings, whichever layer asks for them."""
-    if (run / PRETRAINED_NAME).is_dir():
-        _with_copies[:] = dict.fromkeys([run.absolute(), *_with_copies])
+def with_copy(spec: Mapping[str, Any], run: Path) -> dict[str, Any]:
+    """An extractor's spec that also says where this run keeps a copy of its weights, if it does."""
+    copy = place_of_copy(run, str(spec.get("name")), spec.get("revision"))
+    return {**spec, COPY: str(copy.absolute())} if copy.is_dir() else dict(spec)
 
 
-def copy_of(name: str, revision: str | None) -> Path | None:
-    return next(filter(Path.is_dir, (place_of_copy(run, name, revision) for run in _with_copies)), None)
+def without_copy(spec: Mapping[str, Any]) -> dict[str, Any]:
+    """The spec to store, since a copy's place holds only while its run is open."""
+    return {key: value for key, value in spec.items() if key != COPY}
 
 
 def _is_ours(folder: Path) -> bool:

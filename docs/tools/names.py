@@ -28,7 +28,7 @@ PUBLIC = {
     "mia.cli.experiment": ["main"],
     "mia.data.dataset": ["PreparedData"],
     "mia.data.readers": ["read_answers"],
-    "mia.data_prep.concepts": ["concepts_for"],
+    "mia.concepts": ["concepts_for"],
     "mia.data_prep.scenes": ["draw_scenes"],
     "mia.extractors": ALL,
     "mia.registry": ["Registry", "captioners", "answerers", "refiners", "extractors", "concept_sources"],

@@ -9,8 +9,8 @@ from mia.api.training import train
 from mia.api.vqa import VQAModel
 from mia.errors import InputError, unknown
 from mia.files import StrPath
+from mia.runs.run import Run
 from mia.training import Hardware
-from mia.training.run import Run
 
 __all__ = ["CaptioningModel", "Model", "VQAModel", "export", "load", "train"]
 

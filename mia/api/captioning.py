@@ -15,11 +15,11 @@ from mia.encoding import OpenedPhotos, opened_in_batches
 from mia.errors import InputError
 from mia.models.captioning.captioner import Captioner
 from mia.models.captioning.ensemble import Ensemble
+from mia.runs.run import NGRAMS_NAME, Run
 from mia.tasks.captioning.examples import Uncaptioned, captioned_rows
 from mia.tasks.captioning.ngrams import judge_of_data
 from mia.text.languages import Language
 from mia.training import Hardware, predict
-from mia.training.run import NGRAMS_NAME, Run
 
 if TYPE_CHECKING:
     from mia.data.photos import PhotoLike

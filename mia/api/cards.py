@@ -11,9 +11,8 @@ from mia.errors import InputError
 from mia.extractors.specs import describe
 from mia.files import read_json
 from mia.hub import is_hub_id
-from mia.training.run import Run
+from mia.runs.run import RESULT_NAME, Run
 from mia.training.settings import MACHINE_KEYS
-from mia.training.trainer import RESULT_NAME
 
 _TASKS = {
     "captioning": ("image-to-text", "An image captioner", "mia caption MODEL photo.jpg"),

@@ -12,8 +12,8 @@ from mia.data.dataset import PreparedData
 from mia.encoding import EncodedData
 from mia.errors import InputError
 from mia.registry import concept_sources
+from mia.runs.run import CONCEPTS_NAME, Run
 from mia.tasks.recipe import Recipe
-from mia.training.run import CONCEPTS_NAME, Run
 
 
 def encode_data(data: PreparedData, recipe: Recipe, device: str, run: Run | None, *, to_train: bool) -> EncodedData:

@@ -21,12 +21,20 @@ from mia.errors import InputError, a_few, log
 from mia.extractors.hub_models import load_tokenizer
 from mia.extractors.opening import REGISTERED
 from mia.extractors.vision_transformers import SIGLIP_KINDS
-from mia.extractors.weights import MOVED_WEIGHTS, WEIGHT_SUFFIXES, find_again
+from mia.extractors.weights import MOVED_WEIGHTS, WEIGHT_SUFFIXES, find_again, weights_of
 from mia.files import check_destination, read_json, write_json, write_text
 from mia.hub import CARD_NAME, place_of_copy
-from mia.training.checkpoints import load_tensors, save_tensors
-from mia.training.run import CONCEPTS_NAME, CONFIG_NAME, SPELLING_NAME, TRAINED_ON_NAME, Run
-from mia.training.trainer import RESULT_NAME, RESUME_NAME, WEIGHTS_NAME
+from mia.runs.checkpoints import load_tensors, save_tensors
+from mia.runs.run import (
+    CONCEPTS_NAME,
+    CONFIG_NAME,
+    RESULT_NAME,
+    RESUME_NAME,
+    SPELLING_NAME,
+    TRAINED_ON_NAME,
+    WEIGHTS_NAME,
+    Run,
+)
 
 #: Keys that may name a file or a folder which only training reads.
 _PATH_KEYS = ("init", "concepts", "word_vectors", "graphs", "text", "tokenizer")
@@ -56,7 +64,7 @@ def export_model(model: Model, out: Path, *, offline: bool, half: bool) -> None:
         with contextlib.suppress(InputError):  # an older run may lack what predicting needs from its data set
             model.task.run_files(shared, model.open_data(None))
         for name, revision in parts.items() if offline else ():
-            _copy_part(name, revision, place_of_copy(shared.folder, renamed.get(name, name), revision))
+            _copy_part(name, revision, run, place_of_copy(shared.folder, renamed.get(name, name), revision))
         if not (shared.folder / CARD_NAME).exists():
             write_text(shared.folder / CARD_NAME, model_card(shared, [renamed.get(name, name) for name in parts]))
         for path in sorted(shared.folder.iterdir(), key=lambda path: path.name == CONFIG_NAME):
@@ -71,7 +79,7 @@ def _parts_of(model: Model, *, fetch: bool) -> Parts:
         encoder.extractor(spec)
         if spec["kind"] in SIGLIP_KINDS:
             with contextlib.suppress(InputError):  # a vision tower alone has none
-                load_tokenizer(find_again(spec["name"], spec.get("revision")))
+                load_tokenizer(weights_of(spec))
     pretrained = (spec for spec in specs if spec.get("weights") and spec.get("kind") != REGISTERED)
     return {spec["name"]: spec.get("revision") for spec in pretrained} | dict(model.task.pretrained_parts())
 
@@ -106,7 +114,9 @@ def _shared(run: Run, folder: Path, renamed: Mapping[str, str]) -> Run:
     ]:
         log.warning("The model may need these paths, so they stay in %s: %s", CONFIG_NAME, a_few(left))
     extractor = _renamed(run.extractor, renamed)
-    return replace(run, folder=folder, recipe=recipe, data=run.data | {"path": ""}, extractor=extractor)
+    return replace(
+        run, folder=folder, recipe=recipe, data=run.data | {"path": ""}, extractor=extractor, stored_stamp=None
+    )
 
 
 def _copy_files(run: Run, shared: Run, renamed: Mapping[str, str], half: bool) -> None:
@@ -130,9 +140,10 @@ def _halved(tensor: Tensor) -> Tensor:
     return tensor.half() if tensor.dtype == torch.float32 and tensor.half().isfinite().all() else tensor
 
 
-def _copy_part(name: str, revision: str | None, folder: Path) -> None:
+def _copy_part(name: str, revision: str | None, run: Run, folder: Path) -> None:
     """Its weights, settings and tokeniser, and no code."""
-    weights = find_again(name, revision)
+    own = place_of_copy(run.folder, name, revision).absolute()
+    weights = find_again(str(own) if own.is_dir() else name, revision)
     config = weights.file("config.json")
     sharded = config and [*config.parent.glob("*-of-*.safetensors")]
     files = sharded or [weights.weight_file()]

@@ -19,11 +19,10 @@ from mia.encoding import EncodedData, OpenedPhotos, PhotoEncoder, as_images
 from mia.errors import InputError, a_few, log
 from mia.extractors import check_same_extractor
 from mia.files import StrPath
+from mia.runs.checkpoints import load_weights
+from mia.runs.run import CONCEPTS_NAME, WEIGHTS_NAME, Run
 from mia.structures import Images
 from mia.training import Hardware, predict
-from mia.training.checkpoints import load_weights
-from mia.training.run import CONCEPTS_NAME, Run
-from mia.training.trainer import WEIGHTS_NAME
 
 if TYPE_CHECKING:
     from mia.data.photos import PhotoLike

@@ -15,12 +15,12 @@ from mia.config.settings import keys_of
 from mia.data.dataset import PreparedData
 from mia.errors import InputError, unknown
 from mia.hub import is_hub_id, is_ready_model
+from mia.runs.run import CONFIG_NAME, Run
 from mia.tasks.base import RecipeTask
 from mia.tasks.captioning.task import CaptioningTask
 from mia.tasks.recipe import Recipe
 from mia.tasks.refining import RefinerSettings
 from mia.tasks.vqa.task import VQATask
-from mia.training.run import CONFIG_NAME, Run
 
 TASKS: dict[str, type[RecipeTask]] = {task.name: task for task in (CaptioningTask, VQATask)}
 _PHOTOS_SEEN, _MOST_EPOCHS, _VALIDATIONS = 2500, 20, 4

@@ -17,6 +17,18 @@ from mia.encoding import EncodedData
 from mia.errors import InputError, log
 from mia.extractors import check_same_extractor
 from mia.files import StrPath, check_destination, locked, read_json, write_json
+from mia.runs.run import (
+    CONCEPTS_NAME,
+    CONFIG_NAME,
+    NGRAMS_NAME,
+    RESULT_NAME,
+    SPELLING_NAME,
+    STAGES_NAME,
+    TRAINED_ON_NAME,
+    VOCABULARIES_NAME,
+    WEIGHTS_NAME,
+    Run,
+)
 from mia.tasks.base import RecipeTask
 from mia.tasks.recipe import Recipe
 from mia.tasks.transfer import grown_vocabularies
@@ -24,19 +36,8 @@ from mia.training import Hardware, fit
 from mia.training.following import followed, trackers_named
 from mia.training.hardware import deterministic_kernels
 from mia.training.log import CURVES_NAME, LOG_NAME, Callback
-from mia.training.run import (
-    CONCEPTS_NAME,
-    CONFIG_NAME,
-    NGRAMS_NAME,
-    SPELLING_NAME,
-    STAGES_NAME,
-    TRAINED_ON_NAME,
-    VOCABULARIES_NAME,
-    Run,
-)
 from mia.training.settings import MACHINE_KEYS
 from mia.training.stages import note_stage, noted_stages
-from mia.training.trainer import RESULT_NAME, WEIGHTS_NAME
 
 #: What a run's folder may hold before anything has been learnt.
 _HEAD = (CONFIG_NAME, VOCABULARIES_NAME, CONCEPTS_NAME, NGRAMS_NAME, SPELLING_NAME, TRAINED_ON_NAME)

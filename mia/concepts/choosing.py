@@ -20,9 +20,9 @@ from mia.extractors.families import identify
 from mia.extractors.hub_models import load_tokenizer
 from mia.extractors.weights import WEIGHT_SUFFIXES, find_weights
 from mia.files import StrPath, read_versioned, write_json
-from mia.hub import find_run, is_hub_id, is_ready_model, use_copies_in
+from mia.hub import find_run, is_hub_id, is_ready_model
 from mia.registry import concept_sources, extractors
-from mia.training.run import CONCEPTS_NAME, CONFIG_NAME, VOCABULARIES_NAME, Run
+from mia.runs.run import CONCEPTS_NAME, CONFIG_NAME, VOCABULARIES_NAME, Run
 
 FORMAT = 1
 CHOICE_NAME = "concepts.json"
@@ -130,7 +130,6 @@ def source_in(folder: Path, device: str | None = None) -> ConceptSource | None:
     """The concept source of a data set, a run or a saved encoder; None if `folder` holds none of these."""
     if (folder / MANIFEST).exists():
         return _attached(PreparedData(folder), device).source
-    use_copies_in(folder)
     for place in (folder / CONCEPTS_NAME, folder):
         if (place / RECORD_NAME).exists():
             return load_source(place, device)

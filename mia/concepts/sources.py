@@ -22,9 +22,11 @@ from mia.digests import short_digest
 from mia.errors import InputError
 from mia.extractors.weights import digest_of
 from mia.files import read_versioned, write_json
+from mia.hub import with_copy, without_copy
+from mia.migrations import upgraded_spec
 from mia.registry import concept_sources
+from mia.runs.checkpoints import load_tensors, load_weights, save_tensors
 from mia.structures import Features
-from mia.training.checkpoints import load_tensors, load_weights, save_tensors
 
 FORMAT = 1
 RECORD_NAME, HEAD_NAME = "predictor.json", "head.safetensors"
@@ -93,7 +95,7 @@ class Head(ConceptSource):
 
     def save(self, folder: Path, **more: Any) -> None:
         save_tensors(folder / HEAD_NAME, self.scorer.state_dict(), {"words": short_digest(self.words)})
-        super().save(folder, has_head=True, extractor=self.extractor, embedded=self.embedded)
+        super().save(folder, has_head=True, extractor=without_copy(self.extractor), embedded=self.embedded)
 
 
 def spell(words: Sequence[str], best: Tensor, scores: Tensor) -> list[ScoredWords]:
@@ -145,7 +147,8 @@ def load_source(folder: Path, device: str | None = None) -> ConceptSource:
     description, words, trained_on = record["source"], record["words"], record["trained_on"]
     if record["has_head"]:
         scorer, embedded = _load_scorer(folder / HEAD_NAME, words), bool(record.get("embedded"))
-        return Head(description, words, scorer, record["extractor"], embedded, trained_on=trained_on)
+        extractor = with_copy(upgraded_spec(record["extractor"]), folder.parent)
+        return Head(description, words, scorer, extractor, embedded, trained_on=trained_on)
     match record.get("registered"):
         case {"name": str(name), "options": dict(options)}:
             return Registered(description, words, name, options, device)

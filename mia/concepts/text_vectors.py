@@ -12,7 +12,7 @@ from mia.digests import short_digest
 from mia.errors import log
 from mia.extractors.specs import spec_digest
 from mia.extractors.text_tower import text_tower_of
-from mia.training.checkpoints import load_tensors, save_tensors
+from mia.runs.checkpoints import load_tensors, save_tensors
 
 WORDS_A_FILE = 512
 

@@ -24,6 +24,7 @@ from mia.data.records import SPLITS, Id, Photo, Question, TrueBox
 from mia.data.store import FeatureStore, check_size
 from mia.errors import InputError, unknown
 from mia.files import StrPath, cache_folder, locked, read_versioned, write_json, written_aside
+from mia.migrations import upgraded_spec
 from mia.version import __version__
 
 FORMAT = 1
@@ -51,7 +52,7 @@ class PreparedData:
         manifest = read_versioned(self.folder / MANIFEST, "prepared data set", FORMAT)
         try:
             self.fingerprint: str = manifest["fingerprint"]
-            self.extractor: dict[str, Any] = manifest["extractor"]
+            self.extractor: dict[str, Any] = upgraded_spec(manifest["extractor"])
             self.label_names: list[str] = manifest["label_names"]
             self.images_dir: Path | None = manifest["images_dir"] and self.folder / manifest["images_dir"]
             self.summary: dict[str, Any] = manifest["summary"]
@@ -93,6 +94,12 @@ class PreparedData:
         if _BOXES not in self._sizes:
             return None
         return self._read(_BOXES, lambda *boxes: tuple(TrueBox(sys.intern(label), tuple(box)) for label, box in boxes))
+
+    @cached_property
+    def digests(self) -> list[str]:
+        """Each row's digest of what was read for it: the photo's bytes, or else its imported features."""
+        _, *batches = map(json.loads, (self.folder / JOURNAL).read_bytes().splitlines())
+        return [digest for batch in batches for _, digest, fault in batch if not fault]
 
     def true_labels(self) -> dict[Id, set[str]] | None:
         """The labels of each photo's true objects, by id."""

@@ -24,9 +24,9 @@ from mia.errors import InputError
 from mia.extractors import Extractor, load_extractor, open_extractor
 from mia.extractors.specs import describe, spec_digest
 from mia.files import StrPath, check_destination, read_versioned, write_json
-from mia.hub import find_run, no_such_run
+from mia.hub import find_run, no_such_run, without_copy
+from mia.runs.run import CONCEPTS_NAME, CONFIG_NAME, Run
 from mia.structures import Batch
-from mia.training.run import CONCEPTS_NAME, CONFIG_NAME, Run
 
 if TYPE_CHECKING:
     from mia.data.photos import PhotoLike
@@ -114,7 +114,7 @@ class PhotoEncoder:
         check_destination(folder := Path(folder), "a photo encoder")
         if self.source:
             self.source.save(folder / CONCEPTS_NAME)
-        write_json(folder / RECORD_NAME, {"format": FORMAT, "extractor": self.spec}, indent=2)
+        write_json(folder / RECORD_NAME, {"format": FORMAT, "extractor": without_copy(self.spec)}, indent=2)
 
     def __repr__(self) -> str:
         concepts = f"concepts from {self.source.description}" if self.source else "no concepts"

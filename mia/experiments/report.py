@@ -13,7 +13,7 @@ from mia.experiments.results import Results
 from mia.explain.explanation import explain_stored
 from mia.explain.pages import as_address, render
 from mia.files import locked, read_json, write_text
-from mia.training.trainer import WEIGHTS_NAME
+from mia.runs.run import WEIGHTS_NAME
 
 SAMPLES = 4
 

@@ -25,12 +25,12 @@ from mia.experiments.design import System
 from mia.experiments.records import Record, Records
 from mia.extractors.specs import describe
 from mia.files import read_json, read_text
+from mia.runs.run import RESULT_NAME
 from mia.tasks.base import RecipeTask
 from mia.tasks.captioning.ngrams import judge_of_data
 from mia.training import Hardware
 from mia.training.log import LOG_NAME
 from mia.training.settings import MACHINE_KEYS
-from mia.training.trainer import RESULT_NAME
 from mia.training.updates import Updater
 
 _PATH_KEYS = ("init", "concepts", "word_vectors", "graphs", "text")

@@ -58,11 +58,9 @@ def load_extractor(spec: Mapping[str, Any], *, device: str | None = None) -> Ext
         builder = extractors[name]
     else:
         from mia.extractors.families import builder_of
-        from mia.extractors.weights import find_again
+        from mia.extractors.weights import weights_of
 
-        builder = functools.partial(
-            builder_of(kind), find_again(name, spec.get("revision")), preprocessing_of_spec(spec)
-        )
+        builder = functools.partial(builder_of(kind), weights_of(spec), preprocessing_of_spec(spec))
     extractor = _build(kind, name, builder, options, device)
     extractor.spec |= {key: spec[key] for key in OPTIONAL_KEYS if key in spec}
     check_same_extractor(spec, extractor.spec, name)

@@ -7,9 +7,10 @@ from mia.digests import short_digest
 from mia.errors import InputError, log
 from mia.extractors.preprocessing import preprocessing_of_spec
 from mia.files import StrPath
+from mia.hub import COPY
 
 #: Specs that mia 0.2 wrote lack these, and so do those of registered extractors.
-OPTIONAL_KEYS = ("preprocessing", "revision")
+OPTIONAL_KEYS = ("preprocessing", "revision", COPY)
 
 
 def same_extractor(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
@@ -77,7 +78,7 @@ def spec_digest(spec: Mapping[str, Any]) -> str:
 
 
 def _differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    ignored = {"name", "revision", "option int8"} | ({"preprocessing"} - (first.keys() & second.keys()))
+    ignored = {"name", "revision", COPY, "option int8"} | ({"preprocessing"} - (first.keys() & second.keys()))
     one, other = _flat(first), _flat(second)
     pairs = {key: (one.get(key), other.get(key)) for key in one | other if key not in ignored}
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}

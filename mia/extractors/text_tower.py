@@ -13,7 +13,7 @@ from mia.errors import InputError
 from mia.extractors.hub_models import load_model, load_tokenizer
 from mia.extractors.network import choose_device, fast_precision
 from mia.extractors.vision_transformers import SIGLIP_KINDS, TEXT_TOWER
-from mia.extractors.weights import Weights, find_again
+from mia.extractors.weights import Weights, weights_of
 
 TEXTS_AT_ONCE = 32
 
@@ -67,5 +67,5 @@ def text_tower_of(spec: Mapping[str, Any], device: str | None = None) -> TextTow
     """The text tower of the extractor that `spec` describes, if it has one. Its network loads on first use."""
     if spec.get("kind") not in SIGLIP_KINDS:
         return None
-    weights = find_again(spec["name"], spec.get("revision"))
+    weights = weights_of(spec)
     return TextTower(weights, spec, device) if {"logit_scale", "logit_bias"} <= weights.tensors.keys() else None

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from mia.errors import InputError, unknown
 from mia.files import read_json
-from mia.hub import copy_of
+from mia.hub import COPY
 from mia.registry import extractors
 
 SHORT_NAMES = {f"resnet{depth}": f"timm/resnet{depth}.a1_in1k" for depth in (18, 34, 50, 101, 152)}
@@ -131,10 +131,13 @@ def find_weights(name: str) -> Weights:
     raise InputError(f"{choices}; or give a hub name (owner/model), a folder or a file")
 
 
+def weights_of(spec: Mapping[str, Any]) -> Weights:
+    """The weights that a spec names, or its run's own copy of them."""
+    return find_again(spec.get(COPY) or spec["name"], spec.get("revision"))
+
+
 def find_again(name: str, revision: str | None = None) -> Weights:
-    """The weights that a spec names, or a run's own copy. Local ones that have moved are sought in $MIA_WEIGHTS_DIR."""
-    if copy := copy_of(name, revision):
-        return Weights(str(copy))
+    """By a stored name. Local weights that have moved are sought in $MIA_WEIGHTS_DIR."""
     written = PureWindowsPath(name)  # reads both kinds of separator
     if name in TORCHVISION_DETECTORS:
         return TorchvisionWeights(name)

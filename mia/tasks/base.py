@@ -11,6 +11,8 @@ from mia.data.dataset import PreparedData
 from mia.data.records import Id
 from mia.encoding import EncodedData
 from mia.errors import InputError, log
+from mia.runs.checkpoints import load_weights
+from mia.runs.run import WEIGHTS_NAME, Run
 from mia.tasks.embeddings import TRAINED
 from mia.tasks.recipe import Recipe
 from mia.tasks.refining import ADDED_PARTS
@@ -18,9 +20,6 @@ from mia.tasks.transfer import Usage, grown_weights
 from mia.text.languages import check_tokenizer
 from mia.text.vocabulary import Vocabulary
 from mia.training import Examples, Hardware, Task
-from mia.training.checkpoints import load_weights
-from mia.training.run import Run
-from mia.training.trainer import WEIGHTS_NAME
 
 if TYPE_CHECKING:
     from mia.metrics import Scores

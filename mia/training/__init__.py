@@ -1,4 +1,4 @@
-"""The one trainer, and the run folder that it fills."""
+"""The one trainer, for every task."""
 
 from mia.training.hardware import Hardware
 from mia.training.settings import Training

@@ -17,8 +17,9 @@ from tqdm import tqdm
 
 from mia.errors import InputError, log
 from mia.files import read_json, write_json
+from mia.runs.checkpoints import load_tensors, load_weights, save_tensors
+from mia.runs.run import RESULT_NAME, RESUME_NAME, WEIGHTS_NAME
 from mia.training.batches import Loader, plan_epoch
-from mia.training.checkpoints import load_tensors, load_weights, save_tensors
 from mia.training.hardware import Hardware, deterministic_kernels
 from mia.training.log import Callback, TrainingLog
 from mia.training.schedules import learning_rate
@@ -27,7 +28,6 @@ from mia.training.stages import Stage, note_stage
 from mia.training.task import Examples, Task
 from mia.training.updates import Updater
 
-WEIGHTS_NAME, RESUME_NAME, RESULT_NAME = "model.safetensors", "resume.safetensors", "result.json"
 LOG_EVERY = 20
 MOST_SKIPPED_IN_A_ROW = 20
 PREDICTION_BATCH = 64

@@ -11,7 +11,7 @@ import mia
 from mia.api.recipes import recipe_of, resolve_recipe
 from mia.config import parse_overrides
 from mia.hub import READY, find_run
-from mia.training.run import Run
+from mia.runs.run import Run
 from mia.training.settings import MACHINE_KEYS
 from tests.fixtures.runs import python
 

@@ -13,8 +13,8 @@ import mia
 from mia.api.recipes import resolve_recipe
 from mia.config import parse_overrides
 from mia.hub import is_hub_id
-from mia.training.checkpoints import load_tensors
-from mia.training.run import Run
+from mia.runs.checkpoints import load_tensors
+from mia.runs.run import Run
 from tests.extractors.builders import small_resnet, small_siglip
 from tests.fixtures.adapters import trained_adapter
 from tests.fixtures.runs import tiny

@@ -10,8 +10,8 @@ import torch
 import mia
 from mia.api.recipes import keys_for_small_set, resolve_recipe
 from mia.concepts.photos import StoredPhotos
+from mia.runs.run import Run
 from mia.tasks.transfer import grown_weights
-from mia.training.run import Run
 
 STILL = {"lr": 0, "epochs": 1, "precision": "fp32"}
 

@@ -65,7 +65,7 @@ def test_bad_input_exits_with_2_before_anything_is_written(album, capsys, option
 
 
 def test_concepts_are_attached(album):
-    from mia.data_prep.concepts import concepts_for
+    from mia.concepts import concepts_for
 
     album.add("a.png").write("concepts.json", [{"image_id": "a.png", "image_concepts": ["cat", "mat"]}])
     assert main(["prepare", "--images=images", "--backbone=pixels", "--concepts=concepts.json", "--out=data"]) == 0

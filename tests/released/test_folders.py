@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import mia
+from mia.concepts import concepts_for
 from mia.data.dataset import PreparedData
-from mia.data_prep.concepts import concepts_for
 from tests.released.outputs import assert_same, logged_losses, on_photos, on_stored_features
 
 #: Each finished run, and the other parts of the archive that it reads.

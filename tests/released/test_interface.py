@@ -13,9 +13,9 @@ from PIL import Image
 import mia
 from mia.cli import main as run_command
 from mia.cli.experiment import main
+from mia.concepts import concepts_for
 from mia.data.dataset import PreparedData
 from mia.data.readers import read_answers
-from mia.data_prep.concepts import concepts_for
 from mia.data_prep.scenes import draw_scenes
 from mia.experiments import Claim, System, Table
 from mia.explain import explain

@@ -5,9 +5,9 @@ import torch
 from torch.testing import assert_close
 
 from mia import InputError
+from mia.runs.checkpoints import load_tensors
 from mia.training import Hardware, Training, fit, predict
 from mia.training.batches import plan_epoch
-from mia.training.checkpoints import load_tensors
 from mia.training.schedules import learning_rate
 from tests.fixtures.runs import python
 from tests.training.toy import PROPORTIONAL, Points, Regression

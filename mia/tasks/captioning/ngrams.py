@@ -8,10 +8,10 @@ from mia.data.dataset import PreparedData
 from mia.decoding import Judge
 from mia.errors import InputError
 from mia.metrics.cider import NgramWeights
+from mia.runs.checkpoints import load_tensors, save_tensors
+from mia.runs.run import NGRAMS_NAME, Run
 from mia.tasks.captioning.examples import captioned_rows, encode_captions
 from mia.text.tokenizers import Tokenizer
-from mia.training.checkpoints import load_tensors, save_tensors
-from mia.training.run import NGRAMS_NAME, Run
 
 
 def judge_of_data(data: PreparedData, tokenizer: Tokenizer) -> Judge:

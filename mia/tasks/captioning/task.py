@@ -26,6 +26,7 @@ from mia.models.captioning.language_model.model import TUNED
 from mia.models.captioning.wrapping import Wrapped
 from mia.nn.refiners import Refiner
 from mia.registry import captioners
+from mia.runs.run import NGRAMS_NAME, SPELLING_NAME, Run
 from mia.structures import Images
 from mia.tasks.base import RecipeTask
 from mia.tasks.captioning.ciic.detector import train_head
@@ -56,7 +57,6 @@ from mia.text.spelling import Spelling
 from mia.text.tokenizers import Tokenizer, WordTokenizer
 from mia.text.vocabulary import Vocabulary
 from mia.training import Hardware, Loss
-from mia.training.run import NGRAMS_NAME, SPELLING_NAME, Run
 
 
 class CaptioningTask(RecipeTask):

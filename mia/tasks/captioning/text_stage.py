@@ -11,13 +11,13 @@ from mia.digests import short_digest
 from mia.encoding import EncodedData
 from mia.extractors.weights import digest_of
 from mia.files import locked
+from mia.runs.run import RESULT_NAME
 from mia.tasks.captioning.bare_text import BareCaptions, read_groups
 from mia.tasks.captioning.objectives import ObjectiveSettings
 from mia.tasks.captioning.recipe import CaptioningRecipe
 from mia.tasks.captioning.stand_ins import BlankRegions, ImaginedConcepts, SimilarRegions
 from mia.tasks.refining import RefinerSettings
 from mia.training import Hardware, fit
-from mia.training.trainer import RESULT_NAME
 
 if TYPE_CHECKING:
     from mia.tasks.captioning.task import CaptioningTask

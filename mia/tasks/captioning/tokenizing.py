@@ -7,13 +7,13 @@ from pathlib import Path
 from mia.data.dataset import PreparedData
 from mia.errors import InputError
 from mia.files import read_json, write_json
+from mia.runs.run import SPELLING_NAME, Run
 from mia.tasks.captioning.bare_text import read_groups
 from mia.tasks.captioning.examples import training_captions
 from mia.tasks.splitting import Vocabularies, splitter_of, words_of
 from mia.text.spelling import Spelling
 from mia.text.tokenizers import WordTokenizer
 from mia.text.vocabulary import Vocabulary
-from mia.training.run import SPELLING_NAME, Run
 
 _CAPTIONS_FOR_SPELLING = 50_000
 

@@ -18,6 +18,7 @@ from mia.models.vqa.answerer import Answerer, RegionEncoder
 from mia.models.vqa.layers import QuestionEncoder
 from mia.models.vqa.word_scores import MENTIONS, WordScorer, WordScores
 from mia.registry import answerers, refiners
+from mia.runs.run import Run
 from mia.structures import Images
 from mia.tasks.base import RecipeTask, report_cuts
 from mia.tasks.refining import build_concept_embedding, build_refiner
@@ -34,7 +35,6 @@ from mia.tasks.vqa.word_vectors import TOWER, start_words
 from mia.text.tokenizers import WordTokenizer
 from mia.text.vocabulary import Vocabulary
 from mia.training import Hardware, Loss, fit
-from mia.training.run import Run
 
 
 def questions_of(data: PreparedData, split: str, *, answered: bool = True) -> list[Question]:

@@ -10,10 +10,10 @@ from torch.testing import assert_close
 import mia
 from mia.concepts import concepts_for
 from mia.encoding import EncodedData
+from mia.runs.checkpoints import load_tensors
 from mia.tasks.captioning.bare_text import read_groups
 from mia.tasks.captioning.stand_ins import ImaginedConcepts, SimilarRegions, blinded
 from mia.tasks.captioning.task import CaptioningTask
-from mia.training.checkpoints import load_tensors
 from tests.concepts.test_tables import made
 from tests.fixtures.runs import tiny
 from tests.tasks.building import CAPTIONERS, images

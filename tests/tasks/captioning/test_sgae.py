@@ -8,12 +8,12 @@ import mia
 from mia.data.collate import collate_regions
 from mia.models.captioning.sgae.graphs import Graph, collate_graphs
 from mia.models.captioning.sgae.layers import Dictionary, GraphConvolution
+from mia.runs.checkpoints import load_tensors
 from mia.structures import Features
 from mia.tasks.captioning.sgae.graph_file import read_graphs
 from mia.tasks.captioning.sgae.sentences import _with_every_noun, collate_sentences, sentence_graphs
 from mia.text.vocabulary import Vocabulary
 from mia.training import Minimising
-from mia.training.checkpoints import load_tensors
 from tests.fixtures.runs import tiny
 
 

@@ -15,10 +15,10 @@ from mia.data.dataset import PreparedData
 from mia.digests import short_digest
 from mia.models.captioning.sgae.predictor import OBJECTS, PREDICTED, GraphPredictor, RelationClassifier
 from mia.nn.fast import cross_entropy
+from mia.runs.checkpoints import load_tensors, load_weights, save_tensors
 from mia.tasks.captioning.sgae.sentences import sentence_graphs
 from mia.text.graphs import require_parser
 from mia.training import Hardware, Loss, Minimising, Training, fit
-from mia.training.checkpoints import load_tensors, load_weights, save_tensors
 from mia.training.stages import noted_stages
 
 _PHOTOS_AT_ONCE, _RELATION_STEPS = 64, 300

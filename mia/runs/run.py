@@ -10,14 +10,15 @@ from torch import Tensor
 from mia.digests import short_digest
 from mia.errors import InputError
 from mia.files import StrPath, read_json, read_versioned, write_json
-from mia.hub import find_run, no_such_run, use_copies_in
-from mia.training.checkpoints import load_tensors
-from mia.training.trainer import RESULT_NAME, RESUME_NAME, WEIGHTS_NAME
+from mia.hub import find_run, no_such_run, with_copy, without_copy
+from mia.migrations import upgraded_spec
+from mia.runs.checkpoints import load_tensors
 from mia.version import __version__
 
 FORMAT = 1
 CONFIG_NAME, VOCABULARIES_NAME, CONCEPTS_NAME, STAGES_NAME = "config.json", "vocabularies.json", "concepts", "stages"
 NGRAMS_NAME, SPELLING_NAME, TRAINED_ON_NAME = "ngrams.safetensors", "spelling.json", "trained-on.json"
+WEIGHTS_NAME, RESUME_NAME, RESULT_NAME = "model.safetensors", "resume.safetensors", "result.json"
 _GO_ON = "run its `mia train` command again"
 _CONFIG_TYPES = {"task": str, "recipe": dict, "data": dict, "extractor": dict, "feature_dim": int}
 
@@ -34,6 +35,8 @@ class Run:
     feature_dim: int
     vocabularies: Mapping[str, list[str]]
     release: str = __version__
+    #: The `stamp` of the head as it is stored, which may be in an older shape.
+    stored_stamp: dict[str, str] | None = None
 
     @classmethod
     def open(cls, folder: StrPath) -> Self:
@@ -49,15 +52,17 @@ class Run:
             raise InputError(
                 f"{folder / VOCABULARIES_NAME}: these are not the vocabularies that the run was trained with"
             )
-        use_copies_in(folder)
+        stamp = _stamp(vocabularies, config["extractor"])
         head = {key: config[key] for key in _CONFIG_TYPES}
-        return cls(folder, **head, vocabularies=vocabularies, release=str(config.get("mia")))
+        head["extractor"] = with_copy(upgraded_spec(config["extractor"]), folder)
+        return cls(folder, **head, vocabularies=vocabularies, release=str(config.get("mia")), stored_stamp=stamp)
 
     def write(self) -> None:
         """Write the head of the run. Its config comes last: a folder without one is not a run yet."""
         write_json(self.folder / VOCABULARIES_NAME, self.vocabularies)
         config = {"format": FORMAT, "mia": self.release, **{key: getattr(self, key) for key in _CONFIG_TYPES}}
-        write_json(self.folder / CONFIG_NAME, config | {"vocabularies": short_digest(self.vocabularies)}, indent=2)
+        config |= {"extractor": without_copy(self.extractor), "vocabularies": short_digest(self.vocabularies)}
+        write_json(self.folder / CONFIG_NAME, config, indent=2)
 
     @property
     def finished(self) -> bool:
@@ -66,7 +71,7 @@ class Run:
     @property
     def stamp(self) -> dict[str, str]:
         """Ties the weights to the vocabularies and the features that give them meaning."""
-        return {"vocabularies": short_digest(self.vocabularies), "extractor": short_digest(self.extractor)}
+        return self.stored_stamp or _stamp(self.vocabularies, without_copy(self.extractor))
 
     @property
     def has_weights(self) -> bool:
@@ -91,3 +96,7 @@ class Run:
     def trained_on(self) -> list[str]:
         """The names of the photos that this run, or one that it started from, has learnt. Old runs do not say."""
         return read_json(path) if (path := self.folder / TRAINED_ON_NAME).exists() else []
+
+
+def _stamp(vocabularies: Mapping[str, list[str]], extractor: Mapping[str, Any]) -> dict[str, str]:
+    return {"vocabularies": short_digest(vocabularies), "extractor": short_digest(extractor)}

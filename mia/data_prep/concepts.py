@@ -1,5 +1,0 @@
-"""The released home of `concepts_for`."""
-
-from mia.concepts import concepts_for
-
-__all__ = ["concepts_for"]
