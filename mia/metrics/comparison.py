@@ -71,6 +71,12 @@ class Comparison:
     differences: dict[str, Difference]
     signature: str
 
+    @property
+    def left_out(self) -> dict[str, int]:
+        """What was not scored, by cause. Both systems are scored on the same items, so the larger count holds."""
+        counts = self.first.left_out, self.second.left_out
+        return {cause: max(own.get(cause, 0) for own in counts) for own in counts for cause in own}
+
     def largest(self, key: str, count: int = 3) -> list[Id]:
         """Where the systems differ most on `key`: the second's `count` largest gains, then its largest losses."""
         before, after = self.first.each(key), {str(id_): value for id_, value in self.second.each(key).items()}
@@ -114,6 +120,7 @@ class Comparison:
         }
         return figures | {
             self.first.unit: len(self.first.ids),
+            **({"left_out": self.left_out} if self.left_out else {}),
             "verdicts": {key: difference.verdict for key, difference in self.differences.items()},
             "needed": {key: needed for key in self.differences if (needed := self.items_needed(key))},
             "signatures": self.first.signatures | {"test": self.signature},
@@ -128,7 +135,8 @@ class Comparison:
             interval = f"[{low}, {high}]"
             rows.append((key, shown(first), shown(second), difference, interval, shown(p, ".4f"), found.verdict))
         signatures = "\n".join([*dict.fromkeys(self.first.signatures.values()), self.signature])
-        return f"{self.first.heading}\n{aligned(rows, '<>>>>><')}\n\n{signatures}"
+        heading = replace(self.first, left_out=self.left_out).heading
+        return f"{heading}\n{aligned(rows, '<>>>>><')}\n\n{signatures}"
 
 
 def compare_scores(first: Scores, second: Scores, *, resamples: int = 2000, seed: int = 0) -> Comparison:

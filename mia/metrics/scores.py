@@ -2,8 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -54,12 +54,16 @@ class Measure:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scores:
-    """One system's figures. `unit` is "images" or "questions"; `ids` are theirs, in the references' order."""
+    """One system's figures. `unit` is "images" or "questions"; `ids` are theirs, in the references' order.
+
+    `left_out` counts, by cause, what was not scored: `{"learnt photos": 7}`.
+    """
 
     measures: Sequence[Measure]
     ids: Sequence[Id]
     unit: str
     title: str
+    left_out: Mapping[str, int] = field(default_factory=dict)
 
     @cached_property
     def values(self) -> dict[str, float]:
@@ -73,7 +77,9 @@ class Scores:
 
     @property
     def heading(self) -> str:
-        return f"{self.title}, on {len(self.ids):,} {self.unit if len(self.ids) > 1 else self.unit[:-1]}"
+        unit = self.unit if len(self.ids) > 1 else self.unit[:-1]
+        left_out = ", ".join(f"{count:,} {cause}" for cause, count in self.left_out.items())
+        return f"{self.title}, on {len(self.ids):,} {unit}" + (f" (left out: {left_out})" if left_out else "")
 
     def measure(self, key: str) -> Measure:
         measures = {measure.key: measure for measure in self._in(None)}
@@ -93,6 +99,8 @@ class Scores:
             if measure.group:
                 record.setdefault(measure.group, {})[measure.key] = json_number(measure.value)
         record[self.unit] = len(self.ids)
+        if self.left_out:
+            record["left_out"] = dict(self.left_out)
         if denominators := {measure.key: measure.denominator for measure in self._in(None) if measure.counts}:
             record["denominators"] = denominators
         record["signatures"] = self.signatures

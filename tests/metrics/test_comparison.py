@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -108,3 +109,12 @@ def test_a_handful_of_items_is_flagged_and_equal_systems_are_called_equal():
     few = compare_scores(system([0, 0, 0]), system([1, 1, 1]))
     assert few.items_needed("score") == 50 and "fewer than 50 images" in few.summary("score")[-1]
     assert compare_scores(system([1] * 60), system([1] * 60)).summary("score") == ["They are equal on score."]
+
+
+def test_what_was_left_out_travels_with_the_score():
+    whole = system([1, 2])
+    part = replace(whole, left_out={"learnt photos": 7})
+    for result in (part, compare_scores(whole, part), compare_scores(part, whole)):
+        assert str(result).splitlines()[0] == "Scores, on 2 images (left out: 7 learnt photos)"
+        assert result.to_json()["left_out"] == {"learnt photos": 7}
+    assert "left_out" not in whole.to_json() | compare_scores(whole, whole).to_json()
