@@ -68,6 +68,10 @@ class Model:
         examples = self.examples(data, split, scored=True)
         return self.task.by_id(self._predict(examples, data, decoding), examples)
 
+    def left_out(self, data: PreparedData, split: str) -> dict[str, int]:
+        """How many photos of a split `predict_split` leaves out, by cause."""
+        return {}
+
     def predict_all(
         self, data: StrPath | PreparedData | None = None, split: str = "test", **decoding: Any
     ) -> dict[Id, str]:

@@ -46,39 +46,61 @@ class Trial:
     A trial with `others` or `decoding` trains nothing: it scores the runs before it.
     """
 
-    name: str
+    run_name: str
     recipe: str
     keys: Mapping[str, Any]
     start: "Trial | None" = None
     others: Sequence["Trial"] = ()
     decoding: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    split: str = "test"
 
     @classmethod
     def of(
-        cls, system: System, seed: int, overrides: Mapping[str, Any], data: PreparedData, start: "Trial | None" = None
+        cls,
+        system: System,
+        seed: int,
+        overrides: Mapping[str, Any],
+        data: PreparedData,
+        start: "Trial | None" = None,
+        split: str = "test",
     ) -> "Trial":
         keys = {**overrides, **system.keys}
         seeds = (seed + member * _MEMBER_SEEDS_APART for member in range(system.members))
-        first, *others = (cls._run(system.recipe, keys | {"seed": own}, data, start) for own in seeds)
+        first, *others = (cls._run(system.recipe, keys | {"seed": own}, data, split, start) for own in seeds)
         if not others and not system.decoding:
             return first
-        name = first.name + (f"-x{system.members}" if others else "")
+        name = first.run_name + (f"-x{system.members}" if others else "")
         if system.decoding:
             part_of(Decoding, resolve_recipe(system.recipe, keys)[1], **system.decoding)
             name += f"-{short_digest(dict(system.decoding))[:8]}"
-        return dataclasses.replace(first, name=name, start=first, others=others, decoding=system.decoding)
+        return dataclasses.replace(first, run_name=name, start=first, others=others, decoding=system.decoding)
 
     @classmethod
-    def _run(cls, name: str, keys: dict[str, Any], data: PreparedData, start: "Trial | None" = None) -> Self:
+    def _run(
+        cls, name: str, keys: dict[str, Any], data: PreparedData, split: str, start: "Trial | None" = None
+    ) -> Self:
         _, recipe = resolve_recipe(name, keys)
         if not recipe.reads_concepts:
             keys = {key: value for key, value in keys.items() if key not in keys_of(ConceptSettings)}
             _, recipe = resolve_recipe(name, keys)
-        identity = [recipe.identity(), data.fingerprint, *([start.name] if start else ())]
+        identity = [recipe.identity(), data.fingerprint, *([start.run_name] if start else ())]
         if not (recipe.init or start) and (earlier := recipe.earlier_stage()):
-            start = cls._run(name, {k: v for k, v in keys.items() if k not in _ONLY_SELF_CRITICAL} | earlier, data)
+            start = cls._run(
+                name, {k: v for k, v in keys.items() if k not in _ONLY_SELF_CRITICAL} | earlier, data, split
+            )
         readable = re.sub(r"[^\w.-]", "_", f"{recipe.model}-{recipe.refiner}-seed{recipe.seed}")
-        return cls(f"{readable}-{short_digest(identity)[:8]}", name, keys, start)
+        return cls(f"{readable}-{short_digest(identity)[:8]}", name, keys, start, split=split)
+
+    @property
+    def name(self) -> str:
+        """That of its record and its predictions."""
+        return self.run_name if self.split == "test" else f"{self.run_name}-{self.split}"
+
+    def check(self, data: PreparedData) -> None:
+        """Refuse now whatever its training would refuse at its start."""
+        if self.trains:
+            kind, recipe = resolve_recipe(self.recipe, self.keys)
+            kind.check(dataclasses.replace(recipe, init=self.start.run_name) if self.start else recipe, data)
 
     @property
     def trains(self) -> bool:
@@ -89,7 +111,7 @@ class Trial:
 
     def folders(self, out: Path) -> list[Path]:
         """The runs that make this trial's predictions."""
-        return [out / "runs" / trial.name for trial in ([self] if self.trains else self.before())]
+        return [out / "runs" / trial.run_name for trial in ([self] if self.trains else self.before())]
 
     def carry_out(self, data: PreparedData, out: Path, metrics: Sequence[str], jobs: int = 1) -> None:
         """Train and predict unless that is done, and score. The trials `before` this one must be finished.
@@ -106,7 +128,7 @@ class Trial:
             keys: dict[str, Any] = ({"workers": 0} if jobs > 1 else {}) | dict(self.keys) | start
             train(self.recipe, data, folders[0], **keys)
         model = load(*folders, device=self.keys.get("device", "auto"), precision=self.keys.get("precision", "auto"))
-        _, predictions = model.predict_split(data, "test", **self.decoding)
+        _, predictions = model.predict_split(data, self.split, **self.decoding)
         return records.write(self.name, self._about(model, data, jobs), predictions, data, metrics)
 
     def _about(self, model: Model, data: PreparedData, jobs: int) -> Record:
@@ -118,6 +140,8 @@ class Trial:
             "members": 1 + len(self.others),
             "features": Path(describe(run.extractor)).name,
             "data": data.fingerprint,
+            "split": self.split,
+            "left_out": model.left_out(data, self.split),
             "concept_precision_at_10": run.data.get("concept_precision_at_10"),
             "task": run.task,
             "criterion": task.criterion,

@@ -1,9 +1,12 @@
 """What the trainer asks of the thing that it trains."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor, nn
+
+from mia.runs.checkpoints import load_weights
 
 
 class Examples(Protocol):
@@ -45,6 +48,18 @@ class Task(nn.Module):
     def lr_factor(self, parameter_name: str) -> float:
         """The multiple of the learning rate at which one of the model's parameters trains."""
         return 1.0
+
+    def is_pretrained(self, tensor_name: str) -> bool:
+        """Whether building the model brings this tensor, from a pretrained part that stays frozen."""
+        return False
+
+    def stored_state(self) -> dict[str, Tensor]:
+        """What a checkpoint holds of the model."""
+        return {name: tensor for name, tensor in self.model.state_dict().items() if not self.is_pretrained(name)}
+
+    def load_stored(self, weights: Mapping[str, Tensor], place: Path) -> None:
+        pretrained = {name: tensor for name, tensor in self.model.state_dict().items() if self.is_pretrained(name)}
+        load_weights(self.model, pretrained | dict(weights), place)
 
     def forward(self, batch: Any, epoch: int) -> Loss:
         # Distributed training synchronises only what passes through `forward`.
