@@ -4,7 +4,6 @@ import argparse
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mia.cli.options import SPLITS, add_overrides, add_run_options, is_main_process, load_run
@@ -12,7 +11,7 @@ from mia.cli.photo_scores import open_photos
 from mia.cli.score import DEFAULT_METRICS, add_scoring_options, check_options_fit, checked_tokenizer
 from mia.config import parse_overrides
 from mia.errors import InputError
-from mia.files import write_json
+from mia.outputs import Output
 
 if TYPE_CHECKING:
     from mia.data.dataset import PreparedData
@@ -27,6 +26,7 @@ def add_command(commands: Any) -> None:
     parser.add_argument("--data", metavar="DATA", help="a prepared data set (default: the one it was trained on)")
     parser.add_argument("--split", default="test", choices=SPLITS, help="of that data set (default: test)")
     parser.add_argument("--predictions", metavar="FILE", help="also write them, in the evaluation servers' format")
+    parser.add_argument("--force", action="store_true", help="replace that file even if this command did not write it")
     parser.add_argument("--json", action="store_true", help="print JSON")
     add_scoring_options(parser)
     parser.add_argument("--images", metavar="DIR", help="the photos, or a prepared data set of them: adds clipscore")
@@ -39,8 +39,9 @@ def run(arguments: argparse.Namespace) -> None:
     from mia.metrics import score_answers, score_captions
 
     decoding, metrics = parse_overrides(arguments.overrides), _metrics_of_texts(arguments)
-    if arguments.predictions and Path(arguments.predictions).is_dir():
-        raise InputError(f"{arguments.predictions}: is a folder; --predictions names the file to write")
+    inputs = [arguments.folder, *(arguments.others or ()), arguments.data, arguments.images, arguments.scorer]
+    inputs += [arguments.tokenizer, *decoding.values()]
+    out = arguments.predictions and Output(arguments.predictions, "evaluate", inputs=inputs, force=arguments.force)
     tokenizer, model = checked_tokenizer(arguments), load_run(arguments)
     model.join_other_processes()
     kind = "answers" if model.run.task == "vqa" else "captions"
@@ -55,8 +56,8 @@ def run(arguments: argparse.Namespace) -> None:
     references, predictions = model.predict_split(data, arguments.split, **decoding)
     if not is_main_process():
         return
-    if arguments.predictions:
-        write_json(arguments.predictions, result_records(kind, predictions))
+    if out:
+        out.write_json(result_records(kind, predictions))
     if kind == "answers":
         scores = score_answers(references, predictions, arguments.rules or "current")
     else:

@@ -6,7 +6,7 @@ from typing import Any
 
 from mia.cli.options import add_run_options, load_run
 from mia.errors import InputError
-from mia.files import write_json, write_text, written_aside
+from mia.outputs import Output
 
 
 def add_command(commands: Any) -> None:
@@ -17,28 +17,28 @@ def add_command(commands: Any) -> None:
     parser.add_argument("overrides", nargs="*", metavar="QUESTION", help="for a VQA run")
     parser.add_argument("--out", required=True, metavar="FILE", help="a .png picture or a self-contained .html page")
     parser.add_argument("--weights", metavar="FILE", help="also write the attention weights, as JSON")
+    parser.add_argument("--force", action="store_true", help="replace files that this command did not write")
     parser.add_argument("--concepts", type=int, default=8, metavar="N", help="draw the N best concepts (default: 8)")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    out = Path(arguments.out)
-    if out.suffix.lower() not in (".png", ".html", ".htm"):
-        raise InputError(f"{out}: --out names a .png or a .html file")
-    paths = [Path(path).resolve() for path in (out, arguments.photo, arguments.weights) if path]
-    if len(set(paths)) < len(paths):
-        raise InputError("the photo, --out and --weights must be different files")
+    suffix, inputs, force = Path(arguments.out).suffix.lower(), [arguments.folder, arguments.photo], arguments.force
+    if suffix not in (".png", ".html", ".htm"):
+        raise InputError(f"{arguments.out}: --out names a .png or a .html file")
+    out = Output(arguments.out, "explain", inputs=[*inputs, arguments.weights], force=force)
+    weights = arguments.weights and Output(arguments.weights, "explain", inputs=inputs, force=force)
     if arguments.concepts < 1:
         raise InputError(f"--concepts must be at least 1, not {arguments.concepts}")
     from mia.explain import explain, pages, pictures
     from mia.metrics.scores import one_line
 
     explanation = explain(load_run(arguments), arguments.photo, " ".join(arguments.overrides) or None)
-    if out.suffix.lower() == ".png":
-        with written_aside(out) as aside:
+    if suffix == ".png":
+        with out.writing() as aside:
             pictures.save_png(explanation, aside, arguments.concepts)
     else:
-        write_text(out, pages.render("explanation.html", explanation=explanation, concepts=arguments.concepts))
-    if arguments.weights:
-        write_json(arguments.weights, explanation.to_json())
+        out.write_text(pages.render("explanation.html", explanation=explanation, concepts=arguments.concepts))
+    if weights:
+        weights.write_json(explanation.to_json())
     print(one_line(explanation.text))
