@@ -5,7 +5,7 @@ photos.jsonl      a line a photo: [id, file name, split]. A photo's line number,
 captions.jsonl    a line a photo: its captions
 boxes.jsonl       a line a photo: [[label, [x1, y1, x2, y2]], ...]; absent without true boxes
 questions.jsonl   a line a question: [id, row, text, answers, main answer, question type, answer type]
-journal.jsonl     the digest of each photo that was read, in the order of extraction
+journal.jsonl     see `mia.data.journal`
 features/         see `mia.data.store`
 derived/          what is built on first use and kept; for a read-only data set, that goes to the user's cache
 """
@@ -20,8 +20,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from PIL import Image
+
+from mia.data.journal import IMPORTED, JOURNAL, Journal, Receipt, pictures_of
+from mia.data.photos import open_photo
 from mia.data.records import SPLITS, Id, Photo, Question, TrueBox
 from mia.data.store import FeatureStore, check_size
+from mia.digests import content_digest
 from mia.errors import InputError, unknown
 from mia.files import StrPath, cache_folder, locked, read_versioned, write_json, written_aside
 from mia.migrations import upgraded_spec
@@ -30,7 +35,6 @@ from mia.version import __version__
 FORMAT = 1
 MANIFEST = "manifest.json"
 FEATURES = "features"
-JOURNAL = "journal.jsonl"
 DERIVED = "derived"
 _LOCKS = ".locks"
 _PHOTOS, _CAPTIONS, _BOXES, _QUESTIONS = "photos.jsonl", "captions.jsonl", "boxes.jsonl", "questions.jsonl"
@@ -96,10 +100,39 @@ class PreparedData:
         return self._read(_BOXES, lambda *boxes: tuple(TrueBox(sys.intern(label), tuple(box)) for label, box in boxes))
 
     @cached_property
+    def receipts(self) -> list[Receipt]:
+        """What each row's features were made from."""
+        receipts = [receipt for receipt in Journal(self.folder).receipts() if not receipt.fault]
+        if len(receipts) != len(self.features):
+            raise InputError(f"{self.folder / JOURNAL}: missing or cut short; copy or prepare the data set again")
+        return receipts
+
+    @cached_property
     def digests(self) -> list[str]:
-        """Each row's digest of what was read for it: the photo's bytes, or else its imported features."""
-        _, *batches = map(json.loads, (self.folder / JOURNAL).read_bytes().splitlines())
-        return [digest for batch in batches for _, digest, fault in batch if not fault]
+        """Each row's digest of its photo's file, or of its features if they were imported without the photo."""
+        return [receipt.photo or receipt.digest for receipt in self.receipts]
+
+    @cached_property
+    def pictures(self) -> list[str]:
+        """A text for each row, which two rows of this data set share if their photos have equal bytes or pixels."""
+        return pictures_of(self.receipts)
+
+    def photo_digest(self, row: int) -> str:
+        """That of the photo's file as it was prepared. Empty if the photo was never read."""
+        return self.receipts[row].photo if self.extractor.get("kind") == IMPORTED else self.receipts[row].digest
+
+    def open_photo(self, row: int) -> Image.Image:
+        """A row's photo, from `images_dir`. One that is no longer what was prepared is refused."""
+        advice = f"prepare a new data set with --images, and with --features {self.folder} to keep the features"
+        if self.images_dir is None:
+            raise InputError(f"{self.folder}: its photos are needed, but it was made without them; {advice}")
+        path = self.images_dir / self.photos[row].file_name
+        if not path.is_file():
+            raise InputError(f"{path}: this photo of {self.folder} is needed, but is gone; put it back, or {advice}")
+        photo = open_photo(path)
+        if self.photo_digest(row) not in ("", content_digest(path)):
+            raise InputError(f"{path}: has changed since {self.folder} was prepared; put the old one back, or {advice}")
+        return photo
 
     def true_labels(self) -> dict[Id, set[str]] | None:
         """The labels of each photo's true objects, by id."""

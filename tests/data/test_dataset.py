@@ -95,3 +95,16 @@ def test_a_failed_build_leaves_nothing_and_builds_may_nest(folder):
         data.derived("outer", fail)
     outer = data.derived("outer", lambda aside: (aside / data.derived("inner", lambda _: None).name).touch())
     assert [path.name for path in outer.iterdir()] == ["inner"]
+
+
+def test_a_photo_is_opened_only_while_it_is_the_one_that_was_prepared(album):
+    data = album.add("a.png", "b.png").prepare()
+    assert data.open_photo(1).getpixel((0, 0)) == (96, 32, 32)
+    shutil.copy(album.images / "a.png", album.images / "b.png")
+    with pytest.raises(InputError, match=r"b\.png: has changed since"):
+        data.open_photo(1)
+    (album.images / "a.png").unlink()
+    with pytest.raises(InputError, match=r"a\.png: .* is gone"):
+        data.open_photo(0)
+    with pytest.raises(InputError, match="made without them"):
+        PreparedData(FORMAT_1).open_photo(0)
