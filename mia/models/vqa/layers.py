@@ -58,6 +58,8 @@ class QuestionEncoder(nn.Module):
 
     def forward(self, tokens: Tensor, added: Tensor | float = 0.0) -> Features:
         """`added` [Q, T, word_dim] joins the words' trained vectors."""
-        # The GRU reads from the left, so padding on the right cannot reach a real state.
-        states, _ = self.gru(torch.cat([self.embedding(tokens) + added, self.frozen[tokens]], -1))
+        words = torch.cat([self.embedding(tokens) + added, self.frozen[tokens]], -1)
+        # CUDA's autocast would run it in float16 even under bfloat16, where no loss scaling keeps small gradients.
+        with torch.autocast("cuda", enabled=False):
+            states, _ = self.gru(words)  # from the left, so padding on the right cannot reach a real state
         return Features(states, tokens != self.pad)

@@ -3,9 +3,7 @@
 B images, K rows for each, P rows of the prefix, M real tokens, D width, E the language model's width, V its pieces.
 """
 
-import copy
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -15,7 +13,7 @@ from mia.config.settings import NonNegative, Share, Size
 from mia.decoding import Step
 from mia.errors import InputError
 from mia.models.captioning.captioner import Captioner
-from mia.models.captioning.language_model.pretrained import ModelName, Pretrained, open_pretrained
+from mia.models.captioning.language_model.pretrained import ModelName, Past, Pretrained
 from mia.nn import fast
 from mia.nn.layers import RegionProjection
 from mia.nn.packing import Captions, Grouping
@@ -62,35 +60,10 @@ class Prefix(nn.Module):
         return layout.pad(self.out(self.norm(rows)).float() * self.spread)
 
 
-@dataclass(frozen=True)
-class Past:
-    """All that has been read: in the model's cache or, if it keeps none, as `rows` [B·K, length, E] to read again.
-
-    `caches` holds it under the model's own keyword, which differs between releases of transformers.
-    """
-
-    length: int = 0
-    caches: Mapping[str, Any] = field(default_factory=dict)
-    rows: Tensor | None = None
-
-    def copied_caches(self) -> dict[str, Any]:
-        """A cache's layers are given new tensors as it goes on, so the tensors themselves need no copy."""
-        caches = {name: copy.copy(cache) for name, cache in self.caches.items()}
-        for cache in caches.values():
-            cache.layers = list(map(copy.copy, cache.layers))
-        return caches
-
-    def select_rows(self, rows: Tensor) -> "Past":
-        caches = self.copied_caches()
-        for cache in caches.values():
-            cache.reorder_cache(rows)
-        return Past(self.length, caches, None if self.rows is None else self.rows.index_select(0, rows))
-
-
 def pinned(name: str, vocabularies: Mapping[str, list[str]]) -> Pretrained:
     """The language model `name`, as it was when the run with these vocabularies began."""
     revision, digest = vocabularies.get(PIN, ["", ""])
-    pretrained = open_pretrained(name, revision or None)
+    pretrained = Pretrained(name, revision or None)
     if digest and digest != pretrained.digest:
         raise InputError(
             f"{name}: these are not the weights and tokens of the language model that the run was made for"
@@ -145,34 +118,29 @@ class LanguageModel(Captioner):
 
     def step(self, context: Tensor, tokens: Tensor, state: Past) -> Step:
         """The prefix takes the place of the first token."""
-        new = (
-            self._embed(tokens[:, None]) if state.length else context.repeat_interleave(len(tokens) // len(context), 0)
-        )
-        rows, length = new if state.rows is None else torch.cat([state.rows, new], 1), state.length + new.shape[1]
-        logits, caches = self._read(rows, length, lambda hidden: hidden[:, -1], **state.copied_caches())
-        return Step(logits, Past(length, caches, None if caches else rows))
+        if state.length:
+            rows, ids = self._embed(tokens[:, None]), tokens[:, None]
+        else:
+            rows, ids = self._prefixes(context, len(tokens) // len(context))
+        logits, state = self.pretrained.step(self._model(rows.device), rows, ids, state)
+        return Step(logits[:, : self.vocab_size], state)
 
     def forward(self, context: Tensor, captions: Captions) -> Tensor:
-        prefixes = context.repeat_interleave(captions.tokens.shape[1], 0)
-        rows = torch.cat([prefixes, self._embed(captions.previous[:, 1:])], 1)
-        first = context.shape[1] - 1
-        return self._read(rows, rows.shape[1], lambda hidden: captions.by_caption.pack(hidden[:, first:]))[0]
+        (rows, ids), words = self._prefixes(context, captions.tokens.shape[1]), captions.previous[:, 1:]
+        rows, ids, first = torch.cat([rows, self._embed(words)], 1), torch.cat([ids, words], 1), ids.shape[1] - 1
+        model = self._model(rows.device)
+        output = self.pretrained.read(model, rows, ids, lambda hidden: captions.by_caption.pack(hidden[:, first:]))
+        return output.logits[:, : self.vocab_size]
+
+    def _prefixes(self, context: Tensor, per_image: int) -> tuple[Tensor, Tensor]:
+        """[B·K, 1 + P, E], and the ids that stand for them: the `bos`, then padding."""
+        rows, special = context.repeat_interleave(per_image, 0), self.pretrained.special
+        ids = torch.full(rows.shape[:2], special.pad, device=rows.device)
+        ids[:, 0] = special.bos
+        return rows, ids
 
     def _model(self, device: torch.device) -> Any:
         return self.pretrained.placed(device) if self.tuned_language_model is None else self.tuned_language_model
 
     def _embed(self, tokens: Tensor) -> Tensor:
         return self._model(tokens.device).get_input_embeddings()(tokens)
-
-    def _read(
-        self, rows: Tensor, length: int, wanted: Callable[[Tensor], Tensor], **caches: Any
-    ) -> tuple[Tensor, dict[str, Any]]:
-        """The logits [M, V] of the `wanted` positions, and the cache of all `length` of them."""
-        model = self._model(rows.device)
-        self.pretrained.check_length(length)
-        # The output layer is up to half of the work. A hook spares it the other positions, and leaves the model to
-        # scale or cap its logits in its own way.
-        with model.get_output_embeddings().register_forward_pre_hook(lambda _, given: wanted(given[0])):
-            output = model(inputs_embeds=rows, use_cache=True, **caches)
-        caches = {name: part for name, part in output.items() if hasattr(part, "layers")}
-        return output.logits[:, : self.vocab_size], caches

@@ -1,7 +1,12 @@
-"""Any of transformers' causal language models, by hub name or folder. No code from that folder is run."""
+"""Any of transformers' causal language models, by hub name or folder. No code from that folder is run.
 
+R rows, L positions, E the model's width, V its pieces.
+"""
+
+import copy
 import os
-import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,11 +18,13 @@ from torch import Tensor, nn
 from mia.digests import short_digest
 from mia.errors import InputError, a_few, import_extra
 from mia.extractors.hub_models import load_tokenizer, quiet
-from mia.extractors.weights import Weights, digest_of, find_again
+from mia.extractors.weights import digest_of, find_again
 from mia.text.pieces import Pieces
 from mia.text.vocabulary import SpecialIds
 
 _VALUES_IN_DIGEST = 4096
+#: These are given new tensors as a model reads on. Other layers of a cache, such as Mamba's, are written over.
+_GROWING_LAYERS = {"DynamicLayer", "DynamicSlidingWindowLayer"}
 
 
 def _absolute(name: str) -> str:
@@ -29,11 +36,34 @@ def _absolute(name: str) -> str:
 ModelName = Annotated[str, AfterValidator(_absolute)]
 
 
-class Pretrained:
-    """Not a torch module, so a captioner that holds it neither saves, moves nor trains it. Its users share one."""
+@dataclass(frozen=True)
+class Past:
+    """All that has been read: in the model's cache, or else as `rows` [R, L, E] and `ids` [R, L] to read again."""
 
-    def __init__(self, weights: Weights) -> None:
-        self.weights = weights
+    length: int = 0
+    cache: Any = None
+    rows: Tensor | None = None
+    ids: Tensor | None = None
+
+    def copied_cache(self) -> Any:
+        cache = copy.copy(self.cache)
+        if cache is not None:
+            cache.layers = list(map(copy.copy, cache.layers))
+        return cache
+
+    def select_rows(self, rows: Tensor) -> "Past":
+        if (cache := self.copied_cache()) is not None:
+            cache.reorder_cache(rows)
+        return Past(self.length, cache, *(part[rows] for part in (self.rows, self.ids) if part is not None))
+
+
+class Pretrained:
+    """Not a torch module, so a captioner that holds it neither saves, moves nor trains it."""
+
+    def __init__(self, name: str, revision: str | None = None) -> None:
+        self.weights = find_again(name, revision)
+        if not self.weights.settings():  # this also fixes the revision
+            raise InputError(f"language_model={name}: has no config.json; name a folder that save_pretrained wrote")
         self._placed: dict[tuple[torch.device, torch.dtype], Any] = {}
 
     def load(self) -> Any:
@@ -56,11 +86,13 @@ class Pretrained:
         for path, part in list(model.named_modules()):
             if type(part).__name__ == "NewGELUActivation":  # GPT-2's: the same function, in one pass and not eight
                 model.set_submodule(path, nn.GELU("tanh"))
+        if hasattr(model.config, "rescale_every"):
+            model.config.rescale_every = 0  # or RWKV divides its weights in place, again after each change of mode
         return model.eval().requires_grad_(False)
 
     @cached_property
     def stored(self) -> Any:
-        """One `load`, to read and not to run."""
+        """One `load`, which nothing changes. The files may change later, and are not read again."""
         return self.load()
 
     def placed(self, device: torch.device) -> Any:
@@ -69,7 +101,7 @@ class Pretrained:
         dtype = torch.get_autocast_dtype(device.type) if autocasts else torch.float32
         if (device, dtype) not in self._placed:
             self._placed.clear()
-            model = self.load()
+            model = copy.deepcopy(self.stored, {id(weight): weight for weight in self.stored.parameters()})
             for part in model.modules():
                 for name, weight in list(part.named_parameters(recurse=False)):
                     is_matrix = weight.ndim > 1 and not isinstance(part, nn.Embedding)
@@ -113,23 +145,66 @@ class Pretrained:
         return self.stored.get_input_embeddings()(torch.tensor(ids, dtype=torch.long, device="cpu")).float()
 
     def check_length(self, length: int) -> None:
-        if 0 < (most := getattr(self.stored.config, "max_position_embeddings", None) or 0) < length:
+        if 0 < (most := getattr(self.stored.config.get_text_config(), "max_position_embeddings", None) or 0) < length:
             advice = "lower prefix_length, max_words or max_length"
             raise InputError(f"{self.weights.name}: reads {most:,} positions at most, not {length:,}; {advice}")
 
-    @torch.no_grad()
+    def read(self, model: Any, rows: Tensor, ids: Tensor, wanted: Callable[[Tensor], Tensor], **options: Any) -> Any:
+        """`model`'s output for `rows` [R, L, E], which stand for `ids` [R, L]. Logits are of the `wanted` positions."""
+        options.setdefault("use_cache", False)
+        if getattr(model.config.get_text_config(), "hidden_size_per_layer_input", 0):  # Gemma's layers read ids too
+            options["per_layer_inputs"] = model.get_decoder().get_per_layer_inputs(ids)
+        # The output layer is up to half of the work. A hook spares it the other positions, and leaves the model to
+        # scale or cap its logits in its own way.
+        with model.get_output_embeddings().register_forward_pre_hook(lambda _, given: wanted(given[0])):
+            return model(inputs_embeds=rows, **options)
+
+    def step(self, model: Any, rows: Tensor, ids: Tensor, past: Past) -> tuple[Tensor, Past]:
+        """The logits [R, V] of what follows `past` and then `rows`."""
+        self.check_length(length := past.length + rows.shape[1])
+        if keyword := self._cache_keyword:
+            output = self.read(model, rows, ids, _last, use_cache=True, **{keyword: past.copied_cache()})
+            return output.logits, Past(length, output[keyword])
+        if past.rows is not None and past.ids is not None:
+            rows, ids = torch.cat([past.rows, rows], 1), torch.cat([past.ids, ids], 1)
+        return self.read(model, rows, ids, _last).logits, Past(length, None, rows, ids)
+
+    @cached_property
+    def _cache_keyword(self) -> str | None:
+        """It differs between releases of transformers. None unless the model keeps a cache that only grows."""
+        with torch.no_grad():
+            output = self.stored(input_ids=torch.tensor([[4]], device="cpu"), use_cache=True)
+        for keyword, part in output.items():
+            if type(part).__name__ == "DynamicCache" and {type(one).__name__ for one in part.layers} <= _GROWING_LAYERS:
+                return keyword
+        return None
+
+    @torch.enable_grad()
     def check_causal(self) -> None:
-        """transformers also loads BERT as such a model, and in training that would see the words to predict."""
-        first, second = self.stored(input_ids=torch.tensor([[4, 5, 6], [4, 5, 7]])).logits[:, 0].float()
-        if not torch.allclose(first, second, rtol=1e-2, atol=1e-3):
-            raise InputError(f"{self.weights.name}: not a causal language model: it reads the words ahead")
+        """Try what training and decoding will do, on two short texts, against the model's own reading of their ids."""
+        name, ids = self.weights.name, torch.tensor([[4, 5, 6], [4, 7, 8]])
+        try:
+            model = self.placed(torch.device("cpu"))
+            expected = model(input_ids=ids, use_cache=False).logits
+            rows = model.get_input_embeddings()(ids).requires_grad_()
+            taught = self.read(model, rows.clone(), ids, _last).logits
+            taught.square().mean().backward()
+            with torch.no_grad():
+                swap, past = torch.tensor([1, 0]), self.step(model, rows[:, :2], ids[:, :2], Past())[1]
+                stepped = self.step(model, rows[swap, 2:], ids[swap, 2:], past.select_rows(swap))[0][swap]
+            reads_as_itself = _agree(taught, expected[:, -1]) and _agree(stepped, expected[:, -1])
+        except Exception as error:  # each architecture fails in its own way
+            cause = str(error).strip().partition("\n")[0]
+            raise InputError(f"{name}: cannot continue a prefix of vectors ({cause}); choose another model") from error
+        if not _agree(*expected[:, 0]):  # transformers also loads BERT as such a model
+            raise InputError(f"{name}: not a causal language model: it reads the words ahead")
+        if not reads_as_itself or rows.grad is None:
+            raise InputError(f"{name}: reads its words' vectors otherwise than its words; choose another model")
 
 
-_in_use: weakref.WeakValueDictionary[tuple[str, str | None], Pretrained] = weakref.WeakValueDictionary()
+def _last(hidden: Tensor) -> Tensor:
+    return hidden[:, -1]
 
 
-def open_pretrained(name: str, revision: str | None = None) -> Pretrained:
-    weights = find_again(name, revision)
-    if not weights.settings():  # this also fixes the revision
-        raise InputError(f"language_model={name}: has no config.json; name a folder that save_pretrained wrote")
-    return _in_use.setdefault((weights.name, weights.revision), Pretrained(weights))
+def _agree(first: Tensor, second: Tensor) -> bool:
+    return bool((first - second).abs().max() <= 1e-3 * second.abs().max())
