@@ -5,16 +5,17 @@ import functools
 import io
 import os
 import re
+import struct
 import warnings
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from mia.data.records import Id
-from mia.errors import InputError, log
+from mia.errors import InputError
 from mia.files import StrPath
 
 if TYPE_CHECKING:
@@ -36,6 +37,17 @@ _SUFFIXES_BY_FORMAT = {
     "PPM": (".ppm", ".pgm"),
 }
 PHOTO_SUFFIXES = frozenset(suffix for suffixes in _SUFFIXES_BY_FORMAT.values() for suffix in suffixes)
+# What undoes each of EXIF's orientations.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_JPEG_START, _AT_72_DPI = b"\xff\xd8", b"\xff\xe0\0\x10JFIF\0\1\1\1\0\x48\0\x48\0\0"
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
 _COCO_STEM = re.compile(r"(?:COCO_[a-z-]+[0-9]{4}_)?([0-9]{12})", re.IGNORECASE)
 
@@ -85,10 +97,10 @@ def open_photo(source: PhotoLike) -> Image.Image:
         with _explained(place):
             return _decode(source, place)
     if isinstance(source, bytes):
-        with _explained("the bytes"), Image.open(io.BytesIO(source), formats=_formats()) as image:
+        with _explained("the bytes"), _open(source) as image:
             return _decode(image, "the bytes")
     if isinstance(source, str | os.PathLike):
-        with _explained(source), Image.open(source, formats=_formats()) as image:
+        with _explained(source), _open(source) as image:
             return _decode(image, source)
     if not hasattr(source, "__array__"):
         raise InputError(f"a photo is a path, a PIL image, an array or a tensor, not {type(source).__name__}")
@@ -97,25 +109,26 @@ def open_photo(source: PhotoLike) -> Image.Image:
 
 def photo_size(path: StrPath) -> tuple[int, int]:
     """The width and height that `open_photo` would give, without decoding a JPEG's pixels."""
-    with _explained(path), Image.open(path, formats=_formats()) as image:
+    with _explained(path), _open(path) as image:
         if image.format not in ("JPEG", "MPO"):
             return _decode(image, path).size
-        on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return (image.height, image.width) if on_its_side else image.size
+        return (image.height, image.width) if _orientation(image) in (5, 6, 7, 8) else image.size
 
 
 @contextlib.contextmanager
 def _explained(place: StrPath) -> Iterator[None]:
     try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        with warnings.catch_warnings(action="ignore"):  # Pillow's are of large photos and of odd metadata
             yield
+    except (InputError, MemoryError):
+        raise
     except Image.DecompressionBombError as error:
         raise InputError(f"{place}: a photo may have at most {MAX_PIXELS:,} pixels; scale it down") from error
     except UnidentifiedImageError as error:
         if str(place).lower().endswith(_SUFFIXES_BY_FORMAT["HEIF"]) and "HEIF" not in _formats():
             raise InputError(f"{place}: HEIC photos need a decoder; run: pip install pillow-heif") from error
         raise InputError(f"{place}: not a photo in a known format ({', '.join(_formats())})") from error
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except Exception as error:  # Each of Pillow's decoders fails in ways of its own.
         cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise InputError(f"{place}: cannot be read: {cause}") from error
 
@@ -130,6 +143,17 @@ def _formats() -> tuple[str, ...]:
     return tuple(name for name in _SUFFIXES_BY_FORMAT if name in Image.OPEN)
 
 
+def _open(source: StrPath | bytes) -> Image.Image:
+    try:
+        return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=_formats())
+    except UnidentifiedImageError:
+        # Pillow gives up on a JPEG whose EXIF has an odd resolution, unless its header has one too.
+        with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
+            if file.read(2) != _JPEG_START:
+                raise
+            return Image.open(io.BytesIO(_JPEG_START + _AT_72_DPI + file.read()), formats=["JPEG"])
+
+
 def _decode(image: Image.Image, place: StrPath) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
@@ -137,14 +161,39 @@ def _decode(image: Image.Image, place: StrPath) -> Image.Image:
         raise ValueError("it has no pixels")
     # Pillow keeps only the high byte of 16-bit colour, and says how the file stores it only until it is loaded.
     deep_colour = image.mode.startswith("RGB") and ";16" in str(getattr(image, "tile", ""))
-    image = ImageOps.exif_transpose(image)
+    image = _upright(image)
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(_to_eight_bits(np.asarray(image)))
     elif deep_colour and np.asarray(image)[..., :3].max() < 16:
-        log.warning("%s: nearly black, as 12 bits or fewer in a 16-bit colour file are; save it with 8 bits", place)
+        raise InputError(f"{place}: 12 bits or fewer in a 16-bit colour file would be read as black; save it with 8")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's `exif_transpose` also writes all other tags back, and fails if any of them is odd."""
+    image.load()  # which turns a TIFF
+    turn = _TURNS.get(_orientation(image))
+    upright = image.copy() if turn is None else image.transpose(turn)
+    # Without its metadata, it is not turned a second time.
+    upright.info = {key: value for key, value in image.info.items() if key == "transparency"}
+    return upright
+
+
+def _orientation(image: Image.Image) -> int:
+    """EXIF's, or 1 where none can be read: a viewer then shows the pixels as they are stored."""
+    with contextlib.suppress(Exception):
+        return int(image.getexif()[ExifTags.Base.Orientation])
+    # Pillow stops at the first damaged tag, and viewers go on.
+    with contextlib.suppress(KeyError, TypeError, struct.error):
+        exif = bytes(image.info["exif"]).removeprefix(b"Exif\0\0")
+        order = "<" if exif.startswith(b"II") else ">"
+        [start] = struct.unpack_from(f"{order}I", exif, 4)
+        [count] = struct.unpack_from(f"{order}H", exif, start)
+        tags = dict(struct.iter_unpack(f"{order}H6xH2x", exif[start + 2 :][: 12 * count]))
+        return int(tags[ExifTags.Base.Orientation])
+    return 1
 
 
 def _from_array(source: Any) -> Image.Image:

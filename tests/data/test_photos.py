@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from mia.data.photos import find_photos, list_folder, open_photo, photo_id, photo_size
 from mia.errors import InputError
@@ -63,16 +63,53 @@ def test_a_scan_with_negative_values_keeps_its_dark_half(tmp_path):
     assert np.asarray(open_photo(path))[0, :, 0].tolist() == [0, 51, 255]
 
 
-@pytest.mark.parametrize(("value", "warned"), [(4095, True), (40_000, False)])
-def test_twelve_bits_of_colour_are_warned_of(tmp_path, caplog, value, warned):
+@pytest.mark.parametrize(("value", "refused"), [(4095, True), (40_000, False)])
+def test_twelve_bits_of_colour_are_not_read_as_black(tmp_path, value, refused):
     def chunk(body):
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
 
     header, row = struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0), struct.pack(">B3H", 0, value, value, value)
     chunks = b"IHDR" + header, b"IDAT" + zlib.compress(row), b"IEND"
     (tmp_path / "deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks)))
-    open_photo(tmp_path / "deep.png")
-    assert ("deep.png: nearly black" in caplog.text) == warned
+    if refused:
+        with pytest.raises(InputError, match=r"deep\.png: 12 bits or fewer"):
+            open_photo(tmp_path / "deep.png")
+    else:
+        assert open_photo(tmp_path / "deep.png").getpixel((0, 0)) == (156, 156, 156)
+
+
+ODD_TAGS = {
+    "a resolution as text": (282, 2, 3, b"72"),
+    "a resolution as one letter": (282, 2, 2, b"7"),
+    "a resolution of no known type": (282, 99, 1, b"7"),
+    "a maker beyond the end": (271, 2, 500, b"\xff"),
+    "a place that is text": (34853, 2, 3, b"NY"),
+}
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+@pytest.mark.parametrize("odd", ODD_TAGS)
+def test_a_photo_is_upright_whatever_else_its_exif_holds(tmp_path, odd, suffix):
+    tags = sorted([(274, 3, 1, b"\6"), (296, 3, 1, b"\2"), ODD_TAGS[odd]])
+    exif = b"Exif\0\0II*\0\x08\0\0\0\3\0" + b"".join(struct.pack("<HHI4s", *tag) for tag in tags) + bytes(4)
+    stored = Image.new("RGB", (32, 16))
+    stored.paste("white", (0, 0, 16, 16))  # Orientation 6 has the top of the scene on the left.
+    path = saved(tmp_path, f"a.{suffix}", stored, exif=exif)
+    for photo in open_photo(path), open_photo(path.read_bytes()), open_photo(open_photo(path)):
+        assert photo.size == photo_size(path) == (16, 32)
+        assert photo.getpixel((8, 4))[0] > 240 and photo.getpixel((8, 28))[0] < 15
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "avif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_each_orientation_is_undone_as_pillow_undoes_it(tmp_path, orientation, suffix):
+    exif = Image.Exif()
+    exif[274] = orientation
+    stored = Image.fromarray(np.random.default_rng(0).integers(0, 256, (8, 16, 3), np.uint8))
+    path = saved(tmp_path, f"a.{suffix}", stored, exif=exif)
+    with Image.open(path) as image:
+        np.testing.assert_array_equal(open_photo(path), ImageOps.exif_transpose(image))
+    assert photo_size(path) == ((8, 16) if orientation > 4 else (16, 8))
 
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
