@@ -3,8 +3,8 @@
 import gzip
 import io
 import json
-import math
 import os
+import re
 import shutil
 import zlib
 from collections import Counter
@@ -18,46 +18,98 @@ from mia.errors import InputError, a_few, log
 StrPath = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 4 << 30
+ENCODING_VARIABLE = "MIA_ENCODING"
 LOCK_NAME = ".lock"
 PARTIAL_SUFFIX = ".partial"
+
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+# What spreadsheets and editors write. Rarer encodings would win short files by chance.
+_LEGACY = (
+    *(f"cp{page}" for page in (*range(1250, 1259), 850, 866, 874, 932, 949)),
+    *("gb18030", "big5", "euc-jp", "koi8-r", "iso8859-2", "mac-roman"),
+)
+# One or two accents fit many encodings almost equally, and then the commonest is the likeliest.
+_HEAD_START = {"cp1252": 0.03}
+# chardet judges by a file's start, where COCO's layout has only names and numbers.
+_LONG_ASCII = re.compile(rb"([\t-~]{10})[\t-~]+(?=[\t-~]{10})")
 
 
 def read_bytes(path: StrPath) -> bytes:
     """A text file's bytes, unpacked if it is gzipped."""
     try:
         with Path(path).open("rb") as file:
-            too_large = os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-            raw = io.BytesIO()
-            while not too_large and (piece := stream.read(1 << 20)):
-                raw.write(piece)
-                too_large = raw.tell() > MAX_TEXT_BYTES
+            if os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES:
+                raise InputError(f"{path}: a text file may hold at most {MAX_TEXT_BYTES >> 30} GiB")
+            raw = file.read()
+        if not raw.startswith(b"\x1f\x8b"):
+            return raw
+        # Its own note of its size may be wrong, so it is measured before any of it is kept.
+        with gzip.open(io.BytesIO(raw)) as unpacked:
+            while unpacked.read(1 << 20):
+                check_unpacked_size(unpacked.tell(), len(raw), path)
+            unpacked.seek(0)
+            return unpacked.read()
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path}: the compressed file is damaged or cut short") from error
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from error
-    if too_large:
-        raise InputError(f"{path}: a text file may hold at most {MAX_TEXT_BYTES >> 30} GiB")
-    return raw.getvalue()
+
+
+def check_unpacked_size(unpacked: int, packed: int, place: StrPath) -> None:
+    """Real text packs to about a tenth, so a small file that would fill memory is known early."""
+    if unpacked > (limit := min(max(100 * packed, 256 << 20), MAX_TEXT_BYTES)):
+        raise InputError(
+            f"{place}: unpacks to more than {limit >> 20:,} MiB of text; a packed file may hold 256 MiB or 100 times "
+            f"its size, and any text file at most {MAX_TEXT_BYTES >> 30} GiB"
+        )
 
 
 def decode_text(raw: bytes, place: StrPath) -> str:
-    """Text from UTF-8, UTF-16, UTF-32 or Windows-1252. Line ends are left as they are."""
-    from charset_normalizer import from_bytes
+    """A user's text. What is not Unicode is in the encoding that the user named, or else in the likeliest one."""
+    import chardet
 
-    # Unicode wins whenever it fits: ranked by how natural they look, "5 €" in UTF-8 loses to its garbled reading.
-    encodings = [json.detect_encoding(raw).removesuffix("-sig"), "cp1252"]
-    readings = from_bytes(raw, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False)
-    reading = min(readings, key=lambda one: one.encoding == "cp1252", default=None)
-    if reading is None:
-        raise InputError(f"{place}: not text in Unicode or Windows-1252; save it as UTF-8")
-    if reading.encoding == "cp1252":
-        log.warning("%s is not UTF-8; reading it as Windows-1252", place)
-    return str(reading).removeprefix("\ufeff")
+    sample = _LONG_ASCII.sub(rb"\1", raw)
+    guesses = chardet.detect_all(
+        sample, ignore_threshold=True, max_bytes=len(raw) + 1, include_encodings=_UNICODE + _LEGACY, compat_names=False
+    )
+    best = max(guesses, key=lambda guess: guess["confidence"] + _HEAD_START.get(str(guess["encoding"]), 0))
+    named = None if best["encoding"] in _UNICODE else named_encoding()
+    encoding = named or best["encoding"] or "utf-8"
+    text = _decode(raw, encoding, place, "save it as UTF-8, or name its encoding with --encoding")
+    if encoding not in _UNICODE and (letter := re.search(r"[^\0-\x7f]", text)):
+        before, after = text[: letter.start()][-30:], text[letter.start() :][:50]
+        line = re.split("[\r\n]", before)[-1] + re.split("[\r\n]", after)[0]
+        advice = "" if named else "; if that is wrong, name the encoding with --encoding"
+        log.warning("%s is not Unicode, and was read as %s: %r%s", place, encoding, line, advice)
+    return text
+
+
+def named_encoding() -> str | None:
+    """What `--encoding` chose. It is kept in the environment, where a command's other processes find it too."""
+    if name := os.environ.get(ENCODING_VARIABLE):
+        try:
+            "".encode(name)
+        except (LookupError, UnicodeError):
+            raise InputError(f"unknown encoding {name!r}; give one such as cp1251, gbk or shift_jis") from None
+    return name or None
+
+
+def _decode(raw: bytes, encoding: str, place: StrPath, advice: str) -> str:
+    try:
+        return raw.decode(encoding).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{place}, line {line}: damaged, or not text in {encoding}; {advice}") from error
+
+
+def read_user_text(path: StrPath) -> str:
+    """A file that a person or another program wrote. Line ends are left as they are."""
+    return decode_text(read_bytes(path), path)
 
 
 def read_text(path: StrPath) -> str:
-    return decode_text(read_bytes(path), path)
+    """One of mia's own files, which are UTF-8."""
+    return _decode(read_bytes(path), "utf-8", path, "if it was edited, save it as UTF-8")
 
 
 def parse_json(text: str, place: StrPath) -> Any:
@@ -86,6 +138,10 @@ def parse_json(text: str, place: StrPath) -> Any:
 
 def read_json(path: StrPath) -> Any:
     return parse_json(read_text(path), path)
+
+
+def read_user_json(path: StrPath) -> Any:
+    return parse_json(read_user_text(path), path)
 
 
 def read_versioned(path: Path, what: str, newest: int) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 
+from mia.cli.options import add_encoding, chosen_encoding
 from mia.errors import InputError, log
 from mia.version import __version__
 
@@ -26,6 +27,8 @@ COMMANDS = (
     "explain",
     "sharing",
 )
+_READ_USERS_TEXT = ("prepare", "train", "ask", "score", "compare", "experiment")
+_RESUMABLE = ("demo", "prepare", "train", "experiment")
 
 
 class PartlyFailedError(Exception):
@@ -38,6 +41,10 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:
         importlib.import_module(f"mia.cli.{name}").add_command(commands)
+    for name, command in commands.choices.items():
+        command.set_defaults(resumable=name in _RESUMABLE)
+        if name in _READ_USERS_TEXT:
+            add_encoding(command)
     return parser
 
 
@@ -51,15 +58,20 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) ->
     return arguments
 
 
-def run_command(command: Callable[[], object]) -> int:
-    """Run `command` with progress on standard error, and return its exit status: 2 and one message for bad input."""
+def run_command(command: Callable[[], object], *, encoding: str | None = None, resumable: bool = False) -> int:
+    """Run `command` with progress on standard error, and return its exit status: 2 and one message for bad input.
+
+    `encoding` is that of users' files that are not Unicode. A `resumable` command saves its work as it goes.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a Windows pipe cannot encode every caption
+        # Left to itself, a pipe on Windows cannot encode every caption or name.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     handler = logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        command()
+        with chosen_encoding(encoding):
+            command()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
@@ -71,10 +83,11 @@ def run_command(command: Callable[[], object]) -> int:
         if not isinstance(error, MemoryError) and not re.search("out of memory|can't allocate memory", str(error)):
             raise
         advice = "to train, add accumulation=4, which splits each batch; otherwise lower the batch size or the beam"
-        print(f"mia: out of memory; finished work is kept. {advice.capitalize()}", file=sys.stderr)
+        print(f"mia: out of memory; {advice}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("mia: interrupted; finished work is kept", file=sys.stderr)
+        advice = "; the same command goes on from its last save, or starts again if it made none"
+        print(f"mia: interrupted{advice if resumable else ''}", file=sys.stderr)
         return 130
     finally:
         log.removeHandler(handler)
@@ -83,4 +96,5 @@ def run_command(command: Callable[[], object]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(build_parser(), argv)
-    return run_command(lambda: arguments.run(arguments))
+    encoding = getattr(arguments, "encoding", None)
+    return run_command(lambda: arguments.run(arguments), encoding=encoding, resumable=arguments.resumable)

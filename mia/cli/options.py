@@ -2,7 +2,11 @@
 
 import argparse
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
+
+from mia.files import ENCODING_VARIABLE, named_encoding
 
 if TYPE_CHECKING:
     from mia.api import Model
@@ -13,6 +17,22 @@ SPLITS = ("train", "val", "test")
 
 def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value", help=f"keys of the recipe, such as {example}")
+
+
+def add_encoding(parser: argparse.ArgumentParser) -> None:
+    meaning = "of your text files that are not Unicode, such as cp1251 or gbk (default: detected)"
+    parser.add_argument("--encoding", metavar="NAME", help=meaning)
+
+
+@contextmanager
+def chosen_encoding(name: str | None) -> Iterator[None]:
+    before = os.environ.get(ENCODING_VARIABLE, "")
+    os.environ[ENCODING_VARIABLE] = name or before
+    try:
+        named_encoding()  # refuses an unknown name before any work
+        yield
+    finally:
+        os.environ[ENCODING_VARIABLE] = before
 
 
 def add_run_options(parser: argparse.ArgumentParser, *, ensemble: bool = False) -> None:
