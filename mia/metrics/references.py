@@ -1,7 +1,7 @@
 """What a command scores against: reference captions or answers, from users' files or from a run."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mia.data.readers import (
@@ -19,7 +19,7 @@ from mia.data.readers.columns import plain
 from mia.data.readers.predictions import is_named_prediction
 from mia.data.records import Id, Question
 from mia.errors import InputError, a_few, log
-from mia.files import StrPath, read_json
+from mia.files import StrPath, read_user_json
 from mia.metrics.captions import score_captions
 from mia.metrics.scores import Scores
 from mia.metrics.vqa import score_answers
@@ -48,8 +48,8 @@ class CaptionReferences:
     kind = "captions"
 
     def __init__(self, entries: Sequence[Entry], options: Options, readings: Sequence[Reading] = ()) -> None:
-        self.items, self.readings = _with_captions(entries), readings
-        self._listed = entries
+        self._listed = _without_splits(entries)
+        self.items, self.readings = _with_captions(self._listed), readings
         self._entries = {entry.id: entry for entry in self.items}
         self._options = options
 
@@ -79,7 +79,7 @@ class CaptionReferences:
             "spice_output": options.spice_output,
         }
         if options.idf_references:
-            corpus = _with_captions(read_captions(options.idf_references, options.columns))
+            corpus = _with_captions(_without_splits(read_captions(options.idf_references, options.columns)))
             more["idf_references"] = {entry.id: entry.captions for entry in corpus}
         elif "cider" in options.metrics and 1 < len(entries) < _FEW_IMAGES:
             log.warning(
@@ -185,6 +185,15 @@ def _check_not_the_truth(system: Predictions, texts: Mapping[Id, str], reference
     log.warning("%s", cause)
 
 
+def _without_splits(entries: Sequence[Entry]) -> list[Entry]:
+    """A photo's references are all its captions, whichever split each was in."""
+    photos: dict[str, Entry] = {}
+    for entry in entries:
+        if (first := photos.setdefault(str(entry.id), entry)) is not entry:
+            photos[str(entry.id)] = replace(first, captions=first.captions + entry.captions)
+    return list(photos.values())
+
+
 def _with_captions(entries: Sequence[Entry]) -> list[Entry]:
     if bare := [entry.id for entry in entries if not entry.captions]:
         log.warning("%d of %d images have no reference and are left out: %s", len(bare), len(entries), a_few(bare))
@@ -218,7 +227,7 @@ def _true_labels(entries: Sequence[Entry], paths: Sequence[StrPath]) -> dict[Id,
 
 
 def _read_lexicons(path: StrPath) -> dict[str, dict[str, list[str]]]:
-    lexicons = read_json(path)
+    lexicons = read_user_json(path)
     if not isinstance(lexicons, dict) or not all(map(_is_lexicon, lexicons.values())):
         raise InputError(f'{path}: expected lists of words by class, as in {{"Act": {{"ride": ["rides", "riding"]}}}}')
     return lexicons

@@ -79,27 +79,32 @@ def check_guessed_ids(entries: Sequence[Entry], index: PhotoIndex, option: str) 
 
 
 class Entries:
-    """Collects photos in the order of their first mention, refusing rows that contradict each other."""
+    """Collects photos in the order of their first mention. One that is in two splits has an entry for each."""
 
     def __init__(self) -> None:
-        self._positions: dict[str, int] = {}
+        self._positions: dict[str, list[int]] = {}
         self._entries: list[Entry] = []
         self.captions: list[list[str]] = []
 
     def add(self, row: Row) -> int:
-        """The position of the row's photo."""
+        """The position of the row's entry."""
         (image_id, file_name), split = photo_of(row), split_of(row)
-        position = self._positions.setdefault(id_key(image_id), len(self._entries))
-        if position == len(self._entries):
-            self._entries.append(entry_of(row, split))
-            self.captions.append([])
-        known = self._entries[position]
-        for what, earlier, value in ("file", known.file_name, file_name), ("split", known.split, split):
-            if value and earlier not in (None, value):
-                raise row.error(f"photo {image_id!r} has the {what} {value!r} here, but {earlier!r} earlier")
-        if (file_name and not known.file_name) or (split and not known.split):
-            self._entries[position] = replace(known, file_name=file_name or known.file_name, split=split or known.split)
-        return position
+        positions = self._positions.setdefault(id_key(image_id), [])
+        for at in positions:
+            if file_name and (earlier := self._entries[at].file_name) not in (None, file_name):
+                raise row.error(f"photo {image_id!r} has the file {file_name!r} here, but {earlier!r} earlier")
+        for at in positions:
+            known = self._entries[at]
+            if not split or known.split in (None, split):
+                if (file_name and not known.file_name) or (split and not known.split):
+                    self._entries[at] = replace(
+                        known, file_name=file_name or known.file_name, split=split or known.split
+                    )
+                return at
+        positions.append(len(self._entries))
+        self._entries.append(entry_of(row, split))
+        self.captions.append([])
+        return positions[-1]
 
     def finished(self) -> list[Entry]:
         return [replace(entry, captions=tuple(own)) for entry, own in zip(self._entries, self.captions, strict=True)]

@@ -10,7 +10,6 @@ from mia.data.readers.documents import Document
 from mia.data.readers.ids import split_in_folders, split_in_name, split_named
 from mia.data.readers.rows import Row
 from mia.data.readers.sources import Source
-from mia.errors import log
 
 
 @dataclass
@@ -57,7 +56,6 @@ def parts_of(sources: Sequence[Source], images: Path | None, *, splits: bool) ->
 
 def locate(parts: Sequence[Part], images: Path | None, embedded: Container[str]) -> None:
     """Complete the rows' file names and splits, so that equal names in two folders are two photos."""
-    suggested = []
     for part in parts:
         starts: dict[str | None, str] = {}
         for row in part.rows:
@@ -70,12 +68,9 @@ def locate(parts: Sequence[Part], images: Path | None, embedded: Container[str])
                     row.values["file_name"] = starts[split] + str(name).strip()
             if split and part.takes_splits and "split" not in row.values:
                 row.values["split"] = split
-                if not row.split and not part.local:
-                    suggested.append(row)
     rows = [row for part in parts for row in part.rows]
     if len(parts) > 1 or any(row.split for row in rows):
         _drop_restarting_ids(rows)
-    _withdraw_if_shared(suggested)
 
 
 def _start(part: Part, name: str, split: str | None, images: Path | None) -> str:
@@ -104,17 +99,3 @@ def _drop_restarting_ids(rows: Sequence[Row]) -> None:
     if len({(id_, name) for (_, id_), name in files.items()}) > len({id_ for _, id_ in files}):
         for row in named:
             del row.values["image_id"]
-
-
-def _withdraw_if_shared(rows: Sequence[Row]) -> None:
-    """Some sets are split by question. A photo has one split, so those files cannot give it."""
-    first: dict[str, Row] = {}
-    for row in rows:
-        photo = next((row.values[role] for role in ("image_id", "file_name") if role in row.values), None)
-        if photo is not None and (earlier := first.setdefault(str(photo), row)).values["split"] != row.values["split"]:
-            log.warning(
-                "%s and %s share the photo %r, so the files are not taken as splits", earlier.place, row.place, photo
-            )
-            for one in rows:
-                del one.values["split"]
-            return

@@ -41,8 +41,9 @@ def without_address(name: str) -> str:
 
 
 def split_named(name: str) -> str | None:
-    """`Validation`, `dev` and `val2014` are all `val`."""
-    return _SPLIT_NAMES.get(re.sub(r"[^a-z]", "", name.lower()))
+    """`Validation`, `dev`, `valset` and `val2014` are all `val`."""
+    letters = re.sub(r"[^a-z]", "", name.lower())
+    return _SPLIT_NAMES.get(re.sub(r"(data|dataset|set|split|list|images|imgs|captions|questions)$", "", letters))
 
 
 def split_in_name(name: str) -> str | None:
@@ -117,6 +118,14 @@ class PhotoIndex:
                 raise two_readings(name, photo.file_name, other)
             log.warning("%r is one photo's id and also fits the file %r; such names are read as ids", name, other)
         return row
+
+    def candidates(self, name: Id) -> set[int]:
+        """Every photo that the name could mean, by id or by file name."""
+        by_id = self.find_id(name)
+        return {
+            *(() if by_id is None else [by_id]),
+            *(self._fitting(name) or self._fitting_before_upload(id_key(name))),
+        }
 
     def find_id(self, name: Id) -> int | None:
         return self._by_id.get(id_key(name))

@@ -146,6 +146,6 @@ def _check_same_photo(question: Question, row: Row, photos: list[Entry], index: 
     """Two data sets can share question ids; the photo tells that the files do not belong together."""
     if names_photo(row):
         name = photo_of(row)[0]
-        if index.find_id(name) != question.photo and index.find_file(name) != question.photo:
-            expected = photos[question.photo].id
+        expected = photos[question.photo].id
+        if not any(id_key(photos[at].id) == id_key(expected) for at in index.candidates(name)):
             raise row.error(f"question {question.id!r} is about photo {expected!r}, but this answer is about {name!r}")

@@ -156,7 +156,7 @@ def test_what_may_be_lost_is_named(saved, caplog, content, warning):
     assert warning in caplog.text
 
 
-@pytest.mark.parametrize("caption", ["“CAFÉ”", "„Gruß“", "«\xa0café\xa0»", "5 €"])
+@pytest.mark.parametrize("caption", ["“CAFÉ”", "„Gruß“", "«\xa0café\xa0»", "« café »", "naïve", "5 €"])
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le"])
 def test_short_texts_are_not_taken_for_another_encoding(saved, caption, encoding):
     content = f"image,caption\n0.jpg,{caption}\n1.jpg,x\n".encode(encoding)
@@ -177,6 +177,15 @@ def test_short_texts_are_not_taken_for_another_encoding(saved, caption, encoding
 )
 def test_captions_without_photos(saved, content, name, groups):
     assert readers.read_text_groups(saved(content, name)) == groups
+
+
+@pytest.mark.parametrize("names", [("train", "test"), ("trainset", "testset"), ("TRAINDATA", "my_testSet")])
+def test_files_that_share_a_photo_keep_their_splits(saved, names):
+    paths = [saved(f"image,caption\na.jpg,{name}\n", f"{name}.csv") for name in names]
+    assert read_captions(paths) == [
+        Entry("a.jpg", "a.jpg", "train", names[:1]),
+        Entry("a.jpg", "a.jpg", "test", names[1:]),
+    ]
 
 
 def test_unquoted_tabs_keep_their_quotation_marks(saved):
@@ -230,8 +239,7 @@ FAULTS = {
     "line 2: a quotation mark is out of place": 'image,caption\na.jpg,"a dog\nb.jpg,a cat"\n',
     "line 2: a spreadsheet rounded the image_id": "image_id,caption\n1.23457E+11,a dog",
     "line 3: photo 1 has the file 'b.jpg' here, but 'a.jpg'": "image_id,image,caption\n1,a.jpg,a\n1,b.jpg,b",
-    "has the split 'test' here, but 'train'": "image,caption,split\na.jpg,a,train\na.jpg,b,test",
-    "not text in Unicode or Windows-1252": b"image,caption\na.jpg,\x81",
+    "line 3: damaged, or not text in utf-8": "image,caption\na.jpg,собака бежит\nb.jpg,кошка".encode()[:-1],
     "line 2: not valid JSON at column 20: the line is cut": '{"id": 1, "text": "a"}\n{"id": 2, "text": 1',
     "cut short": json.dumps(RECORDS)[:-9],
     "the key '1' occurs more than once": '{"1": ["a"], "1": ["b"]}',
