@@ -21,8 +21,7 @@ from mia.metrics.joining import join
 from mia.metrics.photo_text import PAPERS_MODEL, PROMPT, photo_text_measures
 from mia.metrics.scores import Scores, describe_references
 from mia.text.languages import Language
-
-_IN_ENGLISH = "clipscore's prompt, and its scorer unless that is a multilingual one"
+from mia.text.markers import unwrapped
 
 
 def score_photo_text(
@@ -78,13 +77,16 @@ class PhotoScorer:
     def score(self, entries: Sequence[Entry], systems: Sequence[Mapping[Id, str]]) -> list[Scores]:
         """Each system has a caption for every entry. Either all entries have references, or none has."""
         ids, rows = [entry.id for entry in entries], self._rows(entries)
-        for system in systems:
-            check_predictions(system)
-        Language(text for system in systems for text in system.values()).warn_unless_english(_IN_ENGLISH)
+        systems = list(map(check_predictions, systems))
+        if self._scorer is None and not Language(text for system in systems for text in system.values()).is_english:
+            raise InputError(
+                "the captions are not in English, which is all that clipscore's usual models read; "
+                "name one that reads them with --scorer MODEL"
+            )
         photos = self._embed_photos(rows)
         if self._data:
             self.warn_if_backbone(self._data.extractor, f"any run trained on {self.place}")
-        references = [entry.captions for entry in entries]
+        references = [list(map(unwrapped, entry.captions)) for entry in entries]
         # Sorted, so that the order of a file cannot change which texts share a batch, and with it their rounding.
         texts = sorted({text for group in [*references, *(system.values() for system in systems)] for text in group})
         vectors = dict(zip(texts, self._encoder.embed_texts(list(map(PROMPT.format, texts))), strict=True))

@@ -54,8 +54,9 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--rules",
-        choices=("current", "legacy"),
-        help="for answers, the version of the official scorer; legacy held until March 2021 (default: current)",
+        choices=("current", "legacy", "replies"),
+        help="for ten answers a question: the official scorer as it is (current, the default) or was until March 2021 "
+        "(legacy), or replies, which reads the answer out of a sentence",
     )
 
 

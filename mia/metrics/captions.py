@@ -12,9 +12,9 @@ from mia.metrics.corpus import Corpus
 from mia.metrics.joining import join
 from mia.metrics.scores import Measure, Scores, describe_references
 from mia.text.languages import AUTO, Language, open_splitter
-from mia.text.markers import markers_in
+from mia.text.markers import unwrapped
 from mia.text.ptb import tokenize
-from mia.text.splitting import Splitter
+from mia.text.splitting import CHARACTERS, PTB, WORDS, Splitter
 
 MAX_CHARACTERS = 20_000
 
@@ -45,20 +45,16 @@ def score_captions(
     names = check_metrics(metrics)
     predictions = join(list(references), predictions, "images", subset)
     references = {id_: references[id_] for id_ in predictions}
-    check_references(references, "references")
+    references = check_references(references, "references")
     if idf_references is not None:
-        check_references(idf_references, "idf_references")
-    check_predictions(predictions)
-    if markers := markers_in(chain(predictions.values(), *references.values())):
-        log.warning("The captions hold %s, which count as words; take them out before scoring", a_few(markers))
+        idf_references = check_references(idf_references, "idf_references")
+    predictions = check_predictions(predictions)
 
     ids = list(predictions)
     objects = None if boxes is None else _objects(ids, boxes)
     texts = list(predictions.values()), list(references.values())
-    language = Language(chain.from_iterable(references.values()))
-    splitter = _splitter(str(tokenizer), language, Language(predictions.values()))
-    if english := [name for name in names if name not in FOR_ANY_LANGUAGE]:
-        language.warn_unless_english(", ".join(english))
+    splitter, is_english = _splitter(str(tokenizer), [*chain.from_iterable(references.values())], texts[0])
+    names = names if is_english else _for_any_language(names)
     corpus = Corpus(ids, *texts, objects, idf_references, lexicons, splitter)
     if "cider" in names and len(idf_references or references) == 1:
         log.warning(
@@ -73,14 +69,34 @@ def score_captions(
     return Scores(signed, ids, "images", f"Scores x100{but}")
 
 
-def _splitter(name: str, references: Language, predictions: Language) -> Splitter:
-    """The references alone decide, so that all systems are scored alike."""
-    if name.lower() == AUTO:
-        references.announce("references", "--tokenizer ")
-    splitter = references.splitter if name.lower() == AUTO else open_splitter(name)
-    unspaced, what = (references, "references") if references.unspaced_share else (predictions, "predictions")
+def _splitter(name: str, references: Sequence[str], predictions: Sequence[str]) -> tuple[Splitter, bool]:
+    """The tokeniser, and whether the captions are English. Naming ptb says that they are."""
+    theirs, ours = Language(references), Language(predictions)
+    if name.lower() != AUTO:
+        splitter = open_splitter(name)
+    elif theirs.splitter is WORDS and ours.splitter is CHARACTERS and _are_mostly_new(predictions, references):
+        splitter = CHARACTERS  # only the references were parted into words
+        ours.announce("predictions", "--tokenizer ")
+    else:
+        splitter = theirs.splitter
+        theirs.announce("references", "--tokenizer ")
+    unspaced, what = (theirs, "references") if theirs.unspaced_share else (ours, "predictions")
     unspaced.warn_unless_split(splitter, what, "--tokenizer ")
-    return splitter
+    return splitter, splitter is PTB or theirs.is_english
+
+
+def _are_mostly_new(predictions: Sequence[str], references: Sequence[str]) -> bool:
+    known, words = set(WORDS(" ".join(references))), WORDS(" ".join(predictions))
+    return 2 * sum(word not in known for word in words) > len(words)
+
+
+def _for_any_language(names: Sequence[str]) -> tuple[str, ...]:
+    if english := ", ".join(name for name in names if name not in FOR_ANY_LANGUAGE):
+        cause = f"the references are not in English, and this is made for English alone: {english}"
+        if not set(names) & set(FOR_ANY_LANGUAGE):
+            raise InputError(f"{cause}; use --metrics bleu,rouge,cider, or if they are in English --tokenizer ptb")
+        log.warning("Left out, as %s", cause)
+    return tuple(name for name in names if name in FOR_ANY_LANGUAGE)
 
 
 def _official_spice(corpus: Corpus, to_write: StrPath | None, to_read: StrPath | None) -> list[Measure]:
@@ -92,7 +108,8 @@ def _official_spice(corpus: Corpus, to_write: StrPath | None, to_read: StrPath |
     return measures
 
 
-def check_references(references: Mapping[Id, Sequence[str]], what: str) -> None:
+def check_references(references: Mapping[Id, Sequence[str]], what: str) -> dict[Id, list[str]]:
+    """The references as they are scored: without special tokens or other wrapping."""
     if not references:
         raise InputError(f"there are no {what}")
     if wrong := [
@@ -103,11 +120,13 @@ def check_references(references: Mapping[Id, Sequence[str]], what: str) -> None:
         raise InputError(
             f"the {what} of an image must be a list of one or more strings, unlike those of {a_few(wrong)}"
         )
-    _check_lengths(references, what)
+    return _unwrapped(references, what)
 
 
-def check_predictions(predictions: Mapping[Id, str]) -> None:
-    _check_lengths({id_: [text] for id_, text in predictions.items()}, "predictions")
+def check_predictions(predictions: Mapping[Id, str]) -> dict[Id, str]:
+    """The predictions as they are scored."""
+    captions = _unwrapped({id_: [text] for id_, text in predictions.items()}, "predictions")
+    return {id_: text for id_, [text] in captions.items()}
 
 
 def empty_ids(texts: Mapping[Id, str]) -> list[Id]:
@@ -115,9 +134,13 @@ def empty_ids(texts: Mapping[Id, str]) -> list[Id]:
     return [id_ for id_, text in texts.items() if not text[:1].isalpha() and not tokenize(text)]
 
 
-def _check_lengths(captions: Mapping[Id, Sequence[str]], what: str) -> None:
-    if long := [id_ for id_, texts in captions.items() if max(map(len, texts)) > MAX_CHARACTERS]:
+def _unwrapped(captions: Mapping[Id, Sequence[str]], what: str) -> dict[Id, list[str]]:
+    bare = {id_: list(map(unwrapped, texts)) for id_, texts in captions.items()}
+    if long := [id_ for id_, texts in bare.items() if max(map(len, texts)) > MAX_CHARACTERS]:
         raise InputError(f"a caption may have {MAX_CHARACTERS:,} characters; the {what} of {a_few(long)} have more")
+    if wrapped := [id_ for id_, texts in captions.items() if bare[id_] != list(texts)]:
+        log.info("Special tokens, labels and other wrapping are taken off the %s of %s", what, a_few(wrapped))
+    return bare
 
 
 def _objects(ids: Sequence[Id], boxes: Mapping[Id, Iterable[str]]) -> list[frozenset[str]]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,8 @@ import numpy as np
 from mia.data.records import Id
 from mia.errors import unknown
 from mia.version import __version__
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def ratio(sums: np.ndarray) -> np.ndarray:
@@ -154,8 +157,8 @@ def shown(value: float, style: str = ".2f") -> str:
 
 
 def one_line(value: object) -> str:
-    """A user's text with nothing that would break a line or steer a terminal."""
-    return "".join(character if character.isprintable() else " " for character in str(value))
+    """A user's text as it is, but with Python's escapes for whatever would break a line or steer a terminal."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(value))
 
 
 def aligned(rows: Sequence[Sequence[str]], sides: str) -> str:

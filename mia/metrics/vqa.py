@@ -1,21 +1,20 @@
-"""The official VQA accuracy (Antol et al. 2015), and exact match for sets that list accepted answers."""
+"""The official VQA accuracy (Antol et al. 2015), and accuracy on sets that list accepted answers."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from mia.data.records import Id, Question
 from mia.errors import InputError, a_few, log, unknown
+from mia.metrics.answers import REPLY_RULE, Reply, clean, for_exact_match, normalize_answer, strip_punctuation
 from mia.metrics.joining import join
 from mia.metrics.scores import Measure, Scores, describe_references
-from mia.metrics.vqa_text import clean, for_exact_match, normalize_answer, strip_punctuation
 
 __all__ = ["RULES", "normalize_answer", "score_answers", "soft_score"]
 
-RULES = ("current", "legacy")
+RULES = ("current", "legacy", "replies")
 ANSWER_TYPES = ("yes/no", "number", "other")
 BY_QUESTION_TYPE = "question_types"
 PAIRS, TEN_ANSWERS = "pairs", "ten answers"
@@ -34,9 +33,9 @@ def soft_score(matches: int, answers: int = 10) -> float:
 
 
 def accuracy(prediction: str, answers: Sequence[str], rules: str = "current") -> float:
-    """One question's accuracy, from 0 to 1."""
+    """One question's official accuracy, from 0 to 1."""
     if len(answers) == 1:
-        return exact_match(prediction, answers)
+        return float(for_exact_match(prediction) == for_exact_match(answers[0]))
     if rules == "legacy":
         prediction = normalize_answer(prediction)
         if len(set(answers)) > 1:
@@ -47,8 +46,15 @@ def accuracy(prediction: str, answers: Sequence[str], rules: str = "current") ->
     return soft_score(answers.count(prediction), len(answers))
 
 
-def exact_match(prediction: str, accepted: Sequence[str]) -> float:
-    return float(for_exact_match(prediction) in map(for_exact_match, accepted))
+def _reply_accuracy(prediction: str, question: Question, votes: bool) -> float:
+    """By the answer that the reply gives. Of several, such as `racket` and `tennis racket`, the longest."""
+    answers = list(map(for_exact_match, question.answers))
+    if (given := for_exact_match(prediction)) not in answers:
+        reply = Reply(prediction, question.text)
+        found = {for_exact_match(answer) for answer in set(question.answers) if reply.gives(answer)}
+        given = max(sorted(found), key=len, default=given)
+    matches = answers.count(given)
+    return soft_score(matches, len(answers)) if votes and len(answers) > 1 else float(matches > 0)
 
 
 def are_votes(questions: Sequence[Question]) -> bool:
@@ -63,7 +69,8 @@ def score_answers(
 ) -> Scores:
     """Accuracy in percent, to two decimals: overall, by answer type, on the `pairs` if any, and by question type.
 
-    `rules` is the official scorer's version: "current", or "legacy" for the one in force until March 2021.
+    Where people's answers are votes, `rules` is the official scorer's version: "current", or "legacy" for the one in
+    force until March 2021. Elsewhere, and with "replies" there too, a sentence counts as the answer that it states.
     """
     if rules not in RULES:
         raise unknown("version of the VQA rules", rules, RULES)
@@ -71,8 +78,18 @@ def score_answers(
     votes, paired = are_votes(questions), paired_ids(questions)
     questions = [question for question in questions if question.id in predictions]
     _check_answers(questions, votes)
-    score = partial(accuracy, rules=rules) if votes else exact_match
-    percent = 100 * np.array([score(predictions[question.id], question.answers) for question in questions])
+    if votes and rules != "replies":
+        each = [accuracy(predictions[question.id], question.answers, rules) for question in questions]
+        _warn_of_sentences(questions, predictions)
+    else:
+        each = [_reply_accuracy(predictions[question.id], question, votes) for question in questions]
+    unread = [] if votes and rules != "replies" else _neither_yes_nor_no(questions, predictions)
+    if rules != "replies" and 2 * len(unread) > len(questions):
+        raise InputError(
+            f"{len(unread)} of {len(questions)} replies are sentences that say neither yes nor no: {a_few(unread)}; "
+            "have the model begin with one of the two, or count these as wrong with --rules replies"
+        )
+    percent = 100 * np.array(each)
 
     ids = list(predictions)
     name, method = _describe(questions, rules, votes)
@@ -94,7 +111,29 @@ def score_answers(
     measures += [
         among(kind, question_types == kind, BY_QUESTION_TYPE) for kind in sorted(set(question_types.tolist()) - {""})
     ]
+    if unread:
+        share = 100 * np.isin(list(map(str, ids)), list(map(str, unread)))
+        measures.append(Measure.mean("neither yes nor no", share, signature, scale=1, decimals=2, group="replies"))
     return Scores(measures, ids, "questions", f"{name} in percent")
+
+
+def _neither_yes_nor_no(questions: Sequence[Question], predictions: Mapping[Id, str]) -> list[Id]:
+    """`I see a kite.` may be right, but no rule can tell."""
+    closed = (one for one in questions if " " in predictions[one.id] and clean(one.answers[0]).lower() in ("yes", "no"))
+    replies = ((one.id, Reply(predictions[one.id])) for one in closed)
+    return [id_ for id_, reply in replies if reply.is_sentence and not reply.yes_or_no and not reply.hedges]
+
+
+def _warn_of_sentences(questions: Sequence[Question], predictions: Mapping[Id, str]) -> None:
+    unmatched = (
+        one for one in questions if for_exact_match(predictions[one.id]) not in map(for_exact_match, one.answers)
+    )
+    if missed := [one.id for one in unmatched if _reply_accuracy(predictions[one.id], one, votes=True)]:
+        log.warning(
+            "%d of %d replies hold a right answer in a sentence or other wrapping, which the official accuracy counts "
+            "as wrong (%s); --rules replies reads them",
+            *(len(missed), len(questions), a_few(missed, 3)),
+        )
 
 
 def paired_ids(questions: Sequence[Question]) -> set[Id]:
@@ -143,10 +182,13 @@ def _check_answers(questions: Sequence[Question], votes: bool) -> None:
 def _describe(questions: Sequence[Question], rules: str, votes: bool) -> tuple[str, str]:
     """The measure's name for a table, and for a signature."""
     single = sum(len(question.answers) == 1 for question in questions)
+    replies = f"replies={REPLY_RULE}"
     if single == len(questions):
-        return "Accuracy by exact match", "exact match normalised=yes"
+        return "Accuracy by exact match", f"exact match normalised=yes {replies}"
     if not votes:
-        return "Accuracy by exact match with any accepted answer", "exact match normalised=yes accepted=any"
+        return "Accuracy by exact match with any accepted answer", f"exact match normalised=yes accepted=any {replies}"
+    if rules == "replies":
+        return "Accuracy by votes for what a reply states (not the official one)", f"votes normalised=yes {replies}"
     if single:
         name = f"VQA accuracy ({rules} rules; exact match for {single:,} questions with one answer)"
         return name, f"vqa-accuracy rules={rules} exact-match={single}"

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from functools import lru_cache
 
-from mia.text.ptb_rules import END, OTHER_DIGIT, OTHER_LETTER, PLAIN_TOKEN, RULES
+from mia.text.ptb_rules import BRACKETS, END, OTHER_DIGIT, OTHER_LETTER, PLAIN_TOKEN, RULES
 
 # The toolkit lists its brackets in capitals and compares them with lower-cased tokens, so `-lrb-` stays.
 _PUNCTUATION = frozenset(["", "''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "...", ";"])
@@ -12,6 +12,8 @@ _PUNCTUATION = frozenset(["", "''", "'", "``", "`", ".", "?", "!", ",", ":", "-"
 _LOOKS_PAST_A_BLANK = re.compile(r"[\d).<](?:\s+[\d.A-Z]|(?<=<)|(?<=\.)(?<![A-Za-z]{2}\.)(?<!\s\.)\s*$)")
 # No rule looks further than this, which keeps the time linear in a caption's length.
 LONGEST_TOKEN = 200
+_BRACKET_NAME = re.compile("-l[rsc]b- ?| ?-r[rsc]b-", re.IGNORECASE | re.ASCII)
+BRACKET_NAMED = {name: bracket for bracket, name in BRACKETS.items()}
 
 
 def tokenize(text: str) -> list[str]:
@@ -25,6 +27,19 @@ def tokenize(text: str) -> list[str]:
     for word in text.split():
         tokens += _scan_word(word)
     return tokens
+
+
+def with_brackets(text: str) -> str:
+    """`a robin -lrb- male -rrb-` gives `a robin (male)`, with blanks inside only where the tokens would change."""
+    spaced, count = _BRACKET_NAME.subn(lambda name: name[0].replace(name[0].strip(), _bracket(name)), text)
+    if not count:
+        return text
+    tight = _BRACKET_NAME.sub(_bracket, text)
+    return tight if tokenize(tight) == tokenize(spaced) else spaced
+
+
+def _bracket(name: re.Match[str]) -> str:
+    return BRACKET_NAMED[name[0].strip().lower()]
 
 
 def _scan(text: str) -> tuple[str, ...]:

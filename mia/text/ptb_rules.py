@@ -94,7 +94,7 @@ _SYMBOLS = (
 _APOSTROPHES = {"&apos;": "'", "’": "'", "\x92": "'", "‘": "`", "\x91": "`", "‛": "`"}
 _QUOTES = _APOSTROPHES | {"“": "``", "\x93": "``", "«": "``", "”": "''", "\x94": "''", "»": "''", "‹": "`", "›": "'"}
 _ROUND_BRACKETS = {"(": "-lrb-", ")": "-rrb-"}
-_BRACKETS = _ROUND_BRACKETS | {"[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
+BRACKETS = _ROUND_BRACKETS | {"[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _FRACTIONS = {"¼": "1/4", "½": "1/2", "¾": "3/4", "⅓": "1/3", "⅔": "2/3"}
 _CURRENCIES = {"¢": "cents", "£": "#", "€": "$", "¤": "$", "\x80": "$", "₠": "$"}
 _NO_SOFT_HYPHEN = {"\xad": ""}
@@ -151,7 +151,7 @@ RULES = (
     _rule(">|(?i:&gt;)", becomes=">"),
     _rule(r"[<>]?[:;=][-o*']?[()DPdpO\\{@|\[\]]", "[^A-Za-z0-9]", respell=_ROUND_BRACKETS),
     _rule(r"[-^x=~<>']_[-^x=~<>']|\([-^x=~<>'][_.]?[-^x=~<>']\)|\([\^x=~<>']-[\^x=~<>'`]\)", respell=_ROUND_BRACKETS),
-    _rule(r"[()\[\]{}]", respell=_BRACKETS),
+    _rule(r"[()\[\]{}]", respell=BRACKETS),
     _rule("-{5,}"),
     _rule("-{1,4}", becomes="--"),
     _rule(r"\.{3,5}|(?:\. ){2,4}\.|[…\x85]", becomes="..."),

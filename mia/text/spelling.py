@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
 
+from mia.text.ptb import BRACKET_NAMED
 from mia.text.splitting import Splitter, plain
 
-#: Marks that stand alone. Quotes and brackets come in pairs, which one neighbour cannot tell.
+#: Marks that stand alone. Quotes come in pairs, which one neighbour cannot tell.
 _INNER_MARKS, _FINAL_MARKS = ",;:-'，、；：،", ".!。！।۔"
 _LEAST_FOR_A_PAIR = 2
 
@@ -42,7 +43,7 @@ class Spelling:
         forms = {}
         for key, (form, count) in best.items():
             _, is_pair, token = key.rpartition(" ")
-            usual = best[token][0] if is_pair else _bare(token, split)
+            usual = best[token][0] if is_pair else split.blank + token
             if form != usual and (not is_pair or count >= max(_LEAST_FOR_A_PAIR, seen[key][usual] + 1)):
                 forms[key] = form
         return cls(forms, starts[True] > starts[False], max(ends, key=ends.__getitem__, default=""))
@@ -53,18 +54,14 @@ class Spelling:
             return bare
         first = self.forms.get(tokens[0], tokens[0]).lstrip(f" {_INNER_MARKS}")
         rest = (
-            self.forms.get(f"{previous} {token}") or self.forms.get(token) or _bare(token, split)
+            self.forms.get(f"{previous} {token}") or self.forms.get(token) or split.blank + token
             for previous, token in pairwise(tokens)
         )
-        for text in (first + "".join(rest), bare):
+        for text in (split.join([first + "".join(rest)]), bare):
             written = (text[:1].title() + text[1:] if self.capital else text) + self.end
             if split.scored(written) == split.scored(bare):
                 return written
         return bare
-
-
-def _bare(token: str, split: Splitter) -> str:
-    return split.join(["", token])
 
 
 def _forms_in(text: str, tokens: Sequence[str]) -> Iterator[tuple[str, str, str]]:
@@ -74,10 +71,10 @@ def _forms_in(text: str, tokens: Sequence[str]) -> Iterator[tuple[str, str, str]
         if token == " ":  # the characters' own blank needs no form, and gives none to its neighbour
             end, previous = lower.find(token, end) + 1, token
             continue
-        if (start := lower.find(token, end)) < 0:  # respelt by the tokeniser, as PTB does brackets
+        if (start := lower.find(BRACKET_NAMED.get(token, token), end)) < 0:  # respelt by the tokeniser
             return
-        gap, end = text[end:start], start + len(token)
-        if previous and not gap.strip(f" {_INNER_MARKS}"):
+        gap, end = text[end:start], start + len(BRACKET_NAMED.get(token, token))
+        if previous and not BRACKET_NAMED.keys() & {previous, token} and not gap.strip(f" {_INNER_MARKS}"):
             # Some data sets are stored tokenised, as in `a man 's hat , red`.
             tight = gap.strip() == "," or token.startswith("'") or token == "n't"
             yield previous, token, (gap.lstrip() if tight else gap) + text[start:end]

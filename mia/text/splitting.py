@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import regex
 
-from mia.text.ptb import tokenize
+from mia.text.ptb import tokenize, with_brackets
 
 #: One character of a script that leaves no blank between words.
 UNSPACED = r"[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
@@ -27,7 +27,7 @@ def plain(text: str) -> str:
 class Splitter:
     """The COCO toolkit's rules for English. A call gives the tokens that a captioner writes."""
 
-    name = "ptb"
+    name, blank = "ptb", " "
 
     def __call__(self, text: str) -> list[str]:
         return tokenize(text)
@@ -37,7 +37,7 @@ class Splitter:
         return self(text)
 
     def join(self, tokens: Sequence[str]) -> str:
-        return " ".join(tokens)
+        return with_brackets(self.blank.join(tokens))
 
 
 class Words(Splitter):
@@ -48,11 +48,14 @@ class Words(Splitter):
     def __call__(self, text: str) -> list[str]:
         return _WORD.findall(plain(text.lower()))
 
+    def join(self, tokens: Sequence[str]) -> str:
+        return self.blank.join(tokens)
+
 
 class Characters(Words):
     """Each letter or digit with its marks. A captioner also writes the blanks, in scripts that have them."""
 
-    name = "characters"
+    name, blank = "characters", ""
 
     def __call__(self, text: str) -> list[str]:
         tokens: list[str] = []
@@ -64,9 +67,6 @@ class Characters(Words):
 
     def scored(self, text: str) -> list[str]:
         return _CHARACTER.findall(plain(text.lower()))
-
-    def join(self, tokens: Sequence[str]) -> str:
-        return "".join(tokens)
 
 
 PTB, WORDS, CHARACTERS = Splitter(), Words(), Characters()

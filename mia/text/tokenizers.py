@@ -6,7 +6,7 @@ from typing import Protocol
 
 from mia.text.pieces import Pieces
 from mia.text.ptb import tokenize
-from mia.text.splitting import Splitter
+from mia.text.splitting import PTB, Splitter
 from mia.text.vocabulary import SpecialIds, Vocabulary
 
 
@@ -38,7 +38,7 @@ class WordTokenizer:
         self,
         vocabulary: Vocabulary,
         split: Callable[[str], list[str]] = tokenize,
-        join: Callable[[Sequence[str]], str] = " ".join,
+        join: Callable[[Sequence[str]], str] = PTB.join,
         scored: Callable[[str], list[str]] | None = None,
     ) -> None:
         self.vocabulary, self.split, self._join, self._scored = vocabulary, split, join, scored

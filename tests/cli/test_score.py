@@ -108,7 +108,7 @@ def test_comparing_captions(printed):
     assert record["CIDEr"]["first"] == pytest.approx(SCORES["CIDEr"], abs=1e-6)
     assert record["CIDEr"]["difference"] == pytest.approx(record["largest"][0]["difference"] / 3)
     assert [image["id"] for image in record["largest"]] == [1]
-    assert "second     a horse [2J with a\n" in printed(command)
+    assert "second     a horse\\x1b[2J\\nwith a\n" in printed(command)
 
 
 def test_a_comparison_opens_with_its_verdict_and_says_whose_captions_are_empty(printed):

@@ -4,6 +4,7 @@ import pytest
 
 from mia.errors import InputError
 from mia.metrics import check_metrics, score_captions
+from mia.metrics.scores import one_line
 from mia.version import __version__
 from tests.metrics.toolkit import CIDER_BY_IMAGE, PREDICTIONS, REFERENCES, SCORES, published
 
@@ -129,8 +130,39 @@ def test_metric_names():
         check_metrics(",")
 
 
-def test_start_and_end_markers_are_warned_of(caplog):
-    score_captions(REFERENCES, PREDICTIONS)
-    assert not caplog.text
-    score_captions(REFERENCES | {2: ["a cat </s>"]}, PREDICTIONS | {1: "<start> a dog"})
-    assert "hold '<start>', '</s>', which count as words" in caplog.text
+@pytest.mark.parametrize(
+    "wrapping",
+    [
+        *("<start> {} <end>", "{}</s><pad>", "{}<end_of_utterance>", "**Caption:** *{}*", "# {}", '"{}"<|im_end|>'),
+        "USER: <image> Describe the dog. ASSISTANT: {}",
+        "<|im_start|>user\nWhat is it?<|im_end|>\n<|im_start|>assistant\n{}<|im_end|>",
+        "user\nWhat is it?\nassistant\n{}",
+        "[INST] Describe it [/INST] {}",
+        "<think>A cat? No.</think>\n<answer>{}</answer>",
+        "Sure! Here is a short caption for the photo:\n\n{}",
+    ],
+)
+def test_what_stands_around_a_caption_is_not_scored(wrapping):
+    predictions = {id_: wrapping.format(text) for id_, text in PREDICTIONS.items()}
+    references = {id_: list(map(wrapping.format, texts)) for id_, texts in REFERENCES.items()}
+    assert score_captions(REFERENCES, predictions).values == close(SCORES)
+    assert score_captions(references, predictions, idf_references=references).values == close(SCORES)
+
+
+def test_segmented_references_and_unsegmented_predictions_meet_in_characters():
+    references = {1: ["一只 狗 在 跑"]}
+    assert score_captions(references, {1: "一只狗在跑"}, "rouge").values == {"ROUGE_L": 1}
+    assert "tokenizer=words" in score_captions(references, {1: "一只"}, "rouge").signatures["ROUGE_L"]
+
+
+def test_english_word_lists_score_no_other_language():
+    german = {1: ["Ein Hund läuft."]}, {1: "ein Hund am"}
+    assert list(score_captions(*german, "rouge,endings,bias").values) == ["ROUGE_L"]
+    with pytest.raises(InputError, match=r"English alone: endings.*--tokenizer ptb"):
+        score_captions(*german, "endings")
+    assert score_captions(*german, "endings", tokenizer="ptb").values == {"Broken_endings": 1}
+
+
+def test_a_printed_name_keeps_all_but_control_characters():
+    assert one_line("[2024]  9.41\u202fAM\xa0👩\u200d🔬\\.jpg") == "[2024]  9.41\u202fAM\xa0👩\u200d🔬\\.jpg"
+    assert one_line("a\t\n\r\x1b\x85\u2028\udcff") == r"a\t\n\r\x1b\x85\u2028\udcff"

@@ -163,3 +163,92 @@ def test_ten_answers_are_scored_where_there_are_any():
     assert scores.measure("ten answers").statistics.ravel().tolist() == pytest.approx([60, 1, 0, 0, 30, 1])
     with pytest.raises(InputError, match="ten answers for none"):
         with_ten_answers(exact, predictions, voted[2:])
+
+
+def overall(reply, answer, question=""):
+    return score_answers([Question(1, 0, question, (answer,))], {1: reply}, "replies").values["overall"]
+
+
+def test_sentences_are_scored_by_a_rule_that_the_signature_names():
+    replies = ["Yes, I can see a kite.", "No, there is no kite."] * 3
+    questions = [Question(at, at, "", (truth,)) for at, truth in enumerate(["yes", "no"] * 2 + ["yes"] * 2)]
+    scores = score_answers(questions, dict(enumerate(replies)))
+    assert scores.values == {"overall": 83.33}
+    assert "replies=first-statement" in scores.signatures["overall"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "replies"),
+    [
+        ("yes", 'yes</s>|Answer: Yes|ASSISTANT: Yes.|**Yes**|"Yes"|Yes it is|The answer is yes.|Yes - a kite.'),
+        ("yes", "<think>No? Maybe.</think>Yes.|Question: Is it? Answer: yes|Yes, and no birds. It may be windy."),
+        (
+            "no",
+            "No, I do not see one.|no there isn't|**No**, it is a bird.|Based on the image, no.|No.\n\nIt is a cat.",
+        ),
+        (
+            "red",
+            "The bus is red.|It's red|Red. It is a bus.|It is red, not blue.|The bus appears to be **red** in color.",
+        ),
+        ("red", "In the image, the bus is red and it is parked.|It is a red bus.|\\boxed{red}|Red (like a rose)"),
+        ("2", "There are two dogs in the picture.|Two dogs.|I see 2.|2\n\nOne is brown."),
+        ("0", "There are no dogs.|None."),
+        ("tennis racket", "He is holding a tennis racket.|A tennis racket is in his hand."),
+        ("dog", "A dog sits on the couch.|This is a brown dog, lying down."),
+        ("B", "B. red|(B) red|B) red|Option B|The correct answer is (B).|Answer: B"),
+    ],
+)
+def test_a_reply_gives_the_answer_that_it_states(answer, replies):
+    assert [reply for reply in replies.split("|") if not overall(reply, answer)] == []
+
+
+@pytest.mark.parametrize(
+    ("answer", "replies"),
+    [
+        (
+            "yes",
+            "No, I said yes before.|Yes or no|Yes and no.|Yes, maybe.|Yes. No.|Yes, no|Yes, but I am not sure.|yes/no",
+        ),
+        ("yes", "<think>Yes, it|<think>yes</think>No.|Yesterday.|The answer is not yes.|Yes. Actually, it is not."),
+        ("no", "No idea.|No, I cannot tell.|no parking|Yes, there is no doubt.|Not sure.|No one knows.|No, wait, yes."),
+        ("red", "It is not red.|It isn't red.|It is red or blue.|It might be red.|Is it red?|red and white|dark red"),
+        ("red", "It is red, white and blue.|The bus is blue with a red door.|It is blue. A car is red.|red, white"),
+        ("red", "It is anything but red.|It is red. Or blue.|It is colored.|It is red/blue.|Not red."),
+        (
+            "2",
+            "There are 12.|There are 2 or 3.|It is -2.|There are more than two.|It is 2.5.|2 feet|It is two hundred.",
+        ),
+        (
+            "dog",
+            "It is a hot dog.|It is a dog house.|There is no dog.|It is a cat and a dog.|Toy dog.",
+        ),
+        (
+            "dog",
+            "It is a cat, not a dog.|Maybe the answer is dog.|I don't think the answer is dog.|I doubt it is a dog.",
+        ),
+        ("A", "A dog is there.|B. a dog|A or B"),
+    ],
+)
+def test_a_reply_that_hedges_denies_or_says_more_gives_nothing(answer, replies):
+    assert [reply for reply in replies.split("|") if overall(reply, answer)] == []
+
+
+def test_words_of_the_question_are_no_rivals():
+    assert overall("The bus by the blue car is red.", "red", "What color is the bus by the blue car?") == 100
+    assert overall("The bus is blue with a red door.", "red", "Is the bus red or blue?") == 0
+
+
+def test_replies_that_say_neither_yes_nor_no_are_counted_and_too_many_are_refused():
+    questions = [Question(at, at, "", ("yes",)) for at in range(4)]
+    replies = dict(enumerate(["I see a kite."] * 3 + ["Yes."]))
+    with pytest.raises(InputError, match=r"3 of 4 replies .* --rules replies"):
+        score_answers(questions, replies)
+    record = score_answers(questions, replies, "replies").to_json()
+    assert (record["overall"], record["replies"]) == (25, {"neither yes nor no": 75})
+
+
+def test_the_official_accuracy_reads_no_sentence(caplog):
+    asked = [Question(1, 0, "", ("yes",) * 8 + ("no",) * 2)], {1: "No, it is a bird."}
+    assert score_answers(*asked).values["overall"] == 0 and "--rules replies" in caplog.text
+    read = score_answers(*asked, "replies")
+    assert read.values["overall"] == 60 and "vqa-accuracy" not in read.signatures["overall"]

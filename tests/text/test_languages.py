@@ -140,3 +140,18 @@ def test_spelling(split, captions, bare, written):
 def test_spelling_changes_no_score(split, captions):
     tokens = [token for caption in reversed(captions) for token in split(caption)]
     assert split.scored(spelling_of(captions, split).write(tokens, split)) == split.scored(split.join(tokens))
+
+
+def test_a_captioner_writes_brackets():
+    caption = "A robin (male) on a branch [blurred] in Oz."
+    assert PTB.join(PTB(caption)) == "a robin (male) on a branch [blurred] in oz"
+    assert spelling_of([caption], PTB).write(PTB(caption), PTB) == caption
+    stored = Spelling({"male": " Male", "-rrb-": " -RRB-"}, True, ".")
+    assert stored.write(PTB("a robin (male)"), PTB) == "A robin (Male)."
+
+
+@seeded
+@given(st.lists(st.sampled_from([*"()[]{}=^xb", "555", "123", "4567", "dog", ":)", "'s", "u.s.", "&"]), max_size=7))
+def test_brackets_change_no_score(words):
+    tokens = PTB(" ".join(words))
+    assert PTB(PTB.join(tokens)) == tokens and "b-" not in PTB.join(tokens)
