@@ -1,7 +1,7 @@
 """What a command scores against: reference captions or answers, from users' files or from a run."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from mia.data.readers import (
@@ -48,8 +48,8 @@ class CaptionReferences:
     kind = "captions"
 
     def __init__(self, entries: Sequence[Entry], options: Options, readings: Sequence[Reading] = ()) -> None:
-        self._listed = _without_splits(entries)
-        self.items, self.readings = _with_captions(self._listed), readings
+        self.items, self.readings = _with_captions(entries), readings
+        self._listed = entries
         self._entries = {entry.id: entry for entry in self.items}
         self._options = options
 
@@ -79,7 +79,7 @@ class CaptionReferences:
             "spice_output": options.spice_output,
         }
         if options.idf_references:
-            corpus = _with_captions(_without_splits(read_captions(options.idf_references, options.columns)))
+            corpus = _with_captions(read_captions(options.idf_references, options.columns))
             more["idf_references"] = {entry.id: entry.captions for entry in corpus}
         elif "cider" in options.metrics and 1 < len(entries) < _FEW_IMAGES:
             log.warning(
@@ -183,15 +183,6 @@ def _check_not_the_truth(system: Predictions, texts: Mapping[Id, str], reference
             f"or the references with --column {role}=NAME"
         )
     log.warning("%s", cause)
-
-
-def _without_splits(entries: Sequence[Entry]) -> list[Entry]:
-    """A photo's references are all its captions, whichever split each was in."""
-    photos: dict[str, Entry] = {}
-    for entry in entries:
-        if (first := photos.setdefault(str(entry.id), entry)) is not entry:
-            photos[str(entry.id)] = replace(first, captions=first.captions + entry.captions)
-    return list(photos.values())
 
 
 def _with_captions(entries: Sequence[Entry]) -> list[Entry]:

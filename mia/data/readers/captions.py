@@ -11,7 +11,7 @@ _CAPTIONS = Layout("captions", (PHOTO, ("caption",)), ("split", "rejected"), tex
 
 
 def read_captions(sources: Sources, columns: Columns | Reader | None = None) -> list[Entry]:
-    """The photos in the order of their first mention, once for each split that they are in. Empty captions are kept."""
+    """The photos of one or several sources, in the order of their first mention. Empty captions are kept."""
     return entries_of(Reader.of(columns).rows(sources, _CAPTIONS))
 
 

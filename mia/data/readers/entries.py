@@ -14,7 +14,8 @@ class Entry:
     """A photo as a file describes it. Where the file gives no id, `id` is the file name.
 
     A `guessed_id` comes from a column called just `id`. `other_names` are unread fields, with their values, that may
-    name the photo: those that look like a photo's name or, beside a guessed id, all.
+    name the photo: those that look like a photo's name or, beside a guessed id, all. `split` is the first that it
+    was given, and `two_splits` says where it was given another.
     """
 
     id: Id
@@ -23,6 +24,7 @@ class Entry:
     captions: tuple[str, ...] = ()
     guessed_id: bool = field(default=False, compare=False)
     other_names: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    two_splits: str | None = field(default=None, compare=False)
 
 
 def split_of(row: Row, advice: str = "; to ignore the column, add --column split=") -> str | None:
@@ -79,32 +81,31 @@ def check_guessed_ids(entries: Sequence[Entry], index: PhotoIndex, option: str) 
 
 
 class Entries:
-    """Collects photos in the order of their first mention. One that is in two splits has an entry for each."""
+    """Collects photos in the order of their first mention, refusing rows that contradict each other."""
 
     def __init__(self) -> None:
-        self._positions: dict[str, list[int]] = {}
+        self._positions: dict[str, int] = {}
         self._entries: list[Entry] = []
+        self._gave_split: dict[int, Row] = {}
         self.captions: list[list[str]] = []
 
     def add(self, row: Row) -> int:
-        """The position of the row's entry."""
+        """The position of the row's photo."""
         (image_id, file_name), split = photo_of(row), split_of(row)
-        positions = self._positions.setdefault(id_key(image_id), [])
-        for at in positions:
-            if file_name and (earlier := self._entries[at].file_name) not in (None, file_name):
-                raise row.error(f"photo {image_id!r} has the file {file_name!r} here, but {earlier!r} earlier")
-        for at in positions:
-            known = self._entries[at]
-            if not split or known.split in (None, split):
-                if (file_name and not known.file_name) or (split and not known.split):
-                    self._entries[at] = replace(
-                        known, file_name=file_name or known.file_name, split=split or known.split
-                    )
-                return at
-        positions.append(len(self._entries))
-        self._entries.append(entry_of(row, split))
-        self.captions.append([])
-        return positions[-1]
+        position = self._positions.setdefault(id_key(image_id), len(self._entries))
+        if position == len(self._entries):
+            self._entries.append(entry_of(row, split))
+            self.captions.append([])
+        known = self._entries[position]
+        if file_name and known.file_name not in (None, file_name):
+            raise row.error(f"photo {image_id!r} has the file {file_name!r} here, but {known.file_name!r} earlier")
+        first = self._gave_split.setdefault(position, row) if split else row
+        if split and known.split not in (None, split) and not known.two_splits:
+            clash = f"{row.place}: photo {image_id!r} is in {split} here, but in {known.split} at {first.place}"
+            known = self._entries[position] = replace(known, two_splits=clash)
+        if (file_name and not known.file_name) or (split and not known.split):
+            self._entries[position] = replace(known, file_name=file_name or known.file_name, split=known.split or split)
+        return position
 
     def finished(self) -> list[Entry]:
         return [replace(entry, captions=tuple(own)) for entry, own in zip(self._entries, self.captions, strict=True)]

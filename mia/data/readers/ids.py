@@ -17,7 +17,7 @@ _COCO_STEM = re.compile(r"(?:coco_[a-z-]+[0-9]{4}_)?([0-9]{12})", re.IGNORECASE)
 # Label Studio puts eight hexadecimal digits before an uploaded file's name, and Roboflow a digest after it.
 _UPLOADED = re.compile(r"[0-9a-f]{8}-(.+)|(.+)_(jpe?g|png|webp|bmp)\.rf\.\w+\.\w+", re.IGNORECASE)
 _SPLIT_NAMES = {
-    **dict.fromkeys(["train", "training", "restval"], "train"),
+    **dict.fromkeys(["train", "training", "restval", "trainval"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
     **dict.fromkeys(["test", "testing", "testdev", "teststd"], "test"),
 }
@@ -145,10 +145,12 @@ class PhotoIndex:
 
     def _fitting(self, name: Id) -> list[int]:
         wanted = _Path.of(name)
-        if wanted in self._by_path:
-            return self._by_path[wanted]
         near = self._by_core.get(wanted.core.casefold(), [])
-        return [row for row in near if wanted.agrees_with(self._paths[row])]
+        rows = self._by_path.get(wanted) or [row for row in near if wanted.agrees_with(self._paths[row])]
+        # A data set has a row for each split that asks about a photo, and the last has the photo's id.
+        photos = [self._photos[row] for row in rows]
+        files, splits = {photo.file_name for photo in photos}, {getattr(photo, "split", None) for photo in photos}
+        return rows[-1:] if len(files) == 1 and len(splits) == len(rows) else rows
 
     def _fitting_before_upload(self, name: str) -> list[int]:
         """An address or an annotation tool's copy has folders of its own, and perhaps a longer name."""

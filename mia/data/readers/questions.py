@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mia.data.readers.columns import Columns, Layout
-from mia.data.readers.entries import Entries, Entry, names_photo, photo_of
+from mia.data.readers.entries import Entries, Entry, names_photo, photo_of, split_of
 from mia.data.readers.ids import PhotoIndex, id_key, split_named
 from mia.data.readers.rows import Row
 from mia.data.readers.shapes import holds_records
@@ -28,10 +28,11 @@ _ANSWERS = Layout("answers", (_ANSWER,), (*_ID, *_PHOTO, *_TYPES, "question", "s
 
 @dataclass(frozen=True)
 class QuestionSet:
-    """Each question's `photo` is a position in `photos`."""
+    """Each question's `photo` is a position in `photos`. `splits` are the questions' own, as they may share photos."""
 
     photos: list[Entry]
     questions: list[Question]
+    splits: Sequence[str | None] = ()
 
 
 def read_questions(questions: Sources, answers: Sources = (), columns: Columns | Reader | None = None) -> QuestionSet:
@@ -68,7 +69,7 @@ def read_questions(questions: Sources, answers: Sources = (), columns: Columns |
                 f"{source}: {len(missing)} of {len(part)} questions are not in the answers: {a_few(missing)}; "
                 "put questions that have no answers in a file of their own"
             )
-    return QuestionSet(photos, result)
+    return QuestionSet(photos, result, [split_of(row) for row in rows])
 
 
 def read_answers(paths: Sources, columns: Columns | Reader | None = None) -> QuestionSet:
@@ -146,6 +147,6 @@ def _check_same_photo(question: Question, row: Row, photos: list[Entry], index: 
     """Two data sets can share question ids; the photo tells that the files do not belong together."""
     if names_photo(row):
         name = photo_of(row)[0]
-        expected = photos[question.photo].id
-        if not any(id_key(photos[at].id) == id_key(expected) for at in index.candidates(name)):
+        if index.find_id(name) != question.photo and index.find_file(name) != question.photo:
+            expected = photos[question.photo].id
             raise row.error(f"question {question.id!r} is about photo {expected!r}, but this answer is about {name!r}")

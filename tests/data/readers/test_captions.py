@@ -182,10 +182,9 @@ def test_captions_without_photos(saved, content, name, groups):
 @pytest.mark.parametrize("names", [("train", "test"), ("trainset", "testset"), ("TRAINDATA", "my_testSet")])
 def test_files_that_share_a_photo_keep_their_splits(saved, names):
     paths = [saved(f"image,caption\na.jpg,{name}\n", f"{name}.csv") for name in names]
-    assert read_captions(paths) == [
-        Entry("a.jpg", "a.jpg", "train", names[:1]),
-        Entry("a.jpg", "a.jpg", "test", names[1:]),
-    ]
+    [entry] = read_captions(paths)
+    assert entry == Entry("a.jpg", "a.jpg", "train", names)
+    assert entry.two_splits == f"{paths[1]}, line 2: photo 'a.jpg' is in test here, but in train at {paths[0]}, line 2"
 
 
 def test_unquoted_tabs_keep_their_quotation_marks(saved):

@@ -43,3 +43,7 @@ def test_a_name_that_fits_two_photos_is_refused():
 def test_an_id_wins_over_a_file_name_with_a_warning(caplog):
     assert PhotoIndex([Entry(1, "2.jpg"), Entry(2, "3.jpg")]).find(2) == 1
     assert "also fits the file '2.jpg'" in caplog.text
+
+
+def test_a_photo_with_a_row_in_each_split_is_one_photo():
+    assert PhotoIndex([Entry("train/1", "a.jpg", "train"), Entry(1, "a.jpg", "test")]).find("a") == 1

@@ -23,17 +23,13 @@ def test_official_files_join_by_id(saved):
         [saved(asked(10, 20), "train.json"), saved(asked(11), "val.json"), saved(asked(30), "test.json")],
         [saved(answered(11, 20), "a.json"), saved({"annotations": [note]}, "b.json")],
     )
-    assert found.photos == [
-        Entry(1, None, "train"),
-        Entry(2, None, "train"),
-        Entry(1, None, "val"),
-        Entry(3, None, "test"),
-    ]
+    assert found.photos == [Entry(1, None, "train"), Entry(2, None, "train"), Entry(3, None, "test")]
+    assert found.splits == ["train", "train", "val", "test"]
     assert found.questions == [
         Question(10, 0, "Why 10?", ("red",) * 6 + ("pink",) * 4, "pink", "why", "other"),
         Question(20, 1, "Why 20?", ("as 20",), "as 20"),
-        Question(11, 2, "Why 11?", ("as 11",), "as 11"),
-        Question(30, 3, "Why 30?"),
+        Question(11, 0, "Why 11?", ("as 11",), "as 11"),
+        Question(30, 2, "Why 30?"),
     ]
 
 
