@@ -2,15 +2,17 @@
 
 import argparse
 import json
+from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mia.cli.photo_scores import add_photo_options, open_photos, score_systems
 from mia.errors import InputError
 
 if TYPE_CHECKING:
+    from mia.metrics import Scores
     from mia.metrics.references import Options
+    from mia.outputs import Output
 
 DEFAULT_METRICS = "bleu,rouge,cider,endings"
 _ONLY_FOR = {
@@ -36,6 +38,7 @@ def add_command(commands: Any) -> None:
     add_scoring_options(parser)
     add_file_options(parser)
     parser.add_argument("--write-spice-input", metavar="FILE", help="write the input of the official SPICE")
+    parser.add_argument("--force", action="store_true", help="let that replace a file that this command did not write")
     parser.add_argument("--spice-output", metavar="FILE", help="report SPICE from the official scorer's output")
     parser.set_defaults(run=run)
 
@@ -137,27 +140,37 @@ def _flag(option: str) -> str:
     return "--" + option.replace("_", "-")
 
 
-def _check_nothing_is_overwritten(arguments: argparse.Namespace) -> None:
-    lists = [*(arguments.references or ()), *(arguments.boxes or ()), *(arguments.idf_references or ())]
-    inputs = filter(None, [*lists, arguments.predictions, arguments.lexicons, arguments.spice_output])
-    written = arguments.write_spice_input
-    if written and Path(written).resolve() in {Path(path).resolve() for path in inputs}:
-        raise InputError(f"{written}: --write-spice-input would overwrite a file that is being scored")
-
-
 def run(arguments: argparse.Namespace) -> None:
-    from mia.data.readers import open_sources, parse_columns, read_predictions
-    from mia.metrics.references import read_references
-
-    _check_nothing_is_overwritten(arguments)
+    spice_input = _spice_input(arguments)
     options = read_options(arguments, bool(arguments.references))
-    options = replace(options, spice_input=arguments.write_spice_input, spice_output=arguments.spice_output)
-    sources = open_sources(arguments.references)
-    predictions = read_predictions(arguments.predictions, parse_columns(arguments.prediction_column), sources)
-    check_options_fit(arguments, predictions.kind, predictions.path)
-    references = read_references(sources, predictions.kind, options) if sources else None
-    [scores] = score_systems([predictions], references, open_photos(arguments), options, arguments.subset).scores
+    if (spice_input or arguments.spice_output) and not options.metrics:
+        raise InputError(
+            "the official SPICE goes with the scores against references; add one, such as cider, to --metrics"
+        )
+    with spice_input.writing() if spice_input else nullcontext() as aside:
+        scores = _score(arguments, replace(options, spice_input=aside, spice_output=arguments.spice_output))
     if arguments.json:
         print(json.dumps(scores.to_json(each=arguments.each), indent=1))
     else:
         print(scores.report(breakdown=True, each=arguments.each))
+
+
+def _spice_input(arguments: argparse.Namespace) -> "Output | None":
+    from mia.outputs import Output
+
+    if not arguments.write_spice_input:
+        return None
+    lists = [*(arguments.references or ()), *(arguments.boxes or ()), *(arguments.idf_references or ())]
+    inputs = [*lists, arguments.predictions, arguments.lexicons, arguments.spice_output, arguments.images]
+    return Output(arguments.write_spice_input, "score", inputs=inputs, force=arguments.force)
+
+
+def _score(arguments: argparse.Namespace, options: "Options") -> "Scores":
+    from mia.data.readers import open_sources, parse_columns, read_predictions
+    from mia.metrics.references import read_references
+
+    sources = open_sources(arguments.references)
+    predictions = read_predictions(arguments.predictions, parse_columns(arguments.prediction_column), sources)
+    check_options_fit(arguments, predictions.kind, predictions.path)
+    references = read_references(sources, predictions.kind, options) if sources else None
+    return score_systems([predictions], references, open_photos(arguments), options, arguments.subset).scores[0]

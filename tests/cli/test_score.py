@@ -165,3 +165,15 @@ def test_scoring_needs_neither_torch_nor_java(request):
     environment = {"PATH": "", "PYTHONPATH": str(request.config.rootpath)}
     done = subprocess.run(command, env=environment, capture_output=True, check=True)
     assert 0 < json.loads(done.stdout)["METEOR"] < 1
+
+
+def test_spices_input_replaces_only_its_own_kind_unless_forced(printed, capsys):
+    command = f"{SCORE} good.json --write-spice-input"
+    for _ in range(2):
+        printed(f"{command} in.json")
+    before = Path("worse.json").read_bytes()
+    assert main(f"{command} worse.json".split()) == 2 and "--force" in capsys.readouterr().err
+    assert main(f"{SCORE} one.json --write-spice-input worse.json --force".split()) == 2
+    assert Path("worse.json").read_bytes() == before
+    printed(f"{command} worse.json --force")
+    assert Path("worse.json").read_bytes() == Path("in.json").read_bytes()
