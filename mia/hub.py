@@ -57,13 +57,48 @@ def no_such_run(name: StrPath) -> InputError:
 def download(hub_id: str, patterns: Sequence[str]) -> Path:
     """The folder, in the hub's cache, with the files that match `patterns`. With no network, the cache serves."""
     from huggingface_hub import snapshot_download
+    from tqdm import tqdm
+
+    class PassingBar(tqdm):
+        def __init__(self, *items: Any, **options: Any) -> None:
+            super().__init__(*items, **options | {"leave": False, "disable": None})
 
     repository, _, revision = hub_id.partition("@")
     try:
-        return Path(snapshot_download(repository, revision=revision or None, allow_patterns=list(patterns)))
+        folder = snapshot_download(
+            repository, revision=revision or None, allow_patterns=list(patterns), tqdm_class=PassingBar
+        )
     except Exception as error:  # the hub's client raises the errors of whichever HTTP library it uses
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"{hub_id}: not a folder here, and it cannot be downloaded from the hub ({cause})") from error
+        raise InputError(f"{hub_id}: not a folder here, and it cannot be downloaded: {_why(error)}") from error
+    return Path(folder)
+
+
+def download_file(hub_id: str, names: Sequence[str]) -> Path | None:
+    """The first of these files that the model has. One in the cache wins: earlier runs were made with it."""
+    from huggingface_hub import try_to_load_from_cache
+
+    repository, _, revision = hub_id.partition("@")
+    for name in names:
+        if isinstance(cached := try_to_load_from_cache(repository, name, revision=revision or None), str):
+            return Path(cached)
+    # With a file that nearly all models have, since the client warns if nothing matches.
+    paths = (download(hub_id, ["config.json", name]) / name for name in names)
+    return next(filter(Path.is_file, paths), None)
+
+
+def _why(error: Exception) -> str:
+    from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
+
+    log_in = "log in with `hf auth login`, or set HF_TOKEN"
+    if isinstance(error, GatedRepoError):
+        return f"the model is gated. Accept its terms on its page of the hub, and {log_in}"
+    if isinstance(error, RevisionNotFoundError):
+        return "the model has no such revision"
+    statuses = {getattr(getattr(each, "response", None), "status_code", None) for each in (error, error.__cause__)}
+    if statuses & {401, 403, 404}:  # the hub does not tell a stranger which of these it is
+        return f"the hub has no such model, or it is private. Check the name; for a private one, {log_in}"
+    cause = str(error).strip().partition("\n")[0]
+    return f"{cause} (check the network, or give a folder that holds the model)"
 
 
 def place_of_copy(run: Path, name: str, revision: str | None) -> Path:

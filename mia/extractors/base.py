@@ -11,6 +11,7 @@ from mia.data.records import Regions
 from mia.errors import InputError
 
 GRID = 7
+MIN_SIZE, MAX_SIZE = 32, 2048
 UNIT_TOLERANCE = 0.01  # a vector scaled in bfloat16 passes
 
 

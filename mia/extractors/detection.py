@@ -11,8 +11,8 @@ from torch import Tensor
 
 from mia.data.records import Regions
 from mia.errors import InputError
-from mia.extractors.base import Extractor, check_range
-from mia.extractors.network import MAX_SIZE, MIN_SIZE, choose_device, to_pixels
+from mia.extractors.base import MAX_SIZE, MIN_SIZE, Extractor, check_range
+from mia.extractors.network import choose_device, to_pixels
 from mia.extractors.preprocessing import Preprocessing
 
 MOST_REGIONS = 1000

@@ -8,7 +8,7 @@ from mia.extractors.detection import Detector, to_regions
 from mia.extractors.hub_models import load_model
 from mia.extractors.network import fast_precision, freeze
 from mia.extractors.preprocessing import Preprocessing
-from mia.extractors.weights import Weights
+from mia.extractors.weights import Weights, digest_of
 
 
 class Detr(Detector):
@@ -17,13 +17,13 @@ class Detr(Detector):
         weights: Weights,
         preprocessing: Preprocessing,
         *,
-        size: int = 480,
+        size: int = 800,
         regions: int | str = 36,
         threshold: float = 0.2,
         device: str | None = None,
     ) -> None:
         super().__init__(preprocessing, size, regions, threshold, device)
-        self.digest = weights.digest(weights.tensors)
+        self.digest = digest_of(weights.tensors)
         self.model = load_model("DetrForObjectDetection", weights.settings(), weights.tensors, weights.name)
         freeze(self.model, self.device)
         self.dim = self.model.model.input_projection.in_channels

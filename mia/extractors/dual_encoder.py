@@ -16,7 +16,7 @@ from mia.extractors.hub_models import load_model, load_tokenizer
 from mia.extractors.network import choose_device, fast_precision, has_bfloat16, to_pixels
 from mia.extractors.preprocessing import PROCESSOR_CONFIG, preprocessing_of_spec, preprocessing_of_weights
 from mia.extractors.vision_transformers import SIGLIP_KINDS
-from mia.extractors.weights import Weights
+from mia.extractors.weights import Weights, digest_of
 from mia.metrics.photo_text import Stretch
 
 _CLASSES = {"clip": "CLIPModel", "siglip": "SiglipModel"}
@@ -38,7 +38,7 @@ class DualEncoder:
         self._tokenizer = load_tokenizer(weights)
         self._model = load_model(_CLASSES[self._kind], settings, weights.tensors, self.name).to(self._device)
         self._side = self._model.config.vision_config.image_size
-        self.digest = weights.digest(weights.tensors).removeprefix("sha256:")[:8]
+        self.digest = digest_of(weights.tensors).removeprefix("sha256:")[:8]
         self.precision = "bf16" if has_bfloat16(self._device) else "fp32"
 
     @property
@@ -50,7 +50,7 @@ class DualEncoder:
     def is_backbone(self, spec: Mapping[str, Any]) -> bool:
         """Whether the extractor that `spec` describes has our weights, under whatever name."""
         grid = SIGLIP_KINDS.get(str(spec.get("kind")))
-        return grid is not None and spec.get("weights") == self._weights.digest(grid.digested(self._weights))
+        return grid is not None and spec.get("weights") == digest_of(grid.digested(self._weights))
 
     def embeds_as(self, spec: Mapping[str, Any]) -> bool:
         """Whether that extractor's embeddings are ours: it also reads photos at our size, scaled as we scale them."""

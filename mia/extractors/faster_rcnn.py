@@ -14,7 +14,7 @@ from mia.errors import InputError
 from mia.extractors.detection import Detector, to_regions
 from mia.extractors.network import freeze, load_weights
 from mia.extractors.preprocessing import Preprocessing
-from mia.extractors.weights import Weights
+from mia.extractors.weights import Weights, digest_of
 
 CLASS_WEIGHTS = "roi_heads.box_predictor.cls_score.weight"
 COARSEST_STRIDE = 32
@@ -36,7 +36,7 @@ class FasterRCNN(Detector):
             raise InputError(f"{weights.name}: these are not the weights of a Faster R-CNN: {CLASS_WEIGHTS} is missing")
         classes, self.dim = weights.tensors[CLASS_WEIGHTS].shape
         self.label_names = _label_names(weights, classes)
-        self.digest = weights.digest(weights.tensors)
+        self.digest = digest_of(weights.tensors)
         self.model = _network(weights.tensors, classes, weights.name)
         freeze(self.model, self.device)
 

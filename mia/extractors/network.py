@@ -18,15 +18,11 @@ from mia.extractors.base import GRID, grid_boxes
 from mia.extractors.preprocessing import Preprocessing
 from mia.training.hardware import Hardware
 
-MIN_SIZE, MAX_SIZE = 32, 2048
 DEFAULT_EPSILON = 1e-5
 
 
 def choose_device(name: str | None) -> torch.device:
-    try:
-        return torch.empty(0, device=Hardware.choose(name or "auto").device).device
-    except RuntimeError as error:  # such as a card that this machine lacks
-        raise InputError(f"device={name}: {str(error).splitlines()[0]}") from error
+    return Hardware.choose(name or "auto").device
 
 
 def fast_precision(device: torch.device) -> AbstractContextManager[object]:

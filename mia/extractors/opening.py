@@ -7,11 +7,12 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from mia.errors import InputError, unknown
-from mia.extractors.base import Extractor
+from mia.extractors.base import MAX_SIZE, MIN_SIZE, Extractor
 from mia.extractors.pixels import Pixels
-from mia.extractors.preprocessing import preprocessing_of_spec, preprocessing_of_weights
-from mia.extractors.specs import OPTIONAL_KEYS, check_same_extractor, describe
+from mia.extractors.preprocessing import preprocessing_of_spec, preprocessing_of_weights, size_of_weights
+from mia.extractors.specs import check_same_extractor, describe
 from mia.files import StrPath
+from mia.migrations import upgraded_spec
 from mia.registry import extractors
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def open_extractor(
     """A backbone's grid or a detector's regions, by registered name, hub name, folder or file.
 
     With neither, the default ResNet-50. `options` belong to the extractor and are recorded in its spec.
-    Opening the same weights again is cheap: their file is mapped into memory, and hashed only once.
+    A `size` that is not given is the checkpoint's own.
     """
     if backbone is not None and detector is not None:
         raise InputError("give a backbone or a detector, not both: a detector's features come from its own backbone")
@@ -41,11 +42,17 @@ def open_extractor(
     from mia.extractors.weights import find_weights
 
     weights = find_weights(name)
-    return _open(identify(weights, as_detector=detector is not None), weights, options, device)
+    kind = identify(weights, as_detector=detector is not None)
+    if "size" not in options and (size := size_of_weights(weights, kind)) is not None:
+        if type(size) is not int or not MIN_SIZE <= size <= MAX_SIZE:
+            raise InputError(f"{name}: its files state the size {size!r}, which cannot be used; give the option size")
+        options["size"] = size
+    return _open(kind, weights, options, device)
 
 
 def load_extractor(spec: Mapping[str, Any], *, device: str | None = None) -> Extractor:
     """The extractor that `spec` describes, with its preprocessing. Weights that have changed are refused."""
+    spec = upgraded_spec(spec)
     kind, name, options = spec.get("kind"), spec.get("name"), spec.get("options")
     if not (isinstance(kind, str) and isinstance(name, str) and isinstance(options, Mapping)):
         raise InputError(
@@ -62,7 +69,7 @@ def load_extractor(spec: Mapping[str, Any], *, device: str | None = None) -> Ext
 
         builder = functools.partial(builder_of(kind), weights_of(spec), preprocessing_of_spec(spec))
     extractor = _build(kind, name, builder, options, device)
-    extractor.spec |= {key: spec[key] for key in OPTIONAL_KEYS if key in spec}
+    extractor.spec |= {key: spec[key] for key in ("preprocessing", "revision") if key in spec}
     check_same_extractor(spec, extractor.spec, name)
     return extractor
 
@@ -96,7 +103,7 @@ def _build(
     if not isinstance(extractor, Extractor) or not hasattr(extractor, "dim"):
         raise InputError(f"the extractor {name!r} must be a mia.extractors.Extractor that sets `dim`")
     if kind != REGISTERED and settings.get("int8") is False:
-        del settings["int8"]  # so that earlier releases' specs, and the fingerprints made from them, still hold
+        del settings["int8"]  # specs, and so digests, name it only where it is used
     extractor.spec = {
         "kind": kind,
         "name": name,

@@ -32,31 +32,55 @@ _SIGLIP = Preprocessing(mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5))
 
 
 def usual_preprocessing(kind: str) -> Preprocessing:
-    """For weights and specs that state none. Saved runs rely on these values, so they never change."""
+    """For weights that state none. Digests leave these values out, so they never change."""
     return _SIGLIP if kind.startswith("siglip") else IMAGENET
 
 
 def preprocessing_of_spec(spec: Mapping[str, Any]) -> Preprocessing:
-    if "preprocessing" not in spec:
-        return usual_preprocessing(str(spec.get("kind")))
-    return _checked(spec["preprocessing"], f"the spec of {spec.get('name')}")
+    return _checked(spec.get("preprocessing"), f"the spec of {spec.get('name')}")
 
 
 def preprocessing_of_weights(weights: "Weights", kind: str) -> Preprocessing:
-    """From timm's config.json or transformers' preprocessor_config.json. Their sizes and crops are not used."""
+    """From timm's config.json or transformers' preprocessor_config.json."""
+    config, processor = weights.settings(), {}
+    if "architecture" in config:
+        place, timms = f"{weights.name}: config.json", _timms(config)
+        stated = {"mean": timms.get("mean"), "std": timms.get("std"), "resample": timms.get("interpolation")}
+    else:
+        place, processor = f"{weights.name}: {PROCESSOR_CONFIG}", weights.settings(PROCESSOR_CONFIG)
+        stated = _transformers(processor)
+    stated = {key: value for key, value in stated.items() if value is not None}
+    found = _checked(usual_preprocessing(kind).model_dump() | stated, place)
+    factor = processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1
+    if not (isinstance(factor, int | float) and factor > 0):
+        raise InputError(f"{place}: its rescale_factor cannot be used: {factor!r}")
+    scale = round(255 * factor, 4) or 255 * factor  # files round 1 / 255
+    scaled = {key: [value / scale for value in getattr(found, key)] for key in ("mean", "std")}
+    return _checked(found.model_dump() | scaled, place)
+
+
+def size_of_weights(weights: "Weights", kind: str) -> Any:
+    """The side at which the checkpoint reads photos, or a detector's shorter side. None if its files do not say."""
     config = weights.settings()
     if "architecture" in config:
-        file_name, stated = "config.json", _timms(config)
-    else:
-        file_name, stated = PROCESSOR_CONFIG, _transformers(weights.settings(PROCESSOR_CONFIG))
-    stated = {key: value for key, value in stated.items() if value is not None}
-    return _checked(usual_preprocessing(kind).model_dump() | stated, f"{weights.name}: {file_name}")
+        return _side(_timms(config).get("input_size"))
+    processor, tower = weights.settings(PROCESSOR_CONFIG), config.get("vision_config", config)
+    built_for = _side(tower.get("image_size")) if isinstance(tower, Mapping) else None
+    cropped = _side(processor.get("crop_size")) if processor.get("do_center_crop", True) else None
+    given = cropped or _side(processor.get("size"))
+    # SigLIP knows one size alone. DINOv2 has positions for 518 pixels, and its processor gives it 224.
+    return built_for or given if kind.startswith("siglip") else given or built_for
 
 
-def _timms(config: Mapping[str, Any]) -> dict[str, Any]:
-    if isinstance(config.get("pretrained_cfg"), Mapping):  # older files hold its keys at the top
-        config = config["pretrained_cfg"]
-    return {"mean": config.get("mean"), "std": config.get("std"), "resample": config.get("interpolation")}
+def _side(size: Any) -> Any:
+    if isinstance(size, Mapping):
+        return size.get("shortest_edge") or size.get("height")
+    return size[-1] if isinstance(size, list) and size else size
+
+
+def _timms(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    inner = config.get("pretrained_cfg")
+    return inner if isinstance(inner, Mapping) else config  # some files hold its keys at the top
 
 
 def _transformers(config: Mapping[str, Any]) -> dict[str, Any]:

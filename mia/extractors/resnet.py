@@ -11,10 +11,8 @@ from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
 
 from mia.data.records import Regions
 from mia.errors import InputError
-from mia.extractors.base import Extractor, check_range
+from mia.extractors.base import MAX_SIZE, MIN_SIZE, Extractor, check_range
 from mia.extractors.network import (
-    MAX_SIZE,
-    MIN_SIZE,
     choose_device,
     fast_precision,
     freeze,
@@ -23,7 +21,7 @@ from mia.extractors.network import (
     to_pixels,
 )
 from mia.extractors.preprocessing import Preprocessing
-from mia.extractors.weights import Weights
+from mia.extractors.weights import Weights, digest_of
 
 STAGES = (1, 2, 3, 4)
 
@@ -36,7 +34,7 @@ class ResNetGrid(Extractor):
         self.size, self.preprocessing = size, preprocessing
         self.device = choose_device(device)
         tensors = {name: tensor for name, tensor in weights.tensors.items() if not name.startswith("fc.")}
-        self.digest = weights.digest(tensors)
+        self.digest = digest_of(tensors)
         self.trunk, self.dim = _trunk(tensors, weights.name)
         freeze(self.trunk, self.device)
 

@@ -4,20 +4,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from mia.digests import short_digest
-from mia.errors import InputError, log
-from mia.extractors.preprocessing import preprocessing_of_spec
+from mia.errors import InputError
+from mia.extractors.preprocessing import PROCESSOR_CONFIG, usual_preprocessing
 from mia.files import StrPath
 from mia.hub import COPY
+from mia.migrations import upgraded_spec
 
-#: Specs that mia 0.2 wrote lack these, and so do those of registered extractors.
-OPTIONAL_KEYS = ("preprocessing", "revision", COPY)
+#: These say where weights are kept, and not what is computed with them.
+_PLACES = ("revision", COPY)
 
 
 def same_extractor(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    """Equal weights are the same extractor under any name, revision or precision.
-
-    Preprocessing counts if both specs state it.
-    """
+    """Equal weights are the same extractor under any name, revision or precision."""
     return not _differences(first, second) and (first.get("name") == second.get("name") or bool(first.get("weights")))
 
 
@@ -26,19 +24,19 @@ def check_same_extractor(expected_spec: Mapping[str, Any], found_spec: Mapping[s
 
     `place` says where `found_spec` is from.
     """
+    expected_spec, found_spec = upgraded_spec(expected_spec), upgraded_spec(found_spec)
     if same_extractor(expected_spec, found_spec):
-        wanted, used = preprocessing_of_spec(expected_spec), preprocessing_of_spec(found_spec)
-        if wanted != used:
-            log.warning("%s: its photos were scaled with %s, not %s, so the features differ", place, used, wanted)
         return
-    differences = _differences(expected_spec, found_spec)
+    differences, wanted = _differences(expected_spec, found_spec), describe(expected_spec)
     if expected_spec.get("name") == found_spec.get("name") or differences.keys() == {"preprocessing"}:
         cause = "; ".join(f"{key} {found!r}, not {expected!r}" for key, (expected, found) in differences.items())
     else:
-        cause = f"{describe(found_spec)}, not {describe(expected_spec)}"
+        cause = f"{describe(found_spec)}, not {wanted}"
+    if differences.keys() == {"preprocessing"}:
+        wanted = f"a copy of the folder of {wanted} whose {PROCESSOR_CONFIG}, or timm's config.json, states the latter"
     raise InputError(
         f"{place}: the features come from another extractor than expected: {cause}. "
-        f"A model reads only the features that it was trained on: use {describe(expected_spec)}"
+        f"A model reads only the features that it was trained on: use {wanted}"
     )
 
 
@@ -60,15 +58,15 @@ def describe(spec: Mapping[str, Any]) -> str:
 
 
 def without_optional_keys(spec: Mapping[str, Any]) -> dict[str, Any]:
-    """The spec of the same weights with their kind's usual preprocessing."""
-    return {key: value for key, value in spec.items() if key not in OPTIONAL_KEYS}
+    return {key: value for key, value in spec.items() if key not in (*_PLACES, "preprocessing")}
 
 
 def essentials(spec: Mapping[str, Any]) -> dict[str, Any]:
-    """What goes into digests: no revision, and a preprocessing only if it is unusual. Older digests so still hold."""
-    plain = without_optional_keys(spec)
-    is_usual = preprocessing_of_spec(spec) == preprocessing_of_spec(plain)
-    return plain if is_usual else plain | {"preprocessing": spec["preprocessing"]}
+    """What goes into digests: no revision or copy, and a preprocessing only if it is unusual for its kind."""
+    essential = {key: value for key, value in spec.items() if key not in _PLACES}
+    if essential.get("preprocessing") == usual_preprocessing(str(spec.get("kind"))).model_dump(mode="json"):
+        del essential["preprocessing"]
+    return essential
 
 
 def spec_digest(spec: Mapping[str, Any]) -> str:
@@ -78,7 +76,7 @@ def spec_digest(spec: Mapping[str, Any]) -> str:
 
 
 def _differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    ignored = {"name", "revision", COPY, "option int8"} | ({"preprocessing"} - (first.keys() & second.keys()))
+    ignored = {"name", *_PLACES, "option int8"}
     one, other = _flat(first), _flat(second)
     pairs = {key: (one.get(key), other.get(key)) for key in one | other if key not in ignored}
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}

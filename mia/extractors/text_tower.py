@@ -13,7 +13,7 @@ from mia.errors import InputError
 from mia.extractors.hub_models import load_model, load_tokenizer
 from mia.extractors.network import choose_device, fast_precision
 from mia.extractors.vision_transformers import SIGLIP_KINDS, TEXT_TOWER
-from mia.extractors.weights import Weights, weights_of
+from mia.extractors.weights import Weights, digest_of, weights_of
 
 TEXTS_AT_ONCE = 32
 
@@ -26,10 +26,10 @@ class TextTower:
         self.scale = weights.tensors["logit_scale"].float().exp().item()
         self.bias = weights.tensors["logit_bias"].item()
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """Changes with the tower's weights, and does not load its network."""
-        return self._weights.digest(self._tensors)
+        return digest_of(self._tensors)
 
     @torch.no_grad()
     def embed(self, texts: Sequence[str]) -> Tensor:
@@ -37,9 +37,10 @@ class TextTower:
         config = self._network.config
         if not texts:
             return torch.empty(0, config.projection_size)
+        texts = [text.lower() for text in texts]  # it was trained so, and SigLIP 2's tokenizer leaves that to us
         # SigLIP pools its last position, padding or not, so every text must be as long as those it was trained on.
         length = config.max_position_embeddings
-        tokens = self._tokenizer(list(texts), padding="max_length", max_length=length, truncation=True)["input_ids"]
+        tokens = self._tokenizer(texts, padding="max_length", max_length=length, truncation=True)["input_ids"]
         batches = torch.tensor(tokens, device=self.device).split(TEXTS_AT_ONCE)
         with fast_precision(self.device):
             shown = tqdm(batches, "Embedding texts", unit="batch", delay=2, leave=False, disable=None)
@@ -53,7 +54,7 @@ class TextTower:
     @cached_property
     def _network(self) -> Any:
         weights = self._weights
-        if weights.digest(SIGLIP_KINDS[self._spec["kind"]].digested(weights)) != self._spec.get("weights"):
+        if digest_of(SIGLIP_KINDS[self._spec["kind"]].digested(weights)) != self._spec.get("weights"):
             raise InputError(f"{weights.name}: these are no longer the weights that the photos were embedded with")
         settings = weights.settings().get("text_config", {})
         return load_model("SiglipTextModel", settings, self._tensors, weights.name).to(self.device)

@@ -11,12 +11,10 @@ from torch import Tensor
 
 from mia.data.records import Regions, whole_photo_boxes
 from mia.errors import InputError
-from mia.extractors.base import Extractor, check_range
+from mia.extractors.base import MAX_SIZE, MIN_SIZE, Extractor, check_range
 from mia.extractors.hub_models import load_model
 from mia.extractors.image_tower import ImageTower
 from mia.extractors.network import (
-    MAX_SIZE,
-    MIN_SIZE,
     choose_device,
     fast_dtype,
     fast_precision,
@@ -24,7 +22,7 @@ from mia.extractors.network import (
     to_pixels,
 )
 from mia.extractors.preprocessing import Preprocessing
-from mia.extractors.weights import Weights
+from mia.extractors.weights import Weights, digest_of
 
 TEXT_TOWER = ("text_", "logit_")  # how the names of its weights begin
 SIGLIP_EMBEDDING = "siglip-embedding"
@@ -37,7 +35,7 @@ class PatchGrid(Extractor):
         check_range("size", size, MIN_SIZE, MAX_SIZE)
         self.size, self.preprocessing = size, preprocessing
         self.device = choose_device(device)
-        self.digest = weights.digest(self.digested(weights))
+        self.digest = digest_of(self.digested(weights))
         self.model = self.load(weights)
         self.dim = self.model.config.hidden_size
 

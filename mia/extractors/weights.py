@@ -13,7 +13,7 @@ from torch import Tensor
 
 from mia.errors import InputError, unknown
 from mia.files import read_json
-from mia.hub import COPY
+from mia.hub import COPY, download_file
 from mia.registry import extractors
 
 SHORT_NAMES = {f"resnet{depth}": f"timm/resnet{depth}.a1_in1k" for depth in (18, 34, 50, 101, 152)}
@@ -23,7 +23,6 @@ WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 MOVED_WEIGHTS = "MIA_WEIGHTS_DIR"
 _COMMIT = re.compile(r"[0-9a-f]{40}")
-_known_digests: dict[tuple[Any, ...], str] = {}
 
 
 class Weights:
@@ -36,20 +35,17 @@ class Weights:
         self.name, self.revision = name, revision
         self.path = Path(name) if Path(name).is_absolute() else None
 
-    def file(self, file_name: str) -> Path | None:
-        """One of the model's files, downloaded if need be; None if it has no such file."""
-        if self.path is None:
-            return self._from_hub(file_name)
-        return self.path / file_name if (self.path / file_name).is_file() else None
-
-    def _from_hub(self, file_name: str) -> Path | None:
+    def file(self, *names: str) -> Path | None:
+        """The first of these files that the model has, downloaded if need be."""
+        if self.path:
+            return next((self.path / name for name in names if (self.path / name).is_file()), None)
         try:
-            path = _download(self.name, file_name, self.revision)
+            path = download_file(f"{self.name}@{self.revision}" if self.revision else self.name, names)
         except InputError:
             if self.revision is None:
                 raise
             # A mirror may have only the newest commit. The digest then tells whether its weights are the same.
-            path = _download(self.name, file_name, None)
+            path = download_file(self.name, names)
         if path and _COMMIT.fullmatch(path.parent.name):
             self.revision = path.parent.name
         return path
@@ -61,42 +57,33 @@ class Weights:
             raise InputError(f"{path}: must hold a JSON object")
         return settings
 
-    @property
-    def tensors(self) -> dict[str, Tensor]:
-        return self._contents[0]
-
-    def digest(self, tensors: Mapping[str, Tensor]) -> str:
-        """`digest_of` some of `self.tensors`. That is most of opening's cost, so an unchanged file is hashed once."""
-        key = (self._contents[1], *tensors)
-        if key not in _known_digests:
-            _known_digests[key] = digest_of(tensors)
-        return _known_digests[key]
-
     @functools.cached_property
-    def _contents(self) -> tuple[dict[str, Tensor], tuple[Any, ...]]:
-        """The tensors, and what tells their file from any other, or from itself after a change."""
-        path = self.weight_file()
-        tensors, status = _read_tensors(path), path.stat()
-        return tensors, (path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    def tensors(self) -> dict[str, Tensor]:
+        return _read_tensors(self.weight_file())
 
     def weight_file(self) -> Path:
         if self.path and self.path.is_file():
             return self.path
-        for file_name in WEIGHT_FILES:
-            if found := self.file(file_name):
-                return found
+        if found := self.file(*WEIGHT_FILES):
+            return found
+        if self.file(*(f"{name}.index.json" for name in WEIGHT_FILES)):
+            raise InputError(
+                f"{self.name}: its weights are split over several files. Give a folder that transformers wrote with "
+                'save_pretrained(FOLDER, max_shard_size="100GB"), and with its processor'
+            )
         others = [path for path in self.path.iterdir() if path.suffix.lower() in WEIGHT_SUFFIXES] if self.path else []
         if len(others) > 1:
             raise InputError(f"{self.name}: holds {len(others)} files of weights; name the one to use")
         if not others:
-            raise InputError(f"{self.name}: no weights found: expected {' or '.join(WEIGHT_FILES)}")
+            place = "there" if self.path else "on the hub or, with no network, in its cache"
+            raise InputError(f"{self.name}: no weights found: expected {' or '.join(WEIGHT_FILES)} {place}")
         return others[0]
 
 
 class TorchvisionWeights(Weights):
     """torchvision's own COCO weights for one of TORCHVISION_DETECTORS, kept in its cache."""
 
-    def file(self, file_name: str) -> None:
+    def file(self, *names: str) -> None:
         return None
 
     def weight_file(self) -> Path:
@@ -149,7 +136,7 @@ def find_again(name: str, revision: str | None = None) -> Weights:
     if folder and (moved := Path(folder, written.name)).exists():
         return Weights(str(moved.absolute()))
     raise InputError(
-        f"{name}: the extractor's weights are no longer here; set {MOVED_WEIGHTS} to a folder that holds {written.name}"
+        f"{name}: these weights are no longer here; set {MOVED_WEIGHTS} to a folder that holds {written.name}"
     )
 
 
@@ -161,26 +148,6 @@ def digest_of(tensors: Mapping[str, Tensor]) -> str:
             digest.update(f"{name}{list(tensor.shape)}".encode())
             digest.update(tensor.detach().cpu().float().contiguous().numpy().data)
     return f"sha256:{digest.hexdigest()}"
-
-
-def _download(repository: str, file_name: str, revision: str | None) -> Path | None:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
-
-    try:
-        # The cached copy comes first: it needs no network, and it is the one that earlier runs were made with.
-        cached = try_to_load_from_cache(repository, file_name, revision=revision)
-        if cached is not None:
-            return Path(cached) if isinstance(cached, str) else None
-        return Path(hf_hub_download(repository, file_name, revision=revision))
-    except Exception as error:  # the hub's client raises the errors of whichever HTTP library it uses
-        if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
-            return None
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"{repository}: not a file or folder here, and it cannot be downloaded from the hub ({cause}); "
-            "check the name and the network, or give a folder that holds the model"
-        ) from error
 
 
 def _read_tensors(path: Path) -> dict[str, Tensor]:

@@ -11,10 +11,11 @@ import regex
 from mia.digests import short_digest
 from mia.errors import InputError, import_extra, unknown
 from mia.files import read_text
+from mia.hub import download_file
 from mia.text.splitting import SPLITTERS, UNSPACED, WORDS, Splitter
 
 FILE_NAME = "tokenizer.json"
-_HUB_NAME = re.compile(r"(\w[\w.-]*/[\w.-]+)(?:@(.+))?")
+_HUB_NAME = re.compile(r"(\w[\w.-]*/[\w.-]+)(@.+)?")
 _BLANK_IN_UNSPACED = regex.compile(rf"(?<={UNSPACED}) | (?={UNSPACED})")
 
 
@@ -46,7 +47,9 @@ class Pieces(Splitter):
                 raise _no_file(name)
             return cls(read_text(path / FILE_NAME if path.is_dir() else path), path.resolve().name)
         if (on_hub := _HUB_NAME.fullmatch(name)) and path.suffix != ".json":
-            return cls(read_text(_download(*on_hub.groups())), on_hub[1])
+            if not (file := download_file(name, [FILE_NAME])):
+                raise _no_file(name)
+            return cls(read_text(file), on_hub[1])
         if re.search(r"[/\\]|\.json$", name):
             raise InputError(f"{name}: no such file or folder")
         choices = unknown("tokenizer", name, ["auto", *SPLITTERS])
@@ -80,16 +83,3 @@ def _one_line(text: str) -> str:
 def _no_file(name: str) -> InputError:
     advice = "transformers writes one with AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)"
     return InputError(f"{name}: has no {FILE_NAME}; {advice}")
-
-
-def _download(repository: str, revision: str | None) -> str:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
-
-    try:
-        return hf_hub_download(repository, FILE_NAME, revision=revision)
-    except Exception as error:  # the hub's client raises the errors of whichever HTTP library it uses
-        if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
-            raise _no_file(repository) from error
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"{repository}: no such folder, and no tokenizer on the hub ({cause})") from error

@@ -1,5 +1,6 @@
 """Where and in what precision the work runs, and with which other processes."""
 
+import atexit
 import contextlib
 import ctypes
 import functools
@@ -7,6 +8,7 @@ import os
 import platform
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +19,8 @@ from mia.errors import InputError, unknown
 from mia.nn.fast import fast_route
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+#: A process may wait for a lock, for concepts or for a whole stage. If another dies, the launcher ends them all.
+PATIENCE = timedelta(days=7)
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,10 @@ class Hardware:
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> Self:
-        """This process alone: CUDA, then MPS, then the CPU; 16 bits only where the hardware has them natively."""
+        """This process alone: CUDA, then MPS, then the CPU; 16 bits only where the hardware has them natively.
+
+        Under a launcher, "cuda" is this process's own GPU, from here on also for torch.
+        """
         gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
         counts = {"cuda": gpus, "mps": int(torch.backends.mps.is_available()), "cpu": 1}
         if device == "auto":
@@ -38,6 +45,9 @@ class Hardware:
             raise InputError(f"device={device}: torch finds no such device here; use device=auto")
         if precision not in ("auto", *DTYPES):
             raise unknown("precision", precision, ("auto", *DTYPES))
+        if device == "cuda" and (own := os.environ.get("LOCAL_RANK", "")).isdecimal():
+            device = f"cuda:{int(own) % gpus}"  # a scheduler may show each process only its own
+            torch.cuda.set_device(device)
         chosen = torch.device(device)
         return cls(chosen, _native_precision(chosen) if precision == "auto" else precision)
 
@@ -45,15 +55,19 @@ class Hardware:
         """Join the processes that accelerate or torchrun started, if any."""
         if int(os.environ.get("WORLD_SIZE", "1")) == 1:
             return self
-        from accelerate import Accelerator, DistributedDataParallelKwargs
+        from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 
         accelerator = Accelerator(
             # Without `cpu`, processes launched on a CPU would each train on everything, unaware of the others.
             cpu=self.device.type == "cpu",
             # accelerate fixes its precision once a process, and a process may train several models.
             mixed_precision="no",
-            kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)],
+            kwargs_handlers=[
+                DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False),
+                InitProcessGroupKwargs(backend=None, timeout=PATIENCE),
+            ],
         )
+        atexit.register(accelerator.state.destroy_process_group)  # or gloo's threads may abort the exit
         device = accelerator.device if self.device.type != "cpu" else self.device
         return replace(self, device=device, accelerator=accelerator)
 

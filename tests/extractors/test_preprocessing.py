@@ -1,19 +1,19 @@
-"""A backbone's own preprocessing and revision, and specs that state neither."""
+"""A backbone's own preprocessing and size, and specs that state neither."""
 
 import hashlib
 import json
 
-import huggingface_hub
 import pytest
 import torch
-from huggingface_hub.errors import EntryNotFoundError
 from PIL import Image
 from safetensors.torch import save_file
 
 from mia.errors import InputError
 from mia.extractors import check_same_extractor, load_extractor, open_extractor
-from mia.extractors.specs import same_extractor, spec_digest, without_optional_keys
-from tests.extractors.builders import assert_near, noise_photo, normalised, small_resnet
+from mia.extractors.preprocessing import size_of_weights
+from mia.extractors.specs import same_extractor, spec_digest
+from mia.extractors.weights import find_weights
+from tests.extractors.builders import assert_near, noise_photo, normalised, small_resnet, small_siglip
 
 pytestmark = pytest.mark.usefixtures("float32_on_cpu")
 
@@ -48,6 +48,11 @@ def cells(mean, std, resample):
         ({"preprocessor_config": {"image_mean": OWN["mean"], "image_std": 0.5, "resample": 0}}, OWN),
         ({"preprocessor_config": {"resample": 2}}, USUAL | {"resample": "bilinear"}),
         ({"preprocessor_config": {"do_normalize": False}}, USUAL | {"mean": [0, 0, 0], "std": [1, 1, 1]}),
+        ({"preprocessor_config": {"rescale_factor": 0.00392156862745098}}, USUAL),
+        (
+            {"preprocessor_config": {"rescale_factor": 1 / 127.5, "image_mean": 1, "image_std": 1}},
+            USUAL | {"mean": [0.5] * 3, "std": [0.5] * 3},
+        ),
     ],
 )
 def test_pixels_are_scaled_as_the_weights_own_files_say(tmp_path, files, expected):
@@ -58,10 +63,13 @@ def test_pixels_are_scaled_as_the_weights_own_files_say(tmp_path, files, expecte
 
 
 def test_a_spec_that_states_none_keeps_the_usual_preprocessing(tmp_path):
-    old = without_optional_keys(open_extractor(save_resnet(tmp_path, config={"architecture": "resnet18", **TIMM})).spec)
-    extractor = load_extractor(old, device="cpu")
-    assert extractor.spec == old
-    assert_near(extractor([PHOTO])[0].values, cells(**USUAL))
+    own = open_extractor(save_resnet(tmp_path, config={"architecture": "resnet18", **TIMM})).spec
+    old = {key: value for key, value in own.items() if key != "preprocessing"}
+    assert_near(load_extractor(old, device="cpu")([PHOTO])[0].values, cells(**USUAL))
+    with pytest.raises(InputError, match=r"expected: preprocessing .* use a copy of the folder .* states the latter"):
+        check_same_extractor(old, own, "data")
+    copy = save_resnet(tmp_path / "copy", config={"architecture": "resnet18", **USUAL, "interpolation": "bicubic"})
+    check_same_extractor(old, open_extractor(copy).spec, "data")
 
 
 @pytest.mark.parametrize(
@@ -76,8 +84,7 @@ def test_a_preprocessing_that_cannot_be_used_is_named(tmp_path, stated, part):
 @pytest.mark.parametrize(
     ("first", "second", "same"),
     [
-        ({}, {"preprocessing": USUAL, "revision": FIRST}, True),
-        ({}, {"preprocessing": OWN}, True),
+        ({"preprocessing": USUAL}, {"preprocessing": USUAL, "revision": FIRST}, True),
         ({"revision": FIRST}, {"revision": SECOND, "name": "c/d"}, True),
         ({"preprocessing": USUAL}, {"preprocessing": OWN}, False),
         ({"preprocessing": USUAL}, {"preprocessing": OWN, "name": "c/d"}, False),
@@ -94,13 +101,6 @@ def test_which_specs_match(first, second, same):
                 check_same_extractor(*pair, "data")
 
 
-def test_an_old_spec_beside_an_unusual_preprocessing_is_warned_of(caplog):
-    check_same_extractor(OLD, OLD | {"preprocessing": USUAL}, "data")
-    assert not caplog.messages
-    check_same_extractor(OLD, OLD | {"preprocessing": OWN}, "data")
-    assert "so the features differ" in caplog.text
-
-
 def test_derived_folders_keep_their_names_unless_the_features_change():
     text = '{"dim": 512, "kind": "resnet", "name": null, "options": {"size": 224}, "weights": "sha256:1"}'
     before = hashlib.sha256(text.encode()).hexdigest()[:16]
@@ -108,39 +108,49 @@ def test_derived_folders_keep_their_names_unless_the_features_change():
     assert spec_digest(OLD | {"preprocessing": OWN}) != before
 
 
-@pytest.fixture
-def commits(monkeypatch, tmp_path):
-    """A stand-in for the hub: a model's commits, of which the last is its main branch. Each is a folder."""
-    known = []
-
-    def download(repository, file_name, revision):
-        if (revision := revision or known[-1]) not in known:
-            raise OSError("no such revision")
-        if not (tmp_path / revision / file_name).exists():
-            raise EntryNotFoundError("no such file")
-        return tmp_path / revision / file_name
-
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    return known
+def test_a_runs_copy_of_the_weights_is_read_but_enters_no_spec_or_digest(tmp_path):
+    spec = open_extractor(save_resnet(tmp_path / "weights")).spec
+    with_copy = spec | {"copy": str((tmp_path / "weights").rename(tmp_path / "copy"))}
+    assert load_extractor(with_copy).spec == spec
+    assert spec_digest(with_copy) == spec_digest(spec)
 
 
-def test_the_recorded_revision_is_fetched_or_else_equal_weights(commits, tmp_path):
-    commits.append(save_resnet(tmp_path / FIRST).name)
-    spec = open_extractor("a/b").spec
-    assert spec["revision"] == FIRST
-
-    commits.append(save_resnet(tmp_path / SECOND, seed=1).name)
-    assert_near(load_extractor(spec, device="cpu")([PHOTO])[0].values, cells(**USUAL))
-    commits.remove(FIRST)
-    with pytest.raises(InputError, match="another extractor than expected: weights"):
-        load_extractor(spec)
-    save_resnet(tmp_path / SECOND)
-    assert load_extractor(spec).spec == spec
+def test_weights_that_change_under_one_path_get_another_digest(tmp_path):
+    first, second, third = (open_extractor(save_resnet(tmp_path, seed)).digest for seed in (0, 1, 0))
+    assert first == third != second
 
 
-def test_an_unchanged_file_is_hashed_once(tmp_path, monkeypatch):
-    spec = open_extractor(save_resnet(tmp_path)).spec
-    monkeypatch.setattr("mia.extractors.weights.digest_of", lambda tensors: "hashed again")
-    assert open_extractor(tmp_path).spec == spec
-    assert open_extractor(save_resnet(tmp_path)).digest == "hashed again"
+@pytest.mark.parametrize(
+    ("kind", "config", "processor", "size"),
+    [
+        ("resnet", {}, {}, None),
+        ("resnet", {"architecture": "resnet18", "pretrained_cfg": {"input_size": [3, 160, 160]}}, {}, 160),
+        ("siglip", {"vision_config": {"image_size": 384}}, {"size": {"height": 224, "width": 224}}, 384),
+        ("siglip", {"image_size": 512}, {}, 512),
+        ("dinov2", {"image_size": 518}, {"size": {"shortest_edge": 256}, "crop_size": {"height": 224}}, 224),
+        ("dinov2", {"image_size": 518}, {"size": 448, "crop_size": 224, "do_center_crop": False}, 448),
+        ("dinov2", {"image_size": 518}, {}, 518),
+        ("detr", {}, {"size": {"shortest_edge": 600, "longest_edge": 1000}}, 600),
+    ],
+)
+def test_the_size_that_a_checkpoint_states(tmp_path, kind, config, processor, size):
+    for name, content in {"config.json": config, "preprocessor_config.json": processor}.items():
+        (tmp_path / name).write_text(json.dumps(content))
+    assert size_of_weights(find_weights(str(tmp_path)), kind) == size
+
+
+@torch.no_grad()
+def test_a_checkpoint_runs_at_its_own_size_and_a_stored_spec_at_the_stored_one(tmp_path):
+    (model, _), photo = small_siglip(tmp_path, image_size=56), noise_photo(56, 56)
+    extractor = open_extractor(tmp_path, device="cpu")
+    expected = model.vision_model(normalised(photo, [0.5] * 3, [0.5] * 3)).pooler_output[0]
+    assert extractor.spec["options"] == {"size": 56}
+    assert_near(extractor([photo])[0].embedding, expected / expected.norm())
+    assert load_extractor(extractor.spec | {"options": {"size": 224}}).size == 224
+
+
+def test_a_size_that_cannot_be_used_is_asked_for(tmp_path):
+    save_resnet(tmp_path, preprocessor_config={"size": "large"})
+    with pytest.raises(InputError, match=r"the size 'large'.*give the option size"):
+        open_extractor(tmp_path)
+    assert open_extractor(tmp_path, size=64).size == 64

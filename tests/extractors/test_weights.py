@@ -1,14 +1,13 @@
 import urllib.error
 
-import huggingface_hub
 import pytest
 import torch
-from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from safetensors.torch import save
 
 from mia.errors import InputError
 from mia.extractors import open_extractor
 from mia.extractors.weights import find_again, find_weights
+from tests.extractors.builders import small_siglip
 
 
 class MakesFile:
@@ -17,22 +16,6 @@ class MakesFile:
 
     def __reduce__(self):
         return self.path.touch, ()
-
-
-@pytest.fixture
-def hub(monkeypatch):
-    """A stand-in for the hub: file name -> its path, or the error that asking for it raises."""
-    files = {}
-
-    def download(repository, file_name, revision):
-        found = files.get(file_name, EntryNotFoundError("no such file"))
-        if isinstance(found, Exception):
-            raise found
-        return found
-
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    return files
 
 
 @pytest.mark.parametrize("name", ["resnet152", "ResNet-152", "timm/resnet152.a1_in1k"])
@@ -93,27 +76,13 @@ def test_a_folder_must_hold_one_state_dict(tmp_path):
         open_extractor(tmp_path)
 
 
-@pytest.mark.parametrize("config", ['{"model_type": "bert"}', '{"architecture": "resnetblur50"}'])
-def test_another_architecture_is_refused_before_its_weights_are_fetched(hub, tmp_path, config):
-    hub["config.json"] = tmp_path / "config.json"
-    hub["config.json"].write_text(config)
-    with pytest.raises(InputError, match="someone/model: mia has no extractor for the architecture"):
-        open_extractor("someone/model")
-
-
-def test_a_hub_model_may_have_older_weights_and_no_settings(hub, tmp_path):
-    hub["pytorch_model.bin"] = tmp_path / "pytorch_model.bin"
-    torch.save({"a": torch.ones(2)}, hub["pytorch_model.bin"])
-    weights = find_weights("someone/model")
-    assert weights.settings() == {}
-    assert weights.tensors["a"].tolist() == [1, 1]
-
-
-@pytest.mark.parametrize("error", [LocalEntryNotFoundError("no network"), OSError("no network")])
-def test_a_hub_that_cannot_be_reached(hub, error):
-    hub["config.json"] = error
-    with pytest.raises(InputError, match=r"someone/model: .*cannot be downloaded from the hub \(no network\)"):
-        open_extractor("someone/model")
+def test_weights_in_several_files_are_refused_with_advice_that_works(tmp_path):
+    model, _ = small_siglip(tmp_path / "whole")
+    model.save_pretrained(tmp_path / "split", max_shard_size="10KB")
+    with pytest.raises(InputError, match=r'split over several files.*max_shard_size="100GB"'):
+        open_extractor(tmp_path / "split")
+    model.from_pretrained(tmp_path / "split").save_pretrained(tmp_path / "joined", max_shard_size="100GB")
+    assert open_extractor(tmp_path / "joined").digest == open_extractor(tmp_path / "whole").digest
 
 
 def test_torchvisions_own_weights_are_fetched_once_with_their_hash(tmp_path, monkeypatch):

@@ -187,13 +187,9 @@ def test_saving_and_loading(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["README.md", "adapter.json", "adapter.safetensors"]
 
 
-def test_loading_from_the_hub(tmp_path, monkeypatch):
-    def download(name, revision, allow_patterns):
-        assert allow_patterns == ["adapter.json", "adapter.safetensors"]
-        return {"owner/adapter": tmp_path}[name]
-
-    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
-    trained_adapter().save_pretrained(tmp_path)
+def test_loading_from_the_hub(hub, tmp_path):
+    trained_adapter().save_pretrained(tmp_path / "adapter")
+    hub.upload("owner/adapter", tmp_path / "adapter")
     assert_close(Adapter.from_pretrained("owner/adapter").state_dict(), trained_adapter().state_dict())
     with pytest.raises(InputError, match="owner/other: not a folder here"):
         Adapter.from_pretrained("owner/other")

@@ -9,6 +9,7 @@ import torch
 
 import mia
 from mia.data.dataset import PreparedData
+from mia.extractors.network import choose_device
 from mia.training import Hardware, Training, fit
 from tests.fixtures.runs import tiny
 from tests.training.pretend import another_device
@@ -25,6 +26,16 @@ def two_gpus(monkeypatch):
 def test_a_gpu_is_chosen_by_its_number(two_gpus):
     assert Hardware.choose() == Hardware(torch.device("cuda"), "bf16")
     assert Hardware.choose("cuda:1").device == torch.device("cuda", 1)
+
+
+@pytest.mark.parametrize(("rank", "own"), [("0", "cuda:0"), ("1", "cuda:1"), ("3", "cuda:1")])
+def test_under_a_launcher_cuda_is_the_processs_own_gpu_from_the_start(two_gpus, monkeypatch, rank, own):
+    current = []
+    monkeypatch.setenv("LOCAL_RANK", rank)
+    monkeypatch.setattr(torch.cuda, "set_device", current.append)
+    assert Hardware.choose().device == Hardware.choose("cuda").device == choose_device(None) == torch.device(own)
+    assert set(current) == {own}
+    assert [str(Hardware.choose(name).device) for name in ("cuda:0", "cpu")] == ["cuda:0", "cpu"]
 
 
 @pytest.mark.parametrize("device", ["cuda:2", "cuda:x", "cuda:", "gpu"])

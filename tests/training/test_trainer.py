@@ -115,6 +115,7 @@ def test_two_processes_train_and_predict_as_one(tmp_path):
     )
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
     alone = Regression()
+    assert first["patience"] == second["patience"] == 7  # days, as gloo itself has it
     assert_close(first["weights"], weights_after(alone))
     assert_close(first["weights"], second["weights"], rtol=0, atol=0)
     # Item 0 also stands in for an empty piece, where its loss counts for nothing.

@@ -55,6 +55,7 @@ if __name__ == "__main__":
     done = {
         "weights": task.model.state_dict(),
         "seen": points.seen,
+        "patience": torch.distributed.group.WORLD._get_backend(hardware.device).options._timeout.days,
         "errors": predict(task, task.predict, Points(9), hardware, 2),
     }
     torch.save(done, Path(sys.argv[1], f"{hardware.rank}.pt"))
