@@ -79,7 +79,7 @@ class CaptionReferences:
             "spice_output": options.spice_output,
         }
         if options.idf_references:
-            corpus = _with_captions(read_captions(options.idf_references, options.columns))
+            corpus = _with_captions(read_captions(options.idf_references, options.columns, to_score=True))
             more["idf_references"] = {entry.id: entry.captions for entry in corpus}
         elif "cider" in options.metrics and 1 < len(entries) < _FEW_IMAGES:
             log.warning(
@@ -131,7 +131,7 @@ def read_references(sources: Sources, kind: str, options: Options) -> References
     if kind == "answers":
         found = read_answers(sources, reader)
         return AnswerReferences(found.questions, options, reader.readings, found.photos)
-    return CaptionReferences(read_captions(sources, reader), options, reader.readings)
+    return CaptionReferences(read_captions(sources, reader, to_score=True), options, reader.readings)
 
 
 def match_systems(systems: Sequence[Predictions], references: References, subset: bool) -> list[dict[Id, str]]:
@@ -177,7 +177,11 @@ def _check_not_the_truth(system: Predictions, texts: Mapping[Id, str], reference
     cause = f"{system.path}: every {column!r} is one of its own references, and {a_few(others)} went unread"
     # A column that is the same in every row, or holds only numbers, is more likely a model's name or a score.
     varied = ("".join(values) for name in others if len(values := reading.unread[name]) > 1)
-    if same_file or any(map(str.isalpha, "".join(varied))):
+    # Unless it holds answers too, beside the very column that the references have.
+    truths = {plain(truth) for id_ in texts for truth in references.truths(id_)}
+    is_copy = any(theirs.name_of(role) == column for theirs in references.readings)
+    holds_answers = is_copy and any(truths.issuperset(map(plain, reading.unread[name])) for name in others)
+    if same_file or holds_answers or any(map(str.isalpha, "".join(varied))):
         raise InputError(
             f"{cause}; name the predictions with --prediction-column {role}=NAME, "
             f"or the references with --column {role}=NAME"
@@ -201,20 +205,19 @@ def _warn_of_empty(what: str, captions: Mapping[Id, Sequence[str]]) -> None:
 def _true_labels(entries: Sequence[Entry], paths: Sequence[StrPath]) -> dict[Id, set[str]]:
     boxes = read_boxes(paths)
     index = PhotoIndex(boxes.photos)
-    labels, missing = {}, []
-    for entry in entries:
-        row = index.find_file(entry.file_name) if entry.file_name else None
-        row = index.find(entry.id) if row is None else row
-        if row is None:
-            missing.append(entry.id)
-        else:
-            labels[entry.id] = {box.label for box in boxes.boxes[row]}
-    if missing:
-        place = ", ".join(map(str, paths))
+    place = ", ".join(map(str, paths))
+    # An id counts only where a file name cannot: two data sets may number their photos alike.
+    has_names = any(photo.file_name for photo in boxes.photos)
+    try:
+        rows = index.find_all([(has_names and entry.file_name) or entry.id for entry in entries])
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error
+    if missing := [entry.id for entry, row in zip(entries, rows, strict=True) if row is None]:
         raise InputError(
             f"{place}: {len(missing)} of the {len(entries)} scored images are not listed: {a_few(missing)}"
         )
-    return labels
+    pairs = zip(entries, rows, strict=True)
+    return {entry.id: {box.label for box in boxes.boxes[row]} for entry, row in pairs if row is not None}
 
 
 def _read_lexicons(path: StrPath) -> dict[str, dict[str, list[str]]]:

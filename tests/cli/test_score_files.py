@@ -5,12 +5,15 @@ The six captions share no word, so ROUGE-L is the share of the photos that get t
 
 import gzip
 import json
+import random
+import re
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from mia.cli import main
+from mia.metrics.scores import one_line
 
 TRUTH = {number: f"{word}one {word}two {word}three" for number, word in enumerate("abcdef", 1)}
 ORDER = [3, 1, 6, 2, 4, 5]
@@ -228,3 +231,114 @@ def test_question_ids_that_the_record_contradicts_are_not_taken(score, evidence)
     own = [{"id": at} | {key: one[key] for key in (*evidence, "answer")} for at, one in enumerate(ASKED[::-1])]
     advice = "--prediction-column question_id=" + ("image" if evidence == ("image",) else " ")
     assert advised(score, write("mine.json", own), write("asked.json", ASKED), advice) == 100
+
+
+def followed(score, predictions, references):
+    """The score that comes of adding all the options that the refusal names."""
+    return score(predictions, references, " ".join(re.findall(r"--\S*column \S+", score(predictions, references))))
+
+
+def test_karpathys_imgid_is_not_taken_for_a_files_stem(score):
+    images = [{"imgid": n - 1, "filename": f"{n}.tif", "sentences": [{"raw": text}]} for n, text in TRUTH.items()]
+    write("karpathy.json", {"images": images})
+    for shift in 0, 1:  # All six fit in one way only.
+        assert score(write("all.json", {n - shift: text for n, text in TRUTH.items()}), "karpathy.json") == 100
+    write("two.json", [{"image_id": n - 1, "caption": TRUTH[n]} for n in (5, 6)])
+    by_id, by_name = "--prediction-column image_id=image_id", "--prediction-column file_name=image_id"
+    assert f"choose with {by_id} or {by_name}" in score("two.json", "karpathy.json", "--subset")
+    assert score("two.json", "karpathy.json", f"--subset {by_id}") == 100
+    assert score("two.json", "karpathy.json", f"--subset {by_name}") == 0
+
+
+@pytest.mark.parametrize("role", ["caption", "answer"])
+def test_ids_that_are_also_other_photos_names_need_a_choice(score, role):
+    more = {"question": "What?"} if role == "answer" else {}
+    write("rows.json", [{"image_id": 7 - n, "image": f"{n}.jpg", role: text} | more for n, text in TRUTH.items()])
+    write("mine.json", [{"image_id": n, role: text} | more for n, text in TRUTH.items()])
+    assert advised(score, "mine.json", "rows.json", "--prediction-column file_name=image_id") == 100
+    assert advised(score, "mine.json", "rows.json", "--prediction-column image_id=image_id") == 0
+
+
+def test_records_under_the_name_of_their_text(score):
+    write("answers.json", {"answers": [{"question_id": n, "answer": f"thing{n}"} for n in TRUTH]})
+    write("half.json", {"model": "a", "answers": [{"question_id": n, "answer": f"thing{min(n, 3)}"} for n in TRUTH]})
+    assert score("half.json", "answers.json") == 50
+    assert score(write("captions.json", {"captions": RECORDS})) == 100
+
+
+TWO_EACH = [{"image_id": n // 2 + 10, "question": f"What is {n % 2}?", "answer": f"thing{n}"} for n in range(6)]
+
+
+@pytest.mark.parametrize("prompt", ["{}", "<image>\n{}\nAnswer in one word.", "{} Be brief."])
+@pytest.mark.parametrize("more", [{}, {"image": None}])
+def test_question_ids_that_are_the_photos_lose_no_answer(score, prompt, more):
+    write("asked.json", [one | {"question_id": at} for at, one in enumerate(TWO_EACH)])
+    own = [
+        {"question_id": one["image_id"], "prompt": prompt.format(one["question"]), "text": one["answer"]}
+        | dict.fromkeys(more, one["image_id"])
+        for one in TWO_EACH[::-1]
+    ]
+    assert followed(score, write("mine.json", own), "asked.json") == 100
+
+
+def test_one_table_whose_question_ids_are_the_photos(score):
+    table = pd.DataFrame(TWO_EACH).rename(columns={"image_id": "question_id"})
+    write("results.csv", table.assign(prediction=["no"] * 3 + list(table.answer[3:])))
+    options = ""
+    for _ in "predictions", "references":
+        options += " " + " ".join(re.findall(r"--\S*column \S+", score("results.csv", "results.csv", options)))
+    assert score("results.csv", "results.csv", options) == 50
+
+
+def test_different_answers_under_one_id_are_never_to_be_dropped(score):
+    write("mine.json", [{"question_id": one["image_id"], "answer": one["answer"]} for one in TWO_EACH])
+    refusal = score("mine.json", write("asked.json", TWO_EACH))
+    assert "write each answer's question" in refusal and "keep one" not in refusal
+
+
+@pytest.mark.parametrize("own", [["yes"] * 4, [2, 3, 3, 3]])
+def test_the_truth_is_not_scored_beside_answers_that_are_numbers_or_all_alike(score, own):
+    table = pd.DataFrame({"question_id": range(10, 14), "answer": ["yes", "no", "2", "3"]})
+    write("results.csv", table.assign(blip=own))
+    assert advised(score, "results.csv", write("asked.csv", table), "--prediction-column answer=NAME", "blip") == 25
+
+
+NAMES = [
+    *("[2024] trip", "Screenshot at 9.41\u202fAM", '"quoted" dog', '{"a": 1}', "['a", "# 1", " a", "a,b;c|d", "PAR1"),
+    *(
+        "a\tb",
+        "\ttb",
+        "a\nb",
+        "\x1b[31m",
+        "a\u2028b",
+        "\udcff",
+        "a\\b",
+        "cafe\u0301",
+        "\ufeffb",
+        "image,caption",
+        "7#0",
+    ),
+]
+
+
+def printed(names, form):
+    if form == "json":
+        return [{"image_id": name, "file_name": name, "caption": f"word{at}"} for at, name in enumerate(names)]
+    return "".join(f"{one_line(name)}\tword{at}\n" for at, name in enumerate(names))
+
+
+@pytest.mark.parametrize("form", ["text", "json"])
+@pytest.mark.parametrize("name", NAMES, ids=ascii)
+def test_a_printed_name_comes_back(score, name, form):
+    names = [f"{name}.jpg", "a.jpg", "café.jpg", "tb.jpg", "Screenshot at 9.41 AM.jpg"]
+    write("named.json", [{"image": name, "caption": f"word{at}"} for at, name in enumerate(names)][::-1])
+    assert score(write("out", printed(names, form)), "named.json") == 100
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_any_printed_names_come_back(score, seed):
+    chance = random.Random(seed)
+    pieces = [*"[]{}\"',;|#:.? \t\r\n\x7f\x85\xa0\u202f\udc80é狗", "a"]
+    names = [f"{''.join(chance.choices(pieces, k=4))}{at}.png" for at in range(30)]
+    write("named.json", [{"id": at + 100, "image": name, "caption": f"word{at}"} for at, name in enumerate(names)])
+    assert score(write("out", printed(names, ["text", "json"][seed % 2])), "named.json") == 100

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from mia.data.readers.columns import Layout
 from mia.data.readers.entries import names_photo, photo_of
+from mia.data.readers.questions import about_one_photo
 from mia.data.readers.tables import Reader
 from mia.data.readers.texts import texts_of
 from mia.data.records import Id
@@ -26,7 +27,8 @@ class BareQuestion(NamedTuple):
 
 
 def read_bare_questions(path: StrPath) -> list[BareQuestion]:
-    rows, found = Reader({"split": ""}).rows(path, _BARE), []
+    reader, found = Reader({"split": ""}), []
+    rows = about_one_photo(reader.rows(path, _BARE), reader)
     for row, given in zip(rows, texts_of(rows, "answer"), strict=True):
         text = (row.text("question") or "").strip()
         answers = tuple(filter(None, map(str.strip, given or row.texts("main_answer"))))

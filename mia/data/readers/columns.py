@@ -46,9 +46,13 @@ USUAL_NAMES: Mapping[str, Sequence[str]] = {
     "score": ["score|conf|confidence|probability"],
     "id": ["ids?"],
 }
-# These count only where no other column names the photo, as they may number it within a split or a page.
+# These are the id only where no other column names the photo, as they may number it within a split or a page.
 _NUMBER_OF_PHOTO = f"{_PHOTO}(no|nr|num|number|ref|key|idx|index)|fileid"
-_NUMBERED = {"caption": ("reference", "ref", "caption", "sentence"), "answer": ("answer",)}
+_NUMBERED = {
+    "caption": ("reference", "ref", "caption", "sentence"),
+    "answer": ("answer",),
+    "file_name": ("filename", "imagepath", "imagename", "image", "img", "photo"),
+}
 
 
 def plain(name: str) -> str:
@@ -135,6 +139,8 @@ def _find(layout: Layout, header: tuple[str, ...], columns: tuple[tuple[str, str
     found = {}
     for role in layout.roles:
         wanted = dict(columns).get(role)
+        if role == "id" and wanted is None and layout.own_id == "question_id" and ("question_id", "") in columns:
+            continue
         # One option serves all the files of a command, which may each name their ids in their own way.
         if wanted is None or (wanted and not chosen[role] and role in (*PHOTO, "question_id")):
             names = _usual(free, role, layout)
@@ -143,15 +149,15 @@ def _find(layout: Layout, header: tuple[str, ...], columns: tuple[tuple[str, str
         if names:
             found[role] = names
     numbers = [name for name in free if re.fullmatch(_NUMBER_OF_PHOTO, free[name])]
-    if numbers and "image_id" in layout.roles and not {"image_id", "file_name"} & {*found, *dict(columns)}:
-        found["image_id"] = numbers[:1]
+    if numbers and "image_id" in layout.roles and "image_id" not in {*found, *dict(columns)}:
+        found["number" if "file_name" in {*found, *dict(columns)} else "image_id"] = numbers[:1]
     return found
 
 
 def _usual(names: Mapping[str, str], role: str, layout: Layout) -> list[str]:
     for stem in () if role in layout.names else _NUMBERED.get(role, ()):
         family = [name for name in names if names[name].rstrip("0123456789") == stem]
-        if any(names[name] != stem for name in family):
+        if any(names[name] != stem for name in family) and (len(family) > 1 or role != "file_name"):
             return family
     for pattern in layout.names.get(role, USUAL_NAMES[role]):
         fitting = [name for name in names if re.fullmatch(pattern, names[name])]

@@ -7,7 +7,8 @@ import tarfile
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -16,7 +17,7 @@ from typing import Any
 from mia.data.readers.documents import Document, clean_text
 from mia.data.readers.ids import is_photo_name
 from mia.errors import InputError, import_extra
-from mia.files import MAX_TEXT_BYTES, parse_json
+from mia.files import check_unpacked_size, parse_json
 
 MAX_MEMBER_BYTES = 1 << 30
 SIDECAR_SUFFIXES = (".txt", ".caption", ".json")
@@ -124,8 +125,8 @@ def sheets(path: Path) -> list[Document]:
         warnings.catch_warnings(action="ignore"),
         path.open("rb") as file,
     ):
-        if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > MAX_TEXT_BYTES:
-            raise InputError(f"{path}: a workbook may hold at most {MAX_TEXT_BYTES >> 30} GiB")
+        unpacked = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
+        check_unpacked_size(unpacked, path.stat().st_size, path)
         with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
             for sheet in book.worksheets:
                 sheet.reset_dimensions()
@@ -133,7 +134,7 @@ def sheets(path: Path) -> list[Document]:
                 if sheet.sheet_state == "visible" and any(map(any, rows)):
                     text, width = io.StringIO(), max(map(len, rows))
                     csv.writer(text, "excel-tab", lineterminator="\n").writerows(
-                        row + [""] * (width - len(row)) for row in rows
+                        row + [""] * (width - len(row)) if row else [] for row in rows
                     )
                     found[sheet.title] = text.getvalue()
     if not found:
@@ -161,33 +162,73 @@ def tar_records(path: Path) -> Iterator[Record]:
     with _explained(path, "tar archive", tarfile.TarError), tarfile.open(path) as tar:
 
         def read(member: tarfile.TarInfo) -> bytes:
-            if member.size > MAX_MEMBER_BYTES:
-                raise InputError(f"{path}, {member.name}: a member may hold at most {MAX_MEMBER_BYTES >> 30} GiB")
             return tar.extractfile(member).read()  # type: ignore[union-attr]
 
-        photos = []
-        beside: dict[str, Record] = {}
+        photos: dict[str, tarfile.TarInfo] = {}
+        texts: dict[str, Record] = {}
+        text_bytes, packed = 0, path.stat().st_size
         for member in tar:
-            name = PurePosixPath(member.name)
+            name, place = PurePosixPath(member.name), f"{path}, {member.name}"
+            if member.size > MAX_MEMBER_BYTES:
+                raise InputError(f"{place}: a member may hold at most {MAX_MEMBER_BYTES >> 30} GiB")
             if not member.isfile() or name.name.startswith("."):
                 continue
+            if str(name) in photos or str(name) in texts:
+                raise InputError(f"{place}: two members have this name; give each sample a key of its own")
             if is_photo_name(name.name):
-                photos.append(member)
+                check_unpacked_size(member.size, packed, place)
+                photos[str(name)] = member
             elif name.suffix.lower() in SIDECAR_SUFFIXES:
-                fields = sidecar_fields(name.name, read(member), f"{path}, {member.name}")
-                beside.setdefault(_sample_key(name), {}).update(fields)
+                check_unpacked_size(text_bytes := text_bytes + member.size, packed, path)
+                texts[str(name)] = sidecar_fields(name.name, read(member), place)
         # tarfile takes a cut between two members for the end.
         tar.fileobj.seek(tar.offset)
         if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise EOFError("it has no end mark")
-        keys = [_sample_key(PurePosixPath(member.name)) for member in photos]
-        for key in sorted(beside.keys() - set(keys)):
-            yield beside[key] | {"file_name": key}
-        for key, member in zip(keys, photos, strict=True):
-            yield beside.get(key, {"txt": []}) | {"file_name": {"bytes": read(member), "path": member.name}}
+        for key, names in _samples(photos, texts).items():
+            record = _joined(key, {name: texts[name] for name in names if name in texts})
+            own = sorted((name for name in names if name in photos), key=lambda name: (_part(name, key), name))
+            # Beside 7.jpg, 7.1.jpg is another photo, and 7.depth.png is not.
+            if own and not _part(own[0], key):
+                record |= {_part(name, key): None for name in own if _part(name, key).strip("0123456789")}
+                own = [name for name in own if not _part(name, key).strip("0123456789")]
+            first = {"bytes": read(photos[own[0]]), "path": photos[own[0]].name} if own else key
+            yield record | {"file_name": [first, *own[1:]]}
 
 
-def _sample_key(name: PurePosixPath) -> str:
+def _samples(photos: Collection[str], texts: Collection[str]) -> dict[str, list[str]]:
+    """The members of each sample, in the order of the photos. A key ends at the first dot of a member's name."""
+    groups, samples = defaultdict(list), defaultdict(list)
+    for name in (*photos, *texts):
+        folder, slash, base = name.rpartition("/")
+        groups[folder + slash + base.partition(".")[0]].append(name)
+    for key, names in groups.items():
+        of_photos, of_texts = ({_stem(name) for name in names if name in kind} for kind in (photos, texts))
+        # A packed folder has dots in its names, as in a.1.jpg with a.1.txt, and a.2.jpg with a.2.txt.
+        apart = not of_texts or (of_photos & of_texts) - {key} or not (of_photos or key in of_texts)
+        for name in names:
+            samples[_stem(name) if apart else key].append(name)
+    return samples
+
+
+def _stem(name: str) -> str:
     """`7.jpg`, `7.txt` and `7.jpg.txt` all give `7`."""
-    stem = name.with_suffix("")
-    return str(stem.with_suffix("") if is_photo_name(stem.name) else stem)
+    stem = name.rpartition(".")[0]
+    return stem.rpartition(".")[0] if is_photo_name(stem) else stem
+
+
+def _part(name: str, key: str) -> str:
+    """The `en` of `7.en.txt`."""
+    return _stem(name)[len(key) + 1 :]
+
+
+def _joined(key: str, texts: Mapping[str, Record]) -> Record:
+    """One sample's fields. Those that its members share, as `7.en.txt` and `7.de.txt` do, go by the part."""
+    counts = Counter(field for fields in texts.values() for field in fields)
+    record: Record = {} if texts else {"txt": []}
+    for name, fields in texts.items():
+        part = _part(name, key)
+        for field, value in fields.items():
+            shared = part and counts[field] > 1
+            record[(part if field == "txt" else f"{part}.{field}") if shared else field] = value
+    return record

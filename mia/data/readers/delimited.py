@@ -32,6 +32,8 @@ class NoHeaderError(InputError):
 
 def delimited_records(document: Document, layout: Layout, columns: Columns) -> Iterator[Row]:
     """The rows under the first line that names the layout's columns, or else a name and a value on each line."""
+    if layout.text and document.is_named_texts:
+        return _named_texts(document)
     nearest: tuple[list[str], Found] = ([], {})
     for delimiter, (number, cells) in opening_lines(document):
         header = _distinct(cells)
@@ -51,6 +53,15 @@ def delimited_records(document: Document, layout: Layout, columns: Columns) -> I
         if cells[1:] and _ID.fullmatch(cells[0][:1000]) and (delimiter == "\t" or layout.option != "--column"):
             return _without_header(document, delimiter, number, layout, _ANY_ID)
     raise NoHeaderError(f"{document.place}: {layout.complaint(*nearest, columns)}")
+
+
+def _named_texts(document: Document) -> Iterator[Row]:
+    for number, line in enumerate(document.text.split("\n"), 1):
+        if line:
+            name, text = line.split("\t")
+            quoted = re.fullmatch(r'"((?:[^"]|"")*+)"', text := text.strip())
+            values = {"value": quoted[1].replace('""', '"') if quoted else text}
+            yield Row(document.place, "line", number, values, key=re.sub("#[0-9]+$", "", name), shares_key=True)
 
 
 def _distinct(header: list[str]) -> list[str]:
@@ -86,7 +97,7 @@ def _under_header(document: Document, delimiter: str, first_line: int, found: Fo
             raise row.error(f"a spreadsheet replaced the {lost!r} with {row.values[lost]}; save the column as text")
         yield row
     if short:
-        log.warning("%s: rows have fewer cells than the header, and may be cut: line %s", document.place, a_few(short))
+        log.warning("%s: rows end before columns that they need not fill: line %s", document.place, a_few(short))
 
 
 def _without_header(

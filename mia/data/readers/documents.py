@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mia.data.readers.ids import PHOTO_SUFFIX
 from mia.errors import InputError
 from mia.files import decode_text, parse_json
 
@@ -14,7 +15,7 @@ MAX_LINE_CHARACTERS = 1 << 24
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive or a spreadsheet; unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook; save it as .xlsx or CSV",
-    **dict.fromkeys([b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"], "compressed; unpack it first"),
+    **dict.fromkeys([b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"], "compressed; unpack it first"),
     b"\x89HDF": "an HDF5 file",
     b"\x93NUMPY": "a NumPy array",
     b"\xff\xd8\xff": "a photo",
@@ -23,6 +24,9 @@ _OTHER_FORMATS = {
 }
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*["{\[\]0-9-])')
 _ONE_LIST = re.compile(r'\[(?![^\n]*\][ \t]*\n\s*[\["])')
+# As `mia caption` prints them. Nothing is quoted there, so a name may begin as JSON or a quoted cell does.
+_NAMED_TEXT = rf"[^\t\n]+{PHOTO_SUFFIX}\t[^\t\n]*+"
+_NAMED_TEXTS = re.compile(rf'{_NAMED_TEXT}(?:\n+(?:{_NAMED_TEXT}|[^"\t\n]+\t[^\t\n]*+))*+\n*', re.IGNORECASE)
 _TWO_JSON_LINES = re.compile(r"\s*\{[^\n]*\}[ \t]*\n\s*\{")
 
 
@@ -43,6 +47,11 @@ class Document:
     @property
     def place(self) -> str:
         return f"{self.path}, sheet {self.sheet!r}" if self.sheet else str(self.path)
+
+    @property
+    def is_named_texts(self) -> bool:
+        """Whether each line is a photo's name, a tab and a text."""
+        return bool(_NAMED_TEXTS.fullmatch(self.text))
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """The lines that hold something, stripped, with their numbers."""
@@ -71,14 +80,15 @@ def parse_document(raw: bytes, path: Path) -> Document:
     text = clean_text(raw, path)
     if not text or text.isspace():
         raise InputError(f"{path}: the file is empty")
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    document, suffix = Document(path, text), Path(path.name.lower().removesuffix(".gz")).suffix
     is_json_lines = _TWO_JSON_LINES.match(text) or (suffix in (".jsonl", ".ndjson") and not _ONE_LIST.match(text))
-    if (_JSON_START.match(text) or suffix == ".json") and not is_json_lines:
+    if document.is_named_texts:
+        is_json_lines = False
+    elif (_JSON_START.match(text) or suffix == ".json") and not is_json_lines:
         value = parse_json(text, path)
         if not isinstance(value, dict | list):
             raise InputError(f"{path}: the JSON holds a single value, not records")
         return Document(path, value=value)
-    document = Document(path, text)
     for number, line in document.lines():
         if len(line) > MAX_LINE_CHARACTERS:
             raise InputError(f"{path}, line {number}: a line may hold at most {MAX_LINE_CHARACTERS:,} characters")

@@ -15,7 +15,8 @@ class Entry:
 
     A `guessed_id` comes from a column called just `id`. `other_names` are unread fields, with their values, that may
     name the photo: those that look like a photo's name or, beside a guessed id, all. `split` is the first that it
-    was given, and `two_splits` says where it was given another.
+    was given, and `two_splits` says where it was given another. `number` is a second id beside a file name, such as
+    Karpathy's `imgid`.
     """
 
     id: Id
@@ -25,6 +26,7 @@ class Entry:
     guessed_id: bool = field(default=False, compare=False)
     other_names: tuple[tuple[str, str], ...] = field(default=(), compare=False)
     two_splits: str | None = field(default=None, compare=False)
+    number: str | None = field(default=None, compare=False)
 
 
 def split_of(row: Row, advice: str = "; to ignore the column, add --column split=") -> str | None:
@@ -52,7 +54,9 @@ def photo_of(row: Row) -> tuple[Id, str | None]:
 
 
 def entry_of(row: Row, split: str | None = None) -> Entry:
-    return Entry(*photo_of(row), split, (), "guessed_id" in row.values, row.values.get("other_names", ()))
+    values = row.values
+    number = None if values.get("number") in (None, "") else str(values["number"])
+    return Entry(*photo_of(row), split, (), "guessed_id" in values, values.get("other_names", ()), number=number)
 
 
 def adopt_plain_ids(rows: Sequence[Row]) -> None:

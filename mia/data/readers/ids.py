@@ -3,19 +3,20 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 from urllib.parse import unquote
 
 from mia.data.records import Id
-from mia.errors import InputError, a_few, log
+from mia.errors import InputError, a_few
 
 PHOTO_SUFFIX = r"\.(?:jpe?g|jpe|jfif|png|webp|gif|bmp|tiff?|ppm|pgm|avif|heic|heif|mpo)"
-_SUFFIX = re.compile(PHOTO_SUFFIX + "$", re.IGNORECASE)
+_SUFFIX = re.compile(PHOTO_SUFFIX + r"\Z", re.IGNORECASE)
 _COCO_STEM = re.compile(r"(?:coco_[a-z-]+[0-9]{4}_)?([0-9]{12})", re.IGNORECASE)
 # Label Studio puts eight hexadecimal digits before an uploaded file's name, and Roboflow a digest after it.
 _UPLOADED = re.compile(r"[0-9a-f]{8}-(.+)|(.+)_(jpe?g|png|webp|bmp)\.rf\.\w+\.\w+", re.IGNORECASE)
+_UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _SPLIT_NAMES = {
     **dict.fromkeys(["train", "training", "restval", "trainval"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
@@ -65,6 +66,11 @@ class Named(Protocol):
     def file_name(self) -> str | None: ...
 
 
+def _as_printed(name: Id) -> str:
+    """One spelling for a name, for what commands print for it, and for its form on Windows."""
+    return _UNPRINTABLE.sub(lambda match: repr(match[0])[1:-1], id_key(name)).replace("\\", "/")
+
+
 class _Path(NamedTuple):
     folders: tuple[str, ...]
     stem: str
@@ -72,8 +78,8 @@ class _Path(NamedTuple):
 
     @classmethod
     def of(cls, name: Id) -> "_Path":
-        # macOS decomposes the accents of file names.
-        *folders, base = unicodedata.normalize("NFC", id_key(name)).replace("\\", "/").split("/")
+        # macOS decomposes the accents of file names, and a table loses what is blank at the start of a cell.
+        *folders, base = unicodedata.normalize("NFC", _as_printed(name)).replace("\ufeff", "").lstrip().split("/")
         stem = _SUFFIX.sub("", base)
         return cls(tuple(folder for folder in folders if folder not in ("", ".")), stem, base[len(stem) :])
 
@@ -103,54 +109,66 @@ class PhotoIndex:
 
     def __init__(self, photos: Iterable[Named]) -> None:
         self._photos = list(photos)
-        self._by_id = {id_key(photo.id): row for row, photo in enumerate(self._photos)}
-        self._warned = False
+        numbers = [getattr(photo, "number", None) for photo in self._photos]
+        self._by_id = {number: row for row, number in enumerate(numbers) if number is not None}
+        if len(self._by_id) < len(numbers) - numbers.count(None):
+            self._by_id = {}  # They start again on each page, or in each split.
+        self._by_id |= {id_key(photo.id): row for row, photo in enumerate(self._photos)}
 
     def find(self, name: Id) -> int | None:
-        """By id, or else by file name. None if no photo fits; an error if several do."""
-        row = self.find_id(name)
-        if row is None:
-            return self.find_file(name)
-        if not self._warned and (namesakes := self._fitting(name)) and row not in namesakes:
-            self._warned = True
-            photo, other = self._photos[row], self._photos[namesakes[0]].file_name
-            if getattr(photo, "guessed_id", False):
-                raise two_readings(name, photo.file_name, other)
-            log.warning("%r is one photo's id and also fits the file %r; such names are read as ids", name, other)
-        return row
+        """By id, or by file name. None if no photo fits; an error if several do."""
+        return self.find_all([name])[0]
+
+    def find_all(self, names: Sequence[Id]) -> list[int | None]:
+        """The same for a file's names. Where ids and file names disagree, one of the two must alone fit them all."""
+        by_id, by_file = list(map(self.find_id, names)), list(map(self._files, names))
+        for name, row, fitting in zip(names, by_id, by_file, strict=True):
+            files = [file for at in fitting if (file := self._photos[at].file_name)]
+            if row is None or not files or (own := self._photos[row].file_name) in files:
+                continue
+            if all(by_file) != (None not in by_id):
+                return list(map(self.find_file, names)) if all(by_file) else by_id
+            if getattr(self._photos[row], "guessed_id", False):
+                raise two_readings(name, own, files[0])
+            raise InputError(
+                f"{name!r} is the id of the photo {own!r}, and also fits the file {files[0]!r}; "
+                "name each photo by its file name, with the suffix"
+            )
+        return [self.find_file(name) if row is None else row for name, row in zip(names, by_id, strict=True)]
 
     def candidates(self, name: Id) -> set[int]:
         """Every photo that the name could mean, by id or by file name."""
-        by_id = self.find_id(name)
-        return {
-            *(() if by_id is None else [by_id]),
-            *(self._fitting(name) or self._fitting_before_upload(id_key(name))),
-        }
+        return {row for row in (self.find_id(name), *self._files(name)) if row is not None}
 
     def find_id(self, name: Id) -> int | None:
         return self._by_id.get(id_key(name))
 
     def find_file(self, name: Id) -> int | None:
         """By a path, a bare name, a name without its suffix, or the number in a COCO name."""
-        rows = self._fitting(name) or self._fitting_before_upload(id_key(name))
-        if len(rows) > 1:
+        if len(rows := self._files(name)) > 1:
             fits = a_few(self._photos[row].file_name or self._photos[row].id for row in rows)
             raise InputError(f"{name!r} could be any of {fits}; name the photo with its folder and suffix")
         return rows[0] if rows else None
 
     def find_only_file(self, name: Id) -> int | None:
         """As `find_file`, for a name that is only evidence: None if several photos fit."""
+        return rows[0] if len(rows := self._files(name)) == 1 else None
+
+    def _files(self, name: Id) -> list[int]:
         rows = self._fitting(name) or self._fitting_before_upload(id_key(name))
-        return rows[0] if len(rows) == 1 else None
+        if len(rows) < 2:
+            return rows
+        rows = [row for row in rows if _as_printed(self._names[row]) == _as_printed(name)] or rows
+        # A data set has a row for each split that asks about a photo, and the last has the photo's id.
+        splits = {getattr(self._photos[row], "split", None) for row in rows}
+        return rows[-1:] if len({self._names[row] for row in rows}) == 1 and len(splits) == len(rows) else rows
 
     def _fitting(self, name: Id) -> list[int]:
         wanted = _Path.of(name)
+        if wanted in self._by_path:
+            return self._by_path[wanted]
         near = self._by_core.get(wanted.core.casefold(), [])
-        rows = self._by_path.get(wanted) or [row for row in near if wanted.agrees_with(self._paths[row])]
-        # A data set has a row for each split that asks about a photo, and the last has the photo's id.
-        photos = [self._photos[row] for row in rows]
-        files, splits = {photo.file_name for photo in photos}, {getattr(photo, "split", None) for photo in photos}
-        return rows[-1:] if len(files) == 1 and len(splits) == len(rows) else rows
+        return [row for row in near if wanted.agrees_with(self._paths[row])]
 
     def _fitting_before_upload(self, name: str) -> list[int]:
         """An address or an annotation tool's copy has folders of its own, and perhaps a longer name."""
@@ -161,19 +179,24 @@ class PhotoIndex:
         return (self._fitting(path) or self._fitting(base)) if "://" in name or path != name else []
 
     @cached_property
+    def _names(self) -> list[Id]:
+        return [photo.file_name or photo.id for photo in self._photos]
+
+    @cached_property
     def _paths(self) -> list[_Path]:
-        return [_Path.of(photo.file_name or photo.id) for photo in self._photos]
+        return list(map(_Path.of, self._names))
 
     @cached_property
     def _by_path(self) -> dict[_Path, list[int]]:
-        rows = defaultdict(list)
-        for row, path in enumerate(self._paths):
-            rows[path].append(row)
-        return dict(rows)
+        return _positions(self._paths)
 
     @cached_property
     def _by_core(self) -> dict[str, list[int]]:
-        rows = defaultdict(list)
-        for row, path in enumerate(self._paths):
-            rows[path.core.casefold()].append(row)
-        return dict(rows)
+        return _positions(path.core.casefold() for path in self._paths)
+
+
+def _positions(keys: Iterable[Any]) -> dict[Any, list[int]]:
+    rows = defaultdict(list)
+    for row, key in enumerate(keys):
+        rows[key].append(row)
+    return dict(rows)

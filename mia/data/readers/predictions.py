@@ -11,7 +11,7 @@ from mia.data.readers.columns import USUAL_NAMES, Columns, Layout, plain
 from mia.data.readers.delimited import opening_lines
 from mia.data.readers.entries import Entry, adopt_plain_ids, names_photo, photo_of
 from mia.data.readers.ids import id_key
-from mia.data.readers.matching import OPTION, match_answers, match_captions
+from mia.data.readers.matching import OPTION, match_answers, match_photos
 from mia.data.readers.roles import Reading
 from mia.data.readers.rows import Row
 from mia.data.readers.shapes import Unfolder
@@ -31,6 +31,7 @@ _PREDICTED = [
 ]
 # Beside one of these, a caption or an answer is as likely to be the truth.
 _REPLY = "outputs?|responses?|completion"
+_KEEP_ONE = "keep one for each (or are these the references?)"
 _WRAPPERS = ("predictions", "results", "annotations")
 _LAYOUTS = {
     "captions": Layout(
@@ -91,10 +92,10 @@ class Predictions:
         items = [item if isinstance(item, Entry | Photo | Question) else Entry(item) for item in references]
         unit = "images" if self.kind == "captions" else "questions"
         try:
-            rows = match_captions(self, items) if self.kind == "captions" else match_answers(self, items, photos)
+            rows = match_photos(self, items) if self.kind == "captions" else match_answers(self, items, photos)
         except InputError as error:
             raise error if str(error).startswith(str(self.path)) else InputError(f"{self.path}: {error}") from None
-        _refuse_duplicates([items[row].id for row in rows if row is not None], self.path)
+        _refuse_duplicates([items[row].id for row in rows if row is not None], self.path, _KEEP_ONE)
         texts = {row: text for row, text in zip(rows, self.texts.values(), strict=True) if row is not None}
         extra = [name for name, row in zip(self.texts, rows, strict=True) if row is None]
         missing = [item.id for row, item in enumerate(items) if row not in texts]
@@ -136,7 +137,8 @@ def read_predictions(path: StrPath, columns: Columns | None = None, references: 
     if kind == "captions":
         adopt_plain_ids([row for row in rows if "file_name" not in row.values])
     names = [photo_of(row)[0] if kind == "captions" else _question_of(row, reader) for row in rows]
-    _refuse_duplicates(names, source.path)
+    if len(set(map(id_key, names))) < len(names):
+        _refuse_duplicates(names, source.path, _advice_on_repeats(kind, names, rows, reader.readings[0]))
     texts = {}
     for name, row, found in zip(names, rows, texts_of(rows, str(layout.text)), strict=True):
         if len(found) != 1:
@@ -172,8 +174,6 @@ def _kinds(sources: Sequence[Source]) -> list[Kind]:
 
 
 def _question_of(row: Row, reader: Reader) -> Id:
-    if reader.columns.get("question_id") == "":
-        row.values.pop("id", None)
     if role := next((role for role in ("question_id", "id") if role in row.values), None):
         if (question_id := row.id(role)) is None:
             raise row.error("the question_id is empty")
@@ -189,10 +189,32 @@ def _question_of(row: Row, reader: Reader) -> Id:
     return f"{row.unit} {row.number}: {row.text('question')}{about}"
 
 
-def _refuse_duplicates(names: Sequence[Id], path: Path) -> None:
+def _advice_on_repeats(kind: Kind, names: Sequence[Id], rows: Sequence[Row], reading: Reading) -> str:
+    """An id that repeats may be that of something larger: a question's photo, or a photo's album."""
+    said = [
+        (id_key(name), str(row.values.get("file_name")), str(row.values.get("question")))
+        for name, row in zip(names, rows, strict=True)
+    ]
+    differ = len(set(said)) > len(set(map(id_key, names)))
+    if kind == "captions":
+        return f"to go by their file names, add {OPTION} image_id=" if differ else _KEEP_ONE
+    field, photo = reading.name_of("question_id", "id"), reading.name_of("image_id", "file_name")
+    if "question" not in rows[0].values and not differ:
+        return (
+            "if these are the photos' ids, write each answer's question, or the question's own id, into the file; "
+            f"if a column has it, add {OPTION} question=NAME or {OPTION} question_id=NAME"
+        )
+    if not differ:
+        return _KEEP_ONE
+    if "question" not in rows[0].values:
+        return f"to join by photo, add {OPTION} question_id={photo}"
+    return f"to join by photo and question, add {OPTION} question_id=" + (
+        "" if photo else f" {OPTION} image_id={field}"
+    )
+
+
+def _refuse_duplicates(names: Sequence[Id], path: Path, advice: str) -> None:
     counts = Counter(map(id_key, names))
     if repeated := {id_key(name): name for name in names if counts[id_key(name)] > 1}:
-        raise InputError(
-            f"{path}: {len(repeated)} duplicate ids have more than one prediction: {a_few(repeated.values())}; "
-            "keep one for each (or are these the references?)"
-        )
+        few = a_few(repeated.values())
+        raise InputError(f"{path}: {len(repeated)} duplicate ids have more than one prediction: {few}; {advice}")

@@ -39,8 +39,12 @@ def read_questions(questions: Sources, answers: Sources = (), columns: Columns |
     """Join questions to answers by id. A file of questions is answered wholly or, like a test set, not at all."""
     reader, entries, answers = Reader.of(columns), Entries(), open_sources(answers)
     rows = _with_answers(reader.rows(questions, _QUESTIONS))
+    numbered = _by_id(rows, renumber=not answers)
+    rows = about_one_photo(rows, reader)
     asked = {}
-    for key, (question_id, row) in _by_id(rows, renumber=not answers).items():
+    for key, (question_id, row) in numbered.items():
+        if "further_photos" in row.values:
+            continue
         if not (text := (row.text("question") or "").strip()):
             raise row.error(f"question {question_id!r} is empty")
         asked[key] = _answered(Question(question_id, entries.add(row), text), row)
@@ -50,13 +54,14 @@ def read_questions(questions: Sources, answers: Sources = (), columns: Columns |
     if unnumbered := next((row for row in rows_of_answers if row.values.keys().isdisjoint(_ID)), None):
         raise unnumbered.error(_NEEDS_ID)
     given = _by_id(rows_of_answers, renumber=False)
-    if strays := [(question_id, row) for key, (question_id, row) in given.items() if key not in asked]:
+    if strays := [(question_id, row) for key, (question_id, row) in given.items() if key not in numbered]:
         ids = a_few(question_id for question_id, _ in strays)
         raise strays[0][1].error(f"{len(strays)} of {len(given)} answers belong to no question: {ids}")
     index = PhotoIndex(photos)
     for key, (_, row) in given.items():
-        _check_same_photo(asked[key], row, photos, index)
-        asked[key] = _answered(asked[key], row)
+        if key in asked:
+            _check_same_photo(asked[key], row, photos, index)
+            asked[key] = _answered(asked[key], row)
 
     result = list(asked.values())
     files = defaultdict(list)
@@ -87,6 +92,12 @@ def read_answers(paths: Sources, columns: Columns | Reader | None = None) -> Que
             raise row.error(f"question {question_id!r} has no answer to score against")
         questions.append(question)
     return QuestionSet(entries.finished(), questions)
+
+
+def about_one_photo(rows: list[Row], reader: Reader) -> list[Row]:
+    if several := [row for row in rows if "further_photos" in row.values]:
+        reader.leave_out("questions about several photos", several, among=rows)
+    return [row for row in rows if "further_photos" not in row.values]
 
 
 def _with_answers(rows: list[Row]) -> list[Row]:
@@ -127,7 +138,12 @@ def _by_id(rows: Sequence[Row], *, renumber: bool) -> dict[str, tuple[Id, Row]]:
         question_id, row = repeats[0]
         few = a_few(dict.fromkeys(repeated for repeated, _ in repeats))
         first = found[id_key(question_id)][1].place
-        raise row.error(f"question {question_id!r} is already at {first}; {len(repeats)} duplicate ids in all: {few}")
+        fault = f"question {question_id!r} is already at {first}; {len(repeats)} duplicate ids in all: {few}"
+        if renumber and "question" in row.values:
+            column = "question_id" if "question_id" in row.values else "id"
+            as_photos = "" if names_photo(row) else f" --column image_id={column}"
+            fault += f"; if they are the photos' ids, add --column question_id={as_photos}"
+        raise row.error(fault)
     return found
 
 

@@ -14,7 +14,6 @@ from mia.data.readers.rows import Row, unpack_list
 from mia.data.readers.shapes import Unfolder
 from mia.errors import a_few
 
-FURTHER_PHOTOS = "photos after the first of a record, which alone gets its text"
 _LISTS = ("caption", "answer", "concept", "file_name")
 _ROW_NUMBERS = ("index", "unnamed0", "column1", "row")
 
@@ -82,7 +81,7 @@ class RoleFinder:
     def _by_role(self, row: Row, plan: _Plan) -> Row:
         record, row.values = row.values, {}
         for role, names in plan.found.items():
-            value = record[names[0]] if len(names) == 1 else [record[name] for name in names if record[name] != ""]
+            value = record[names[0]] if len(names) == 1 else _filled(record[name] for name in names)
             row.values[role] = unpack_list(value, row) if role in _LISTS else value
         for name in plan.others:
             if len(seen := self.reading.unread[name]) < 2 and isinstance(record[name], str | int | float):
@@ -92,6 +91,8 @@ class RoleFinder:
                 self._take_embedded(row, record, plan)
             if "file_name" in row.values:
                 self._take_one_name(row)
+                if "further_photos" in row.values and "question" in record:
+                    row.values["is_reply"] = True
             elif plan.others:
                 self._look_for_names(row, {name: record[name] for name in plan.others})
         if not plan.whole and self.layout.lacking(row.values, keyed=row.key is not None):
@@ -100,22 +101,25 @@ class RoleFinder:
 
     def _take_embedded(self, row: Row, record: dict[str, Any], plan: _Plan) -> None:
         held = [name for name in plan.found.get("file_name", ()) if is_embedded(record[name])]
-        if not (held := held or [name for name in plan.others if is_embedded(record[name])]):
+        if not held and (others := [name for name in plan.others if is_embedded(record[name])]):
+            held = self.layout.find(others, {}, row.place).get("file_name") or [self._only(row, others)]
+            self.reading.used["file_name"] |= dict.fromkeys(held)
+        if not held:
             return
-        chosen = self._only(row, self.layout.find(held, {}, row.place).get("file_name", held))
-        photos = record[chosen] if isinstance(record[chosen], list) else [record[chosen]]
+        photos = [one for name in held for one in (record[name] if isinstance(record[name], list) else [record[name]])]
         split = split_named(str(row.values.get("split"))) or row.split or self.part.split
         given = row.values.get("file_name")
         name = self.embedded.add(photos[0], given if isinstance(given, str) else None, split, row)
-        row.values["file_name"] = [name, *(f"photo {number}" for number in range(2, len(photos) + 1))]
+        row.values["file_name"] = [name, *(f"photo {number}" for number in range(2, len(_filled(photos)) + 1))]
 
     def _take_one_name(self, row: Row) -> None:
         name = row.values["file_name"]
         if isinstance(name, dict):
             name = next((name[names[0]] for names in NAMES_A_PHOTO.find(name, {}, row.place).values()), name)
         if isinstance(name, list):
-            self.reading.left_out[FURTHER_PHOTOS] += [f"{row.place}: {further}" for further in name[1:]]
-            name = name[0] if name else None
+            name, *further = _filled(name) or [None]
+            if further := [other for other in further if other != name]:
+                row.values["further_photos"] = further
         row.values["file_name"] = name
 
     def _look_for_names(self, row: Row, others: dict[str, Any]) -> None:
@@ -136,6 +140,10 @@ class RoleFinder:
             raise row.error(f"the photo could be in any of {a_few(names)}; {advice}")
         self.reading.used["file_name"][names[0]] = None
         return names[0]
+
+
+def _filled(cells: Iterable[Any]) -> list[Any]:
+    return [cell for cell in cells if cell is not None and not (isinstance(cell, str) and not cell)]
 
 
 def _looks_like_photo(value: Any) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from mia.data.readers.ids import is_photo_name
 from mia.data.records import Id
 from mia.errors import InputError
 
@@ -51,7 +52,7 @@ class Row:
         if value is None or type(value) is int:
             return value
         if isinstance(value, str):
-            return value.strip() or None
+            return value if is_photo_name(value) else value.strip() or None  # A file's name may begin with a space.
         if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
             return int(value)
         raise self.error(f"the {role} must be a whole number or text, not {reprlib.repr(value)}")
@@ -97,6 +98,8 @@ def _text_inside(record: dict[str, Any]) -> Any:
 def unpack_list(cell: Any, row: Row) -> Any:
     """A list that was written into one cell, as JSON or as Python or NumPy prints it; any other cell as it is."""
     if not isinstance(cell, str) or not (cell[:2] in ('["', "['", "[{") or cell == "[]" or _NUMBERS.fullmatch(cell)):
+        return cell
+    if is_photo_name(cell):
         return cell
     spelt = f"[{','.join(_QUOTED.findall(cell))}]" if _NUMPY_TEXTS.fullmatch(cell) else cell
     for parse in (json.loads, ast.literal_eval):

@@ -42,6 +42,10 @@ def _layout(document: Document) -> Layout | None:
     if document.value is not None:
         return _ALONE
     headers = [(number, _ALONE.find(cells, {}, document.place)) for _, (number, cells) in opening_lines(document)]
-    if _NAME_FIRST.match(document.text) or any(not _OF_PHOTOS.lacking(found) for _, found in headers):
+    if (
+        document.is_named_texts
+        or _NAME_FIRST.match(document.text)
+        or any(not _OF_PHOTOS.lacking(found) for _, found in headers)
+    ):
         return _OF_PHOTOS
     return _ALONE if any(number == 1 and "caption" in found for number, found in headers) else None

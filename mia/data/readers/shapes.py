@@ -43,13 +43,18 @@ class Unfolder:
         if len(value) > _MOST_FIELDS:
             yield from self._keyed(value, split)
         elif parts := self._by_split(value):
-            self._warn_of_others(value, parts)
+            if others := self._others(value, parts):
+                raise InputError(
+                    f"{self._document.place}: {a_few(others)} beside {a_few(parts)} is not train, val or test; "
+                    "rename it, or take it out"
+                )
             for name in parts:
                 yield from self.records(value[name], f"{name} entry", split_named(name), depth + 1)
         elif all(isinstance(value.get(name), list) for name in ("columns", "data")):
             yield from self._under_columns(value, split)
         elif (wrapper := self._wrapper(value)) is not None:
-            self._warn_of_others(value, [wrapper])
+            if others := self._others(value, [wrapper]):
+                log.warning("%s: read %r, and not %s", self._document.place, wrapper, a_few(others))
             yield from self.records(value[wrapper], unit, split, depth + 1)
         elif not (found := self._find(value)):
             yield from self._keyed(value, split)
@@ -80,6 +85,11 @@ class Unfolder:
         lists = [name for name in named if holds_records(value[name])]
         if lists:
             return next((name for name in lists if self._is_whole(value[name][0])), lists[0])
+        # {"answers": [...]} is one question's record only if something beside the list says which question.
+        if len(found := [name for names in self._find(value).values() for name in names]) == 1:
+            member = value[found[0]]
+            if holds_records(member) and self._is_whole(member[0]):
+                return found[0]
         if self._is_whole(value):
             return None
         if named and isinstance(member := value[named[0]], dict):
@@ -93,10 +103,10 @@ class Unfolder:
         is_keyed = all(isinstance(member, list) for member in value.values())
         return fitting[0] if len(fitting) == 1 and not is_keyed else None
 
-    def _warn_of_others(self, value: dict[str, Any], read: list[str]) -> None:
+    def _others(self, value: dict[str, Any], read: list[str]) -> list[str]:
+        """The members that hold records too."""
         others = [name for name in value if name not in read and name.casefold() not in _ABOUT_THE_FILE]
-        if others := [name for name in others if holds_records(value[name]) and self._is_whole(value[name][0])]:
-            log.warning("%s: read %s, and not %s", self._document.place, a_few(read), a_few(others))
+        return [name for name in others if holds_records(value[name]) and self._is_whole(value[name][0])]
 
     def _listed(self, items: Any, unit: str, split: str | None) -> Iterator[Row]:
         if not isinstance(items, list | Iterator | Stream):

@@ -23,8 +23,8 @@ IN_MEMORY = Path("the records")
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".parquet", ".arrow")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xlsx", ".gz")
 _STREAMS = {
-    b"PAR1": containers.parquet_records,
-    b"ARROW1": containers.arrow_records,
+    b"PAR1\x15": containers.parquet_records,
+    b"ARROW1\0": containers.arrow_records,
     b"\xff" * 4: containers.arrow_records,
 }
 

@@ -1,6 +1,7 @@
 """Rows with their columns found by role, from any source."""
 
 import re
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -72,8 +73,18 @@ class Reader:
             reading.unread |= {name: set() for name in reading.used.pop("id", ())}
         for role, name in self.columns.items():
             if name and role in layout.roles and plain(name) not in map(plain, reading.used.get(role, ())):
-                option = f"{layout.option} {role}={name}"
-                log.warning("%s: has no column %r, so %s does nothing here", source.path, name, option)
+                # One option serves all the files of a command, so some may well lack the column.
+                fault = f"{source.path}: has no column {name!r} for {layout.option} {role}={name}"
+                if role not in reading.used and (near := get_close_matches(name, reading.passed_over, 1, 0.7)):
+                    raise InputError(f"{fault}. Did you mean {near[0]!r}?")
+                log.warning("%s", fault)
+
+    def leave_out(self, reason: str, rows: list[Row], among: list[Row]) -> None:
+        """Count rows that are about several photos, which would teach one photo what another shows."""
+        if len(rows) == len(among):
+            raise rows[0].error(f"there are only {reason}; give each record one photo")
+        places = self.readings[0].left_out[reason] = list(dict.fromkeys(row.place for row in rows))
+        log.warning("Left out %d %s, from %s on", len(places), reason, places[0])
 
     def _read_part(self, part: Part, layout: Layout, reading: Reading) -> list[Row]:
         document, columns, listed = part.document, self.columns, []
@@ -104,12 +115,13 @@ class Reader:
 
 
 def _as_photo_record(image: Any) -> Any:
-    """Among `images`, a plain `id` is the photo's. Karpathy's `imgid` only counts them, and `filepath` is a folder."""
+    """Among `images`, a plain `id` is the photo's. Karpathy's `imgid` numbers them, and `filepath` is a folder."""
     if not isinstance(image, dict):
         return image
     image = dict(image)
     if image.get("filename"):
-        image.pop("imgid", None)
+        if (number := image.pop("imgid", None)) is not None and "cocoid" not in image:
+            image["image_number"] = number
         if (folder := image.pop("filepath", None)) and not is_photo_name(folder):
             image["filename"] = f"{folder}/{image['filename']}"
     own = next((name for name in image if name.casefold() == "id"), None)
@@ -135,10 +147,13 @@ def _check_names(rows: list[Row], layout: Layout) -> None:
     """Where the other records give a file name, the id of one that has lost its own may be another photo's name."""
     nameless = [row for row in rows if row.values.get("file_name") in (None, "")]
     if 0 < len(nameless) < len(rows):
-        if "image_id" in nameless[0].values:
-            log.warning("%s: has no file name, unlike other records, so it goes by its id", nameless[0].place)
-        elif layout.own_id == "image_id":
-            raise nameless[0].error("the row names no photo")
+        named = {str(row.values.get("image_id")) for row in rows if row.values.get("file_name") not in (None, "")}
+        for row in nameless:
+            if "image_id" in row.values and row.key is None and str(row.values["image_id"]) not in named:
+                advice = f"fill it in, or go by ids with {layout.option} file_name="
+                raise row.error(f"the row has no file name, unlike others; {advice}")
+            if "image_id" not in row.values and layout.own_id == "image_id":
+                raise row.error("the row names no photo")
 
 
 def _without_rejected(rows: list[Row], reading: Reading) -> list[Row]:

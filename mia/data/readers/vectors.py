@@ -1,4 +1,4 @@
-"""Files of word vectors: GloVe and word2vec text, word2vec binary, and what gensim's `save` writes.
+"""Files of word vectors: GloVe and word2vec text, and word2vec binary.
 
 The large ones hold millions of words, so each format yields raw entries and only the wanted ones are parsed.
 """
@@ -17,7 +17,6 @@ from typing import IO, Any
 import numpy as np
 from tqdm import tqdm
 
-from mia.data.readers.inert_pickle import Sealed, walk_pickle
 from mia.errors import InputError
 from mia.files import StrPath
 
@@ -63,7 +62,11 @@ def _entries(file: IO[bytes], path: Path) -> tuple[str, int, Iterator[_Entry]]:
     start = file.read(1 << 12)
     file.seek(0)
     if start.startswith(b"\x80"):
-        return "entry", *_gensim_entries(file, path)
+        raise InputError(
+            f"{path}: this is a pickle, which could run code. If gensim saved it and you trust it, save it as text: "
+            f"import gensim; saved = gensim.utils.SaveLoad.load({str(path)!r}); "
+            "getattr(saved, 'wv', saved).save_word2vec_format('vectors.txt')"
+        )
     if (header := _HEADER.match(start)) and _is_binary(start[header.end() :], int(header[2])):
         file.seek(header.end())
         width = _checked_width(int(header[2]), path)
@@ -148,45 +151,3 @@ def _binary_entries(file: IO[bytes], count: int, width: int, path: Path) -> Iter
         word = buffer[start:space].lstrip(b"\n").decode(errors="replace")
         yield word, np.frombuffer(buffer, "<f4", width, space + 1), number
         start = space + 1 + 4 * width
-
-
-def _gensim_entries(file: IO[bytes], path: Path) -> tuple[int, Iterator[_Entry]]:
-    try:
-        words, vectors = _gensim_contents(walk_pickle(file), path)
-        if vectors.ndim != 2 or vectors.dtype.kind != "f" or len(words) != len(vectors):
-            raise ValueError("the words and the vectors do not agree")
-    except InputError:
-        raise
-    except (ValueError, LookupError, AttributeError, TypeError, MemoryError, OverflowError) as error:
-        raise InputError(
-            f"{path}: this pickle is damaged, or not gensim's Word2Vec or KeyedVectors; "
-            "save the vectors with save_word2vec_format"
-        ) from error
-    entries = zip(words, vectors, range(1, len(words) + 1), strict=True)
-    return _checked_width(vectors.shape[1], path), (entry for entry in entries if isinstance(entry[0], str))
-
-
-def _gensim_contents(model: Sealed, path: Path) -> tuple[list[Any], np.ndarray]:
-    fields = model.state["wv"].state if "wv" in model.state else model.state
-    words = list(fields["index_to_key" if "index_to_key" in fields else "index2word"])
-    if "vectors" in fields.get("__numpys", ()):
-        # gensim saves a large array beside the pickle.
-        beside = path.with_name(f"{path.name}{'.wv' if 'wv' in model.state else ''}.vectors.npy")
-        if not beside.is_file():
-            raise InputError(f"{path}: its vectors are in {beside.name}, which is not beside it")
-        return words, np.load(beside, mmap_mode="r", allow_pickle=False)
-    return words, _pickled_array(fields["vectors"])
-
-
-def _pickled_array(array: Sealed) -> np.ndarray:
-    if array.state:
-        _, shape, dtype, column_major, data = array.state
-    else:  # protocol 5
-        data, dtype, shape, order = array.arguments[1][:4]
-        column_major = order == "F"
-    if isinstance(data, Sealed):  # Protocol 2 has no bytes, and spells them as text.
-        data = data.arguments[1][0]
-    data = data.encode("latin-1") if isinstance(data, str) else data
-    kind = {"f2": "f2", "f4": "f4", "f8": "f8"}[dtype.arguments[1][0]]
-    values = np.frombuffer(data, (">" if dtype.state[1] == ">" else "<") + kind)
-    return values.reshape(shape, order="F" if column_major else "C")

@@ -145,10 +145,9 @@ def test_empty_captions_stay_with_their_photo_to_be_counted(saved):
 @pytest.mark.parametrize(
     ("content", "warning"),
     [
-        ("image,caption_1,caption_2\na.jpg,a\nb.jpg,b,c\n", "fewer cells than the header, and may be cut: line 2"),
+        ("image,caption_1,caption_2\na.jpg,a\nb.jpg,b,c\n", "columns that they need not fill: line 2"),
         ('{"id": 1, "text": "a"}\n\n{"id": 2, "text": null}', "line 3: the caption is empty"),
-        ("image_id,image,caption\n1,2.jpg,a\n2,,b", "line 3: has no file name"),
-        ({"train": RECORDS, "extra": RECORDS}, "read 'train', and not 'extra'"),
+        ({"data": RECORDS, "extra": RECORDS}, "read 'data', and not 'extra'"),
     ],
 )
 def test_what_may_be_lost_is_named(saved, caplog, content, warning):
@@ -201,8 +200,8 @@ def test_columns_can_be_named_or_ignored(saved, caplog):
     assert read_captions(path, parse_columns([*columns, "split=fold"])) == [Entry(1, None, "val", ("a dog",))]
     assert read_captions(path, parse_columns([*columns, "split="])) == [Entry(1, None, None, ("a dog",))]
     assert not caplog.text
-    read_captions(path, parse_columns([*columns, "split=fodl"]))
-    assert "has no column 'fodl'" in caplog.text
+    with pytest.raises(InputError, match=r"has no column 'fodl'.*Did you mean 'fold'"):
+        read_captions(path, parse_columns([*columns, "split=fodl"]))
 
 
 @pytest.mark.parametrize(("option", "message"), [("caption", "ROLE=NAME"), ("captoin=a", "Did you mean 'caption'")])
@@ -220,6 +219,8 @@ def test_several_files_add_up_but_none_counts_twice(saved):
 
 FAULTS = {
     "the file is empty": " \n",
+    "line 3: the row has no file name, unlike others": "image_id,image,caption\n1,2.jpg,a\n2,,b",
+    "'extra' beside 'train' is not train, val or test": {"train": RECORDS, "extra": RECORDS},
     "holds no records": "image,caption\n",
     "no 'caption' among 'image', 'en'; name it with --column caption=NAME$": "image,en\na.jpg,a dog",
     "add a header": "1,a dog\n2,a cat",

@@ -40,9 +40,12 @@ def test_a_name_that_fits_two_photos_is_refused():
         PhotoIndex(PHOTOS).find("twin.png")
 
 
-def test_an_id_wins_over_a_file_name_with_a_warning(caplog):
-    assert PhotoIndex([Entry(1, "2.jpg"), Entry(2, "3.jpg")]).find(2) == 1
-    assert "also fits the file '2.jpg'" in caplog.text
+def test_a_name_that_is_one_photos_id_and_anothers_file_needs_the_others_to_decide():
+    index = PhotoIndex([Entry(1, "2.jpg"), Entry(2, "3.jpg")])
+    with pytest.raises(InputError, match=r"2 is the id of the photo '3\.jpg', and also fits the file '2\.jpg'"):
+        index.find(2)
+    assert index.candidates(2) == {0, 1}
+    assert index.find_all([1, 2]) == index.find_all([2, 3]) == index.find_all(["2.jpg", "3.jpg"]) == [0, 1]
 
 
 def test_a_photo_with_a_row_in_each_split_is_one_photo():

@@ -50,13 +50,16 @@ def test_word2vec_files(keyed, tmp_path, name):
     assert read(tmp_path / name) == VECTORS
 
 
-@pytest.mark.parametrize("options", [*({"pickle_protocol": number} for number in (2, 4, 5)), {"sep_limit": 1}])
-def test_gensims_own_files(keyed, tmp_path, options):
-    model = gensim.Word2Vec(vector_size=3)
-    model.wv = keyed
-    for name, saved in {"a.kv": keyed, "a.model": model}.items():
-        saved.save(str(tmp_path / name), **options)
-        assert read(tmp_path / name) == VECTORS
+@pytest.mark.parametrize("whole_model", [False, True])
+def test_the_advice_for_gensims_pickles_works(keyed, tmp_path, monkeypatch, whole_model):
+    monkeypatch.chdir(tmp_path)
+    model = gensim.Word2Vec([list(VECTORS)], vector_size=3, min_count=1)
+    model.wv[list(VECTORS)] = keyed.vectors
+    (model if whole_model else keyed).save("a.model")
+    with pytest.raises(InputError, match="this is a pickle") as refusal:
+        read("a.model")
+    exec(str(refusal.value).partition("save it as text: ")[2], {})
+    assert read("vectors.txt") == VECTORS
 
 
 def test_a_binary_file_longer_than_the_buffer(tmp_path):
@@ -75,17 +78,16 @@ def test_a_pickle_is_never_run(saved, capsys):
         def __reduce__(self):
             return print, ("it ran",)
 
-    with pytest.raises(InputError, match="not gensim's"):
+    with pytest.raises(InputError, match="this is a pickle"):
         read(saved(pickle.dumps(Greeting())))
     assert not capsys.readouterr().out
 
 
-@pytest.mark.parametrize("kind", ["binary", "pickle"])
-def test_a_file_cut_anywhere_is_refused(keyed, saved, kind):
+def test_a_binary_file_cut_anywhere_is_refused(keyed, saved):
     path = saved("")
-    keyed.save(str(path)) if kind == "pickle" else keyed.save_word2vec_format(str(path), binary=True)
+    keyed.save_word2vec_format(str(path), binary=True)
     whole = path.read_bytes()
-    for length in range(4, len(whole) - 1, 1 if kind == "binary" else 7):
+    for length in range(4, len(whole) - 1):
         with pytest.raises(InputError, match=r"file\.txt"):
             read_vectors(saved(whole[:length]), VECTORS)
 
