@@ -51,6 +51,7 @@ def add_feature_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--option", action="append", metavar="KEY=VALUE", help="of the extractor, as in regions=10-100")
     group.add_argument("--features", metavar="PATH", help="your own (TSV, .npz, .npy, HDF5), or another data set's")
     group.add_argument("--features-name", metavar="NAME", help="declare that files of this name share an extractor")
+    group.add_argument("--features-by", choices=("id", "file_name"), help="what they are named after, if both fit")
     group.add_argument("--concepts", metavar="FILE_OR_NAME", help="from a file, a model or a run (default: learnt)")
     group.add_argument("--concept-words", metavar="FILE", help="the words that SigLIP chooses concepts from")
     group.add_argument("--skip-broken", action="store_true", help="leave out damaged and missing photos, and list them")
@@ -71,7 +72,7 @@ def prepare_and_report(arguments: argparse.Namespace, **inputs: Any) -> None:
     from mia.data_prep import prepare
     from mia.data_prep.summary import format_summary
 
-    names = ("backbone", "detector", "features", "features_name", "concepts", "concept_words")
+    names = ("backbone", "detector", "features", "features_name", "features_by", "concepts", "concept_words")
     settings = {name: getattr(arguments, name) for name in (*names, "skip_broken", "batch_size", "device")}
     options = dict(map(_parse_option, arguments.option or ()))
     data = prepare(out=arguments.out, extractor_options=options, distributed=True, **settings, **inputs)

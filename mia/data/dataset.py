@@ -1,7 +1,8 @@
 """A prepared data set: the folder that `mia prepare` writes and every recipe trains on.
 
 manifest.json     format, fingerprint, extractor, file sizes and the summary; written last
-photos.jsonl      a line a photo: [id, file name, split]. A photo's line number, from 0, is its row
+photos.jsonl      a line a photo: [id, file name, split]. A photo's line number, from 0, is its row.
+                  A photo that splits of questions share has a row in each; all but the last have ids such as train/42
 captions.jsonl    a line a photo: its captions
 boxes.jsonl       a line a photo: [[label, [x1, y1, x2, y2]], ...]; absent without true boxes
 questions.jsonl   a line a question: [id, row, text, answers, main answer, question type, answer type]
@@ -100,9 +101,15 @@ class PreparedData:
         return self._read(_BOXES, lambda *boxes: tuple(TrueBox(sys.intern(label), tuple(box)) for label, box in boxes))
 
     @cached_property
+    def named_rows(self) -> list[int]:
+        """For each row, the one that its photo's id and name stand for: itself, unless splits share the photo."""
+        last = {photo.file_name: row for row, photo in enumerate(self.photos)}
+        return [last[photo.file_name] for photo in self.photos]
+
+    @cached_property
     def receipts(self) -> list[Receipt]:
         """What each row's features were made from."""
-        receipts = [receipt for receipt in Journal(self.folder).receipts() if not receipt.fault]
+        receipts = [one for one in Journal(self.folder).receipts() if not one.fault for _ in range(one.rows)]
         if len(receipts) != len(self.features):
             raise InputError(f"{self.folder / JOURNAL}: missing or cut short; copy or prepare the data set again")
         return receipts

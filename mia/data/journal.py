@@ -19,7 +19,7 @@ IMPORTED = "imported"
 
 
 class Receipt(NamedTuple):
-    """The digests of what was read for one row, each empty if it is not known, and its `fault` if it was skipped."""
+    """The digests of what was read for one photo, each empty if it is not known, and its `fault` if it was skipped."""
 
     name: str
     digest: str  # of the photo's file, or of the values of imported features
@@ -27,6 +27,7 @@ class Receipt(NamedTuple):
     pixels: str = ""  # of the decoded photo
     boxes: str = ""  # of the boxes of imported features
     photo: str = ""  # of the file of the photo that imported features came with
+    rows: int = 1  # one for each split that the photo is in
 
     def holds_for(self, today: "Receipt") -> bool:
         pairs = (self.boxes, today.boxes), (self.photo, today.photo)

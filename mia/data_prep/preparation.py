@@ -1,33 +1,35 @@
-"""`prepare`: check the input, extract the features, then write the tables and the manifest."""
+"""`prepare`: read and check all the input, extract the features, then write the tables and the manifest."""
 
 import errno
 import hashlib
 import json
+import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from mia.data.dataset import JOURNAL, MANIFEST, PreparedData, encode_tables, write_data
-from mia.data.readers import Sources, open_features
+from mia.data.dataset import MANIFEST, PreparedData, encode_tables, write_data
+from mia.data.journal import IMPORTED, JOURNAL, Journal, pictures_of
+from mia.data.readers import Sources, id_key, open_features
 from mia.data.records import Photo
-from mia.data_prep.annotations import Inputs
-from mia.data_prep.extraction import Extraction, fill_store, help_first_process, intact_batches
-from mia.data_prep.extraction_log import ExtractionLog
-from mia.data_prep.gathering import UNPACKED, gather
-from mia.data_prep.importing import CopiedFeatures, ExistingFeatures, ImportedFeatures
-from mia.data_prep.joining import Sample
-from mia.data_prep.origins import ExtractedFeatures, FeatureOrigin
-from mia.data_prep.processes import Processes, launched_processes
-from mia.data_prep.selection import PhotoSupply, select_photos
+from mia.data_prep.extraction import Extraction, Processes, launched_processes
+from mia.data_prep.inputs import Gathered, Inputs, find_at_whole_paths, gather
+from mia.data_prep.origins import Copied, Extracted, Imported, Origin
+from mia.data_prep.samples import Sample, join
+from mia.data_prep.splitting import Draw, note_overlaps, plan_draw, rows_of, take_given_splits
 from mia.data_prep.summary import LEFT_OUT, Summary
-from mia.errors import InputError, log
+from mia.errors import InputError, a_few, log
 from mia.extractors import Extractor, load_extractor, open_extractor
-from mia.extractors.specs import check_same_precision, essentials, without_optional_keys
-from mia.files import StrPath, check_destination, locked, write_json
+from mia.extractors.specs import check_same_precision, essentials
+from mia.files import PARTIAL_SUFFIX, StrPath, check_destination, locked, write_json
+
+UNPACKED = "unpacked-photos"
+# Before there is a journal, only this tells our folder of photos from a user's of the same name.
+_UNPACKING = ".unpacking"
 
 
 def prepare(
@@ -47,6 +49,7 @@ def prepare(
     extractor_options: Mapping[str, Any] | None = None,
     features: StrPath | None = None,
     features_name: str | None = None,
+    features_by: str | None = None,
     concepts: StrPath | None = None,
     concept_words: StrPath | None = None,
     skip_broken: bool = False,
@@ -60,21 +63,19 @@ def prepare(
     memory. With `distributed`, the processes that torchrun started share the extraction, and each must make this call.
     """
     out = Path(out)
-    inputs = Inputs(
-        images=_or_none(images),
-        captions=_or_none(captions),
-        questions=_or_none(questions),
-        answers=_or_none(answers),
-        boxes=_or_none(boxes),
-        splits=_or_none(splits),
-        columns=columns or {},
-        hold_out=hold_out,
-        seed=seed,
-        skip_broken=skip_broken,
+    # A data frame has no truth value, so from here on only None means that nothing was given.
+    images, captions, questions, answers, boxes, splits = (
+        None if isinstance(given, list | tuple | dict) and not given else given
+        for given in (images, captions, questions, answers, boxes, splits)
     )
-    _check_options(inputs, features, features_name, bool(backbone or detector or extractor_options), batch_size)
-    if not (out / JOURNAL).exists():
-        check_destination(out, "a data set", allowed=[UNPACKED])
+    inputs = Inputs(images, captions, questions, answers, boxes, splits, columns or {}, hold_out, seed, skip_broken)
+    is_data = features is not None and Path(features, JOURNAL).is_file()
+    if features is not None and (backbone or detector or extractor_options):
+        raise InputError("--features takes the place of an extractor, so give no backbone, detector or their options")
+    if (features_name or features_by) and (features is None or is_data):
+        raise InputError("--features-name and --features-by need --features with files of your own")
+    _check_options(inputs, batch_size)
+    _check_destination(out, [captions, questions, answers, boxes, splits, features, concepts, concept_words])
     concepts = "siglip" if concepts is None and concept_words is not None else concepts
     if concepts is not None:
         from mia.concepts import choose_concepts
@@ -86,29 +87,36 @@ def prepare(
         processes = stack.enter_context(launched_processes()) if distributed else Processes()
         stack.enter_context(_explaining_a_full_disk(out))
         claim = cache(lambda: processes.rank or stack.enter_context(_claimed(out)))
-        gathered = gather(inputs, out, claim, summary, needs_photos=features is None)
-        photos = gathered.folder
-        origin: FeatureOrigin
-        if features is not None:
-            origin = _open_existing(Path(features), features_name, photos, summary, stack)
-            samples = select_photos(inputs, gathered, PhotoSupply(Path(features), origin.has, origin.photos), summary)
-            summary.leave_out("features of photos that are not in the data set", origin.unused(samples))
-        else:
-            assert photos is not None
-            samples = select_photos(inputs, gathered, PhotoSupply(photos, lambda sample: sample.found), summary)
-            own_device = device or processes.device()
+        gathered = gather(inputs, out / UNPACKED, partial(_unpack_photo, out, claim), summary)
+
+        origin: Origin
+        own_device = device or processes.device()
+        if features is None:
+            photos = gathered.folder or find_at_whole_paths(inputs, gathered)
             extractor = open_extractor(backbone, detector, device=own_device, **(extractor_options or {}))
-            origin = ExtractedFeatures(photos, _as_begun(extractor, ExtractionLog(out), own_device))
+            origin = Extracted(photos, _as_begun(extractor, Journal(out), own_device))
+        elif is_data:
+            origin = Copied(PreparedData(features), gathered.folder, own_device)
+        else:
+            source = stack.enter_context(open_features(features))
+            summary.leave_out("damaged features", source.skipped)
+            origin = Imported(source, gathered.folder, features_name, features_by)
+        if features is not None:
+            summary.read([features], photos=len(origin.photos))
+
+        samples = _select(inputs, gathered, origin, summary)
+        rows = rows_of(samples)
+        draw = plan_draw(rows, inputs, gathered, summary)
+        summary.leave_out("features of photos that are not in the data set", origin.settle(samples))
 
         extraction = Extraction(samples, origin, batch_size, skip_broken, processes)
         if processes.rank:
-            help_first_process(extraction)
+            extraction.help_first_process()
             return PreparedData(out)
         claim()
-        if (out / MANIFEST).exists():
-            data = _confirm(out, extraction, inputs)
-        else:
-            data = _make(out, extraction, inputs, photos, summary)
+        journal = _extract(out, extraction)
+        tables = _tables(rows, draw, journal, summary, with_boxes=boxes is not None)
+        data = _finish(out, tables, journal, origin, gathered.folder, summary)
         if concepts is not None:
             from mia.concepts import attach_concepts
 
@@ -117,16 +125,7 @@ def prepare(
     return data
 
 
-def _or_none(given: Sources) -> Sources:
-    """A data frame has no truth value, so from here on only None means that nothing was given."""
-    return None if isinstance(given, list | tuple | dict) and not given else given
-
-
-def _check_options(inputs: Inputs, features: object, features_name: object, extracts: bool, batch_size: int) -> None:
-    if features is not None and extracts:
-        raise InputError("--features takes the place of an extractor, so give no backbone, detector or their options")
-    if features_name is not None and features is None:
-        raise InputError("--features-name needs --features")
+def _check_options(inputs: Inputs, batch_size: int) -> None:
     if inputs.answers is not None and inputs.questions is None:
         raise InputError("--answers needs --questions")
     if batch_size < 1:
@@ -135,27 +134,17 @@ def _check_options(inputs: Inputs, features: object, features_name: object, extr
         raise InputError(f"--hold-out must be at least 0, not {inputs.hold_out}")
 
 
-def _as_begun(extractor: Extractor, logged: ExtractionLog, device: str | None) -> Extractor:
-    """A data set whose spec states no preprocessing was begun with the usual one, and goes on with it."""
-    if logged.batches and "preprocessing" in extractor.spec.keys() - (logged.extractor or {}).keys():
-        return load_extractor(without_optional_keys(extractor.spec), device=device)
-    return extractor
-
-
-def _open_existing(
-    path: Path, name: str | None, images: Path | None, summary: Summary, stack: ExitStack
-) -> ExistingFeatures:
-    origin: ExistingFeatures
-    if (path / JOURNAL).is_file():
-        if name is not None:
-            raise InputError(f"{path}: a prepared data set names its own features, so give no --features-name")
-        origin = CopiedFeatures(PreparedData(path))
-    else:
-        source = stack.enter_context(open_features(path))
-        summary.leave_out("damaged features", source.skipped)
-        origin = ImportedFeatures(source, path, images, name)
-    summary.read([path], photos=len(origin.photos))
-    return origin
+def _check_destination(out: Path, inputs: Sequence[object]) -> None:
+    if not Journal(out).spec:
+        check_destination(out, "a data set", allowed=[UNPACKED] if (out / _UNPACKING).exists() else [])
+    for given in inputs:
+        for path in given if isinstance(given, list | tuple) else [given]:
+            # Path.exists raises on a name that is too long.
+            is_file = isinstance(path, str | os.PathLike) and os.path.exists(path)  # noqa: PTH110
+            if is_file and Path(str(path)).resolve().is_relative_to(out.resolve()):
+                raise InputError(
+                    f"{path}: is inside {out}, where it could be written over; move it out, or name another --out"
+                )
 
 
 @contextmanager
@@ -166,6 +155,7 @@ def _claimed(out: Path) -> Iterator[None]:
         except InputError:
             if not (out / JOURNAL).exists():  # the corrected command may bring other photos
                 shutil.rmtree(out / UNPACKED, ignore_errors=True)
+                (out / _UNPACKING).unlink(missing_ok=True)
             raise
 
 
@@ -180,26 +170,140 @@ def _explaining_a_full_disk(out: Path) -> Iterator[None]:
         raise InputError(f"{out}: cannot write any more: {error.strerror}. {advice}") from error
 
 
-def _make(out: Path, extraction: Extraction, inputs: Inputs, photos: Path | None, summary: Summary) -> PreparedData:
-    logged, origin = ExtractionLog(out), extraction.origin
-    if logged.batches and logged.extractor:
-        check_same_precision(logged.extractor, origin.spec, f"{out} is partly prepared")
-    logged.restart(origin.spec, intact_batches(logged, extraction))
-    fill_store(out, logged, extraction)
+def _unpack_photo(out: Path, claim: Callable[[], object], name: str, content: bytes) -> None:
+    claim()
+    path = out / UNPACKED / name
+    if path.is_file() and path.read_bytes() == content:
+        return
+    if path.is_file() and (out / MANIFEST).exists():
+        raise _other_data(out, f"other photos: {name} has changed")
+    out.mkdir(parents=True, exist_ok=True)
+    (out / _UNPACKING).touch()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Under torchrun, each process may come to write the same photo.
+    aside = path.with_name(f".{os.getpid()}{PARTIAL_SUFFIX}")
+    aside.write_bytes(content)
+    aside.replace(path)
 
-    kept = _unbroken(extraction.samples, logged)
-    if not kept:
-        raise InputError(f"every photo is broken, starting with {logged.photos()[0].fault}")
-    summary.leave_out("broken photos", (photo.fault for photo in logged.photos() if photo.fault))
-    for sample in kept:
-        counts = {"captions": len(sample.captions), "questions": len(sample.questions), "boxes": len(sample.boxes)}
-        summary.keep(str(sample.split), photos=1, **counts)
+
+def _as_begun(extractor: Extractor, journal: Journal, device: str | None) -> Extractor:
+    """A data set goes on with its own spec: what that only implies is taken from it, and what it states is checked."""
+    implied = {key: value for key, value in journal.spec.items() if key not in journal.stored_spec}
+    if journal.batches and extractor.spec | implied != extractor.spec:
+        return load_extractor(extractor.spec | implied, device=device)
+    return extractor
+
+
+def _select(inputs: Inputs, gathered: Gathered, origin: Origin, summary: Summary) -> list[Sample]:
+    """The data set's photos, sorted by name, each with its annotations and the split that the user gave it."""
+    samples = join(gathered, origin.photos, summary)
+    take_given_splits(samples, inputs, gathered, summary)
+
+    def keep(wanted: Callable[[Sample], object], reason: str) -> list[Sample]:
+        summary.leave_out(reason, (sample.file_name for sample in samples if not wanted(sample)))
+        return [sample for sample in samples if wanted(sample)]
+
+    if gathered.photos.keys() & {"captions", "questions"}:
+        # A photo with no text is of use only where the annotations ask for it as a test photo.
+        unlabelled = not any(sample.captions or sample.questions for sample in samples)
+        samples = keep(
+            lambda one: (
+                one.captions
+                or one.questions
+                or one.elsewhere
+                or (one.described and (unlabelled or one.split == "test"))
+            ),
+            "photos with no caption or question",
+        )
+    else:
+        samples = [sample for sample in samples if sample.split or origin.has(sample)]
+    if inputs.splits is not None or any(sample.split for sample in samples):
+        samples = keep(lambda sample: sample.split, "photos in no split")
+
+    missing = [sample for sample in samples if not origin.has(sample)]
+    names = a_few((sample.file_name for sample in missing), 3)
+    if len(missing) == len(samples):
+        advice = "add --column file_name=NAME"
+        cause = f"has none of the photos that are asked for ({names}); if another column names them, {advice}"
+        raise InputError(f"{origin.place}: {cause if samples else 'no photo is left'}")
+    # A split that lacks some of its photos would no longer be the one that results are quoted on.
+    if any(sample.split for sample in missing) and not inputs.skip_broken:
+        raise InputError(
+            f"{origin.place}: lacks {len(missing):,} of the {len(samples):,} photos of the splits: {names}; "
+            "add them, or give --skip-broken to go on without them"
+        )
+    samples = keep(origin.has, f"photos that {origin.place} lacks")
+
+    owners: dict[str, Sample] = {}
+    for sample in samples:
+        if (owner := owners.setdefault(id_key(sample.id), sample)) is not sample:
+            raise InputError(f"the photos {owner.file_name} and {sample.file_name} both have the id {sample.id!r}")
+    return samples
+
+
+def _extract(out: Path, extraction: Extraction) -> Journal:
+    """Bring the feature store up to date with the input. That of a finished data set must be so already."""
+    journal, finished = Journal(out), (out / MANIFEST).exists()
+    if journal.batches:
+        state = "prepared already" if finished else "partly prepared"
+        check_same_precision(journal.spec, extraction.origin.spec, f"{out} is {state}")
+    done, names = [receipt.name for receipt in journal.receipts()], [one.file_name for one in extraction.samples]
+    if done != (names if finished else names[: len(done)]):
+        raise _other_data(out, "other photos")
+    intact, changed = extraction.first_change(journal)
+    if not finished:
+        journal.restart(journal.stored_spec if intact else extraction.origin.spec, intact)
+        extraction.fill(out, journal)
+    elif changed:
+        cause = "was skipped as broken" if changed.fault else "has changed, or its features or splits have"
+        raise _other_data(out, f"other photos: {changed.name} {cause}")
+    return journal
+
+
+def _tables(
+    rows: list[Sample], draw: Draw, journal: Journal, summary: Summary, *, with_boxes: bool
+) -> dict[str, bytes]:
+    receipts = journal.receipts()
+    faults = {receipt.name: receipt.fault for receipt in receipts if receipt.fault}
+    if len(faults) == len(receipts):
+        raise InputError(f"every photo is broken, starting with {receipts[0].fault}")
+    summary.leave_out("broken photos", faults.values())
+    pictures = dict(zip((receipt.name for receipt in receipts), pictures_of(receipts), strict=True))
+    draw.apply(pictures)
+    rows = [row for row in rows if row.file_name not in faults]
+    note_overlaps(rows, pictures, summary)
+    for row in rows:
+        counts = {"captions": len(row.captions), "questions": len(row.questions), "boxes": len(row.boxes)}
+        summary.keep(str(row.split), photos=1, **counts)
+
+    # Results are keyed by id, so of a shared photo's rows only the last keeps it.
+    last = {row.file_name: row for row in rows}
+    ids = (row.id if last[row.file_name] is row else f"{row.split}/{row.id}" for row in rows)
+    return encode_tables(
+        photos=(Photo(id_, row.file_name, str(row.split)) for id_, row in zip(ids, rows, strict=True)),
+        captions=(row.captions for row in rows),
+        questions=(replace(question, photo=at) for at, row in enumerate(rows) for question in row.questions),
+        true_boxes=(row.boxes for row in rows) if with_boxes else None,
+    )
+
+
+def _finish(
+    out: Path, tables: dict[str, bytes], journal: Journal, origin: Origin, photos: Path | None, summary: Summary
+) -> PreparedData:
+    fingerprint = _fingerprint(tables, journal)
+    if (out / MANIFEST).exists():
+        if (data := PreparedData(out)).fingerprint != fingerprint:
+            raise _other_data(out, "these photos with other annotations or splits")
+        log.info("%s is prepared already", out)
+        return data
+    for name, table in tables.items():
+        if (out / name).exists() and (out / name).read_bytes() != table:
+            raise InputError(f"{out / name}: would be written over; move it away, and run the same command again")
     write_json(out / LEFT_OUT, summary.left_out, indent=2)
-    tables = _tables(kept, inputs)
     write_data(
         out,
         tables,
-        fingerprint=_fingerprint(tables, logged),
+        fingerprint=fingerprint,
         extractor=origin.spec,
         label_names=list(origin.label_names),
         images_dir=UNPACKED if photos == out / UNPACKED else photos and str(photos.resolve()),
@@ -208,40 +312,17 @@ def _make(out: Path, extraction: Extraction, inputs: Inputs, photos: Path | None
     return PreparedData(out)
 
 
-def _confirm(out: Path, extraction: Extraction, inputs: Inputs) -> PreparedData:
-    """The finished data set in `out`, if these inputs would make it again."""
-    data, logged = PreparedData(out), ExtractionLog(out)
-    check_same_precision(data.extractor, extraction.origin.spec, f"{out} is prepared already")
-    same_photos = len(logged.photos()) == len(extraction.samples)
-    if not same_photos or intact_batches(logged, extraction) < len(logged.batches):
-        raise InputError(f"{out}: holds a data set of other photos; use a new folder")
-    if _fingerprint(_tables(_unbroken(extraction.samples, logged), inputs), logged) != data.fingerprint:
-        raise InputError(
-            f"{out}: holds these photos with other annotations or splits; use a new folder, "
-            f"with --features {out} to keep the features"
-        )
-    log.info("%s is prepared already", out)
-    return data
-
-
-def _unbroken(samples: Sequence[Sample], logged: ExtractionLog) -> list[Sample]:
-    return [sample for sample, photo in zip(samples, logged.photos(), strict=True) if not photo.fault]
-
-
-def _tables(samples: list[Sample], inputs: Inputs) -> dict[str, bytes]:
-    return encode_tables(
-        photos=(Photo(sample.id, sample.file_name, str(sample.split)) for sample in samples),
-        captions=(sample.captions for sample in samples),
-        questions=(replace(question, photo=row) for row, sample in enumerate(samples) for question in sample.questions),
-        true_boxes=(sample.boxes for sample in samples) if inputs.boxes is not None else None,
-    )
-
-
-def _fingerprint(tables: dict[str, bytes], logged: ExtractionLog) -> str:
+def _fingerprint(tables: dict[str, bytes], journal: Journal) -> str:
     """A digest of what the data set is made from. No path enters it, so it is the same on another machine."""
-    extractor = essentials(logged.extractor or {})
+    extractor = essentials(journal.spec)
     if extractor.get("weights"):
         del extractor["name"]
     digests = {name: hashlib.sha256(table).hexdigest() for name, table in tables.items()}
-    photos = [photo.digest for photo in logged.photos() if not photo.fault]
+    photos = [receipt.digest + receipt.boxes for receipt in journal.receipts() if not receipt.fault]
     return hashlib.sha256(json.dumps([digests, extractor, photos], sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _other_data(out: Path, what: str) -> InputError:
+    can_lend = (out / MANIFEST).exists() and Journal(out).spec.get("kind") != IMPORTED
+    lending = f"; --features {out}, in place of the extractor's options, keeps the features of unchanged photos"
+    return InputError(f"{out}: holds a data set of {what}; use a new folder" + lending * can_lend)

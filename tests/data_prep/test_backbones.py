@@ -81,7 +81,7 @@ def test_a_data_set_whose_spec_states_no_preprocessing_goes_on_with_the_usual_on
     four.write("net/preprocessor_config.json", {"image_mean": 0})
     for _ in "finishing", "confirming":
         data = four.prepare(**arguments, batch_size=2)
-        assert (data.extractor, data.fingerprint) == (old, usual.fingerprint)
+        assert (data.extractor, data.fingerprint) == (usual.extractor, usual.fingerprint)
     assert four.contents()["features/values.f16"] == four.contents(usual.folder)["features/values.f16"]
 
     assert four.prepare(**arguments, out=four.folder / "new").fingerprint != usual.fingerprint

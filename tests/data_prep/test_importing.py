@@ -5,6 +5,9 @@ import pytest
 
 from mia.errors import InputError
 from mia.extractors import check_same_extractor
+from mia.extractors.pixels import Pixels
+
+RELEASED = "64838f035c8341af95f5bccaee29d959"
 
 
 def save_features(folder, values):
@@ -81,3 +84,70 @@ def test_the_official_file_and_its_per_image_copy_agree(album, shared_data):
     )
     assert tsv.features[0].values.shape == (36, 2048)
     np.testing.assert_array_equal(*([regions.values for regions in data.features] for data in (tsv, files)))
+
+
+def test_features_are_copied_by_the_photos_content_and_the_rest_extracted(album, monkeypatch):
+    old = album.add("kept.png", "renamed.png", "replaced.png", "a.png", "b.png").prepare()
+    album.add("replaced.png", "new.png")
+    for name, new_name in ("renamed", "other"), ("a", "swap"), ("b", "a"), ("swap", "b"):
+        (album.images / f"{name}.png").rename(album.images / f"{new_name}.png")
+    fresh = album.prepare(out=album.folder / "fresh")
+
+    photos, extract = [], Pixels.extract
+    monkeypatch.setattr(Pixels, "extract", lambda self, batch: photos.extend(batch) or extract(self, batch))
+    copied = album.prepare(features=old.folder, out=album.folder / "copied")
+    assert [photo.getpixel((0, 0)) for photo in photos] == [(160, 96, 32), (96, 96, 32)]
+    assert (copied.fingerprint, copied.digests) == (fresh.fingerprint, fresh.digests)
+    assert album.contents(copied.folder / "features") == album.contents(fresh.folder / "features")
+
+
+def test_a_replaced_photo_is_noticed_without_images_too(album):
+    old = album.add("a.png", "b.png").prepare()
+    album.add("b.png")
+    with pytest.raises(InputError, match=r"b\.png: has changed since .* add --images .*images"):
+        album.prepare(images=None, features=old.folder, out=album.folder / "copied")
+
+
+def test_imported_features_remember_their_photos(album):
+    album.add("a.png", "b.png")
+    own = save_features(album.folder / "own", {"a": 1, "b": 2})
+    data = album.prepare(features=own)
+    assert data.digests == album.prepare(out=album.folder / "extracted").digests
+    album.add("b.png")
+    for again in (
+        lambda: data.open_photo(1),
+        lambda: album.prepare(features=own),
+        lambda: album.prepare(features=data.folder, out=album.folder / "copied"),
+    ):
+        with pytest.raises(InputError, match=r"b\.png:? has changed"):
+            again()
+
+
+def test_other_boxes_are_other_features(album):
+    album.add("a.png")
+    own = save_features(album.folder / "own", {"a": 1})
+    first = album.prepare(features=own)
+    np.savez(own / "a.npz", x=np.full((1, 3), 1), boxes=[[0, 0, 20, 20]])
+    with pytest.raises(InputError, match=r"a\.png has changed"):
+        album.prepare(features=own)
+    assert album.prepare(features=own, out=album.folder / "second").fingerprint != first.fingerprint
+
+
+def test_an_import_of_an_earlier_release_is_confirmed(album):
+    """Its journal has no digests of boxes or photos, and this is the fingerprint that mia 0.8.0 gave it."""
+    own = save_features(album.add("a.png").folder / "own", {"a": 1})
+    data = album.prepare(features=own)
+    spec = (album.out / "journal.jsonl").read_text().splitlines()[0]
+    album.write("data/journal.jsonl", f'{spec}\n[["a.png","{data.receipts[0].digest}",null]]\n')
+    album.write("data/manifest.json", (album.out / "manifest.json").read_text().replace(data.fingerprint, RELEASED))
+    assert album.prepare(features=own).fingerprint == RELEASED
+
+
+@pytest.mark.parametrize(("by", "values"), [("id", [1, 2]), ("file_name", [2, 3])])
+def test_features_that_fit_both_ids_and_file_names_need_a_choice(album, by, values):
+    album.add("1.png", "2.png")
+    captions = [{"image_id": id, "file_name": f"{id + 1}.png", "caption": "a"} for id in (0, 1)]
+    arguments = {"captions": captions, "features": save_features(album.folder / "own", {0: 1, 1: 2, 2: 3})}
+    with pytest.raises(InputError, match="--features-by id or --features-by file_name"):
+        album.prepare(**arguments)
+    assert [regions.values[0, 0] for regions in album.prepare(**arguments, features_by=by).features] == values

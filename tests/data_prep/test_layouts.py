@@ -255,12 +255,6 @@ def test_vqas_own_subtype_is_the_split():
     check(prepared(images="photos", questions=files), SPLITS)
 
 
-def test_files_that_share_a_photo_are_not_splits(caplog):
-    files = [write(f"{part}.json", [asked(n, image_id=n) for n in ORDER]) for part in ("train", "test")]
-    assert len(prepared(images="photos", questions=files).rows("val")) == 1
-    assert "train.json, record 1 and test.json, record 1 share the photo 3" in caplog.text
-
-
 def test_of_several_photos_the_first_gets_the_text():
     write("photos/side.png", png(0))
     parts = {

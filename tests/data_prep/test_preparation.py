@@ -123,7 +123,7 @@ def test_a_folder_of_other_data_is_refused_and_left_as_it_was(ten, finished):
         with pytest.raises(InputError, match="other annotations or splits"):
             ten.prepare(captions=ten.captions(), seed=1)
         shutil.copy(ten.images / "0.jpg", ten.images / "9.jpg")
-        with pytest.raises(InputError, match="other photos"):
+        with pytest.raises(InputError, match=r"other photos: 9\.jpg has changed.*--features"):
             ten.prepare(captions=ten.captions())
     assert ten.contents() == before
 
@@ -133,6 +133,28 @@ def test_a_folder_of_other_files_is_refused(ten):
     with pytest.raises(InputError, match=r"holds other files.*thesis\.tex"):
         ten.prepare()
     assert [path.name for path in ten.out.iterdir()] == ["thesis.tex"]
+
+
+@pytest.mark.parametrize("name", ["journal.jsonl", "unpacked-photos/0.jpg"])
+def test_a_users_file_of_one_of_our_names_is_kept(ten, name):
+    mine = ten.write(f"data/{name}", '{"day": 1}\n')
+    with pytest.raises(InputError, match=r"new (or empty )?folder"):
+        ten.prepare(images={"0.jpg": (ten.images / "0.jpg").read_bytes()})
+    assert mine.read_text() == '{"day": 1}\n'
+
+
+def test_a_users_file_in_a_begun_data_set_is_kept(ten, unbroken):
+    whole = cut_in_half(ten.images / "8.jpg")
+    with pytest.raises(InputError):
+        ten.prepare(**ten.arguments)
+    (ten.images / "8.jpg").write_bytes(whole)
+    mine = shutil.copy(ten.arguments["captions"], ten.out / "captions.jsonl")
+    with pytest.raises(InputError, match=r"captions\.jsonl: is inside"):
+        ten.prepare(captions=mine)
+    with pytest.raises(InputError, match=r"captions\.jsonl: would be written over; move it away"):
+        ten.prepare(**ten.arguments)
+    assert mine.rename(ten.folder / "mine").read_bytes() == ten.arguments["captions"].read_bytes()
+    assert ten.contents(ten.prepare(**ten.arguments).folder) == unbroken
 
 
 def test_the_fingerprint_follows_the_content_and_not_the_place(ten):

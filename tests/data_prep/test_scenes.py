@@ -164,3 +164,10 @@ def test_someone_elses_files_are_never_written_over(tmp_path):
 def test_bad_counts(tmp_path, count):
     with pytest.raises(InputError, match="from 3 to 100,000"):
         draw_scenes(tmp_path, count)
+
+
+def test_another_projects_scenes_are_not_drawn_over(tmp_path):
+    (tmp_path / "scenes.json").write_text('{"scenes": []}')
+    with pytest.raises(InputError, match="holds other files"):
+        draw_scenes(tmp_path, 3)
+    assert read(tmp_path, "scenes") == {"scenes": []}

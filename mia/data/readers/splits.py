@@ -51,6 +51,8 @@ def read_splits(given: Sources, columns: Columns | None = None) -> dict[Id, str]
 def _lists_in(folder: Path) -> list[Path]:
     files = [file for file in sorted(folder.iterdir()) if file.is_file() and not file.name.startswith(".")]
     lists = [file for file in files if split_in_name(file.stem) and file.suffix.lower() in _LIST_SUFFIXES]
+    if any(split_in_name(file.stem) == "val" for file in lists):
+        lists = [file for file in lists if "trainval" not in file.stem.lower()]  # the two others joined
     if not lists:
         raise InputError(f"{folder}: no split lists; expected files with train, val (or dev) and test in their names")
     if others := [file.name for file in files if file not in lists]:

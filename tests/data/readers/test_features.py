@@ -155,7 +155,7 @@ def test_missing_boxes_and_sizes_are_made_up_with_a_warning(tmp_path, caplog):
     ("arrays", "message"),
     [
         ({"x": np.array([{"a": 1}])}, "pickled objects"),
-        ({"x": np.array(["a"])}, "not numbers"),
+        ({"x": np.array(["a"])}, "expected numbers"),
         ({"one": [1], "two": [2]}, "none of the arrays"),
         ({"x": np.ones((0, 3))}, "expected numbers as regions x width"),
         ({"x": np.ones((2, 4))}, "4 wide, but 3 wide in"),
@@ -171,10 +171,31 @@ def test_faulty_arrays_are_named(tmp_path, arrays, message):
         source.read("bad")
 
 
-def test_a_huge_array_is_refused_from_its_header(tmp_path):
+def test_a_huge_array_is_refused_before_it_is_unpacked(tmp_path, monkeypatch):
+    monkeypatch.setattr("mia.data.readers.features.arrays.MAX_PHOTO_BYTES", 1 << 20)
+    np.savez_compressed(tmp_path / "a", x=np.zeros((1024, 129)))
+    with pytest.raises(InputError, match="over the limit of 1 MiB"):
+        open_features(tmp_path).read("a")
+
+
+def test_boxes_that_leave_the_photo_are_refused(tmp_path):
+    np.savez(tmp_path / "a", x=VALUES["7"], boxes=PIXELS)
+    with pytest.raises(InputError, match="the boxes reach 100 x 100, but the photo is 200 x 50"):
+        open_features(tmp_path).read("a", (200, 50))
+
+
+def test_two_rows_of_one_photo_must_agree(saved):
+    rows = [row(7, VALUES["7"]), row(7, VALUES["7"] + 1e-4), row(9, VALUES["7"]), row(9, VALUES["007"])]
+    source = open_features(saved("\n".join(rows), "own.tsv"))
+    assert source.read(7).values.tolist() == VALUES["7"].tolist()
+    with pytest.raises(InputError, match=r"line 4, image 9: its features are not those at .*line 3"):
+        source.read(9)
+
+
+def test_a_header_that_claims_a_huge_array_is_refused(tmp_path):
     with (tmp_path / "a.npy").open("wb") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (10**6, 10**6)})
-    with pytest.raises(InputError, match="over the limit of 33,554,432 numbers"):
+    with pytest.raises(InputError, match=r"a\.npy: cannot be read: it is cut short"):
         open_features(tmp_path).read("a")
 
 
@@ -222,7 +243,7 @@ def test_hdf5_files_in_a_folder_add_up_but_may_not_overlap(tmp_path):
     for id_, values in VALUES.items():
         write_hdf5(tmp_path / f"{id_}.h5", {id_: values})
     with open_features(tmp_path) as source:
-        assert [source.values(id_).tolist() for id_ in VALUES] == [values.tolist() for values in VALUES.values()]
+        assert [source.read(id_).values.tolist() for id_ in VALUES] == [values.tolist() for values in VALUES.values()]
     write_hdf5(tmp_path / "again.h5", {"7": VALUES["7"]})
     with pytest.raises(InputError, match="image 7: the photo is listed twice"):
         open_features(tmp_path)

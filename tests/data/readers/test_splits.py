@@ -36,9 +36,9 @@ def test_one_file(saved, content):
 )
 def test_a_folder_of_lists(saved, tmp_path, caplog, train):
     saved(train, "TRAIN.txt"), saved("d.jpg", "Flickr_8k.devImages.txt"), saved("e.jpg", "test-dev.lst")
-    saved("d.jpg", "train_val.txt"), saved("", "val2.txt"), saved(b"\0", "._test.txt")
+    saved("d.jpg", "train_val.txt"), saved("d.jpg", "trainval.txt"), saved("", "val2.txt"), saved(b"\0", "._test.txt")
     assert read_splits(tmp_path) == SPLITS
-    assert "not read as split lists: 'train_val.txt'\n" in caplog.text
+    assert "not read as split lists: 'train_val.txt', 'trainval.txt'\n" in caplog.text
 
 
 def test_listed_ids_keep_their_zeros(saved):

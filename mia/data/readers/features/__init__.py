@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from mia.data.readers.features.arrays import Hdf5Features, PerImageFiles
 from mia.data.readers.features.bottom_up import BottomUpTsv
-from mia.data.readers.features.hdf5 import Hdf5Features
-from mia.data.readers.features.per_image import PerImageFiles
 from mia.data.readers.features.source import FeatureSource
 from mia.errors import InputError
 from mia.files import StrPath

@@ -12,7 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 from mia.data.readers.features.source import Arrays, FeatureSource
-from mia.errors import InputError, log
+from mia.errors import InputError
 
 MAX_ROW_BYTES = 1 << 26
 _MAX_TITLE_LINES = 30
@@ -42,8 +42,6 @@ class _Fields(NamedTuple):
 
 
 class BottomUpTsv(FeatureSource):
-    format = "bottom-up TSV"
-
     def __init__(self, path: Path, files: list[Path]) -> None:
         super().__init__(path)
         total = sum(file.stat().st_size for file in files)
@@ -63,22 +61,26 @@ class BottomUpTsv(FeatureSource):
             intact = [line for line in same_photo if not line.fault]
             for line in same_photo:
                 if line.fault or line is not intact[0]:
-                    self._skip(line, line.fault or f"the photo is also on line {intact[0].number} of {intact[0].path}")
+                    cause = line.fault or f"the photo is also on line {intact[0].number} of {intact[0].path}"
+                    self.skipped.append(f"{line.place}: {cause}")
             self._records[name] = intact or same_photo
 
     def _load(self, record: list[_Line]) -> Arrays:
-        *earlier, last = record
-        for line in earlier:
+        rows, faults = [], []
+        for line in record:
             try:
-                return _decode(line)
+                rows.append(_decode(line))
             except InputError as error:
-                log.warning("%s; trying the photo's next row", error)
-        return _decode(last)
-
-    def _skip(self, line: _Line, cause: str) -> None:
-        self.skipped.append(f"{line.place}: {cause}")
-        if len(self.skipped) <= 5:
-            log.warning("%s; the row is left out", self.skipped[-1])
+                faults.append(error)
+        if not rows:
+            raise faults[0]
+        for other in rows[1:]:
+            # Two runs of one detector differ in their last digits.
+            if other.values.shape != rows[0].values.shape or not np.allclose(other.values, rows[0].values, atol=0.01):
+                raise InputError(
+                    f"{other.place}: its features are not those at {rows[0].place}; remove one of the rows"
+                )
+        return rows[0]
 
 
 def _scan(path: Path, progress: tqdm) -> Iterator[_Line]:

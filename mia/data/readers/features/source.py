@@ -1,22 +1,14 @@
-"""What every format of features shares: the usual names of arrays, and the checks on them."""
+"""What every format of features shares: the checks on a photo's arrays, and their way to `Regions`."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Container
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from mia.data.readers.ids import id_key
 from mia.data.records import Id, Regions, whole_photo_boxes
 from mia.errors import InputError, log
-
-MAX_NUMBERS = 1 << 25
-VALUE_KEYS = ("features", "feat", "feats", "x", "image_features", "att_feat", "grids", "arr_0")
-BOX_KEYS = ("boxes", "bbox", "box", "bboxes", "image_bb", "spatial_features")
-WIDTH_KEYS = ("image_w", "img_w", "image_width", "width")
-HEIGHT_KEYS = ("image_h", "img_h", "image_height", "height")
 
 # Detectors' boxes may overshoot the photo a little.
 _OVERSHOOT = 1.05
@@ -37,8 +29,6 @@ class Arrays(NamedTuple):
 class FeatureSource(ABC):
     """Reads one photo at a time, in any order. `skipped` describes the records that cannot be used."""
 
-    format: ClassVar[str]
-
     def __init__(self, path: Path) -> None:
         self.path = path
         self.skipped: list[str] = []
@@ -53,7 +43,9 @@ class FeatureSource(ABC):
 
     def read(self, name: Id, size: Size | None = None) -> Regions:
         """`size` is the photo's width and height, for boxes in pixels whose file does not give them."""
-        arrays = self._arrays(name)
+        if id_key(name) not in self._records:
+            raise InputError(f"{self.path}: no features for photo {name!r}")
+        arrays = self._load(self._records[id_key(name)])
         values, grid_side = _as_rows(arrays)
         self._first = self._first or (values.shape[1], arrays.place)
         if values.shape[1] != self._first[0]:
@@ -66,9 +58,15 @@ class FeatureSource(ABC):
         self._warn_once("the features come without boxes, so each region is given the whole photo as its box")
         return Regions(values, whole_photo_boxes(len(values)))
 
-    def values(self, name: Id) -> np.ndarray:
-        """The features alone, for which the photo's size does not matter."""
-        return _as_rows(self._arrays(name))[0]
+    def first_values(self) -> np.ndarray:
+        """The features of the first photo that can be read."""
+        faults = []
+        for record in self._records.values():
+            try:
+                return _as_rows(self._load(record))[0]
+            except InputError as error:
+                faults.append(error)
+        raise faults[0] if faults else InputError(f"{self.path}: holds no features")
 
     def close(self) -> None:  # noqa: B027 - most formats keep nothing open
         pass
@@ -82,11 +80,6 @@ class FeatureSource(ABC):
     @abstractmethod
     def _load(self, record: Any) -> Arrays: ...
 
-    def _arrays(self, name: Id) -> Arrays:
-        if id_key(name) not in self._records:
-            raise InputError(f"{self.path}: no features for photo {name!r}")
-        return self._load(self._records[id_key(name)])
-
     def _fractions(self, arrays: Arrays, count: int, size: Size | None) -> np.ndarray:
         boxes = np.asarray(arrays.boxes)
         if boxes.dtype.kind not in "fiu" or boxes.shape[-2:] not in ((count, 4), (count, 6)) or boxes.size > count * 6:
@@ -99,25 +92,22 @@ class FeatureSource(ABC):
         if extent.max() <= _OVERSHOOT:
             return boxes.clip(0, 1)
         frame = _stored_size(arrays) or size
-        if frame is None or (extent > np.array(frame, np.float32) * _OVERSHOOT).any():
-            self._warn_once("some boxes are in pixels of a photo of unknown size; they are scaled by their own extent")
+        if frame is None:
+            self._warn_once(
+                "the boxes are in pixels of photos of unknown size, so each photo is taken to end with them"
+            )
             frame = extent.clip(min=1)
+        elif (extent > np.array(frame, np.float32) * _OVERSHOOT).any():
+            raise InputError(
+                f"{arrays.place}: the boxes reach {extent[0]:g} x {extent[1]:g}, but the photo is {frame[0]:g} x "
+                f"{frame[1]:g}; give the size that they were found at as image_w and image_h, or the photo at that size"
+            )
         return (boxes / np.tile(np.array(frame, np.float32), 2)).clip(0, 1)
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warnings:
             self._warnings.add(message)
             log.warning("%s: %s", self.path, message)
-
-
-def first_key(keys: tuple[str, ...], among: Container[str]) -> str | None:
-    return next((key for key in keys if key in among), None)
-
-
-def check_size(shape: tuple[int, ...], place: str) -> None:
-    """Call this before loading an array, whose header may claim any size."""
-    if math.prod(shape) > MAX_NUMBERS:
-        raise InputError(f"{place}: an array of shape {shape} is over the limit of {MAX_NUMBERS:,} numbers a photo")
 
 
 def _as_rows(arrays: Arrays) -> tuple[np.ndarray, int | None]:

@@ -6,26 +6,71 @@ from dataclasses import dataclass, field
 from mia.data.photos import photo_id
 from mia.data.readers import Entry, PhotoIndex, id_key
 from mia.data.readers.entries import check_guessed_ids
-from mia.data.records import Id, Question, TrueBox
+from mia.data.records import SPLITS, Id, Question, TrueBox
+from mia.data_prep.inputs import Gathered
+from mia.data_prep.summary import Summary
 from mia.errors import InputError
 
 
 @dataclass(slots=True, eq=False)
 class Sample:
-    """All that is known of one photo. `file_name` is its name in the folder if it was `found` there."""
+    """All that is known of one photo. `file_name` is its name in the folder if it was `found` there.
+
+    `split` is that of the photo, its captions and its `questions`. Where a published split of questions shares the
+    photo, `elsewhere` holds the questions of the other splits.
+    """
 
     id: Id
     file_name: str
     found: bool
     split: str | None = None
-    guessed_id: bool = False  # as in `Entry`
     described: bool = False  # the captions or the questions mention it
     captions: tuple[str, ...] = ()
     questions: list[Question] = field(default_factory=list)
+    elsewhere: dict[str, list[Question]] = field(default_factory=dict)
     boxes: tuple[TrueBox, ...] = ()
+    guessed_id: bool = False  # as in `Entry`
 
 
-class Catalogue:
+def join(gathered: Gathered, otherwise: Sequence[Entry], summary: Summary) -> list[Sample]:
+    """Every photo of the annotations and of the folder, by name. With no text and no folder, those of `otherwise`."""
+    catalogue, photos = _Catalogue(gathered.names), gathered.photos
+    # Files that give file names come first, as they tell which photos the others' bare ids stand for.
+    in_order = sorted(photos, key=lambda kind: not all(entry.file_name for entry in photos[kind]))
+    samples = {kind: catalogue.add(photos[kind], gathered.places[kind]) for kind in in_order}
+    has_photos = gathered.names or photos.keys() & {"captions", "questions"}
+    catalogue.add(catalogue.unmentioned() if has_photos else otherwise, str(gathered.folder or "the features"))
+
+    for sample, entry in zip(samples.get("captions", ()), photos.get("captions", ()), strict=True):
+        if entry.two_splits:
+            advice = "remove it from one of them, or give --splits"
+            raise InputError(f"{entry.two_splits}. A captioner would be scored on a photo that it learnt: {advice}")
+        sample.described = True
+        sample.captions = tuple(caption for caption in entry.captions if any(map(str.isalnum, caption)))
+        dropped = len(entry.captions) - len(sample.captions)
+        summary.leave_out("captions with no word in them, by photo", [sample.file_name] * dropped)
+    if gathered.boxes:
+        for sample, boxes in zip(samples["boxes"], gathered.boxes.boxes, strict=True):
+            sample.boxes = boxes
+    if gathered.questions:
+        _add_questions(samples["questions"], gathered.questions.questions, gathered.questions.splits)
+    return sorted(catalogue.samples, key=lambda sample: sample.file_name)
+
+
+def _add_questions(samples: Sequence[Sample], questions: Sequence[Question], splits: Sequence[str | None]) -> None:
+    # A shared photo's captions, if nothing gives them a split, go with its first one.
+    for first in SPLITS:
+        for question, split in zip(questions, splits, strict=True):
+            if split == first and not samples[question.photo].split:
+                samples[question.photo].split = split
+    for question, split in zip(questions, splits, strict=True):
+        sample = samples[question.photo]
+        sample.described = True
+        own = sample.questions if not split or split == sample.split else sample.elsewhere.setdefault(split, [])
+        own.append(question)
+
+
+class _Catalogue:
     """The photos that the annotations mention, each once, however each file spells its name."""
 
     def __init__(self, file_names: Sequence[str]) -> None:
@@ -96,6 +141,8 @@ def _take_id_and_split(sample: Sample, entry: Entry, place: str) -> None:
         raise InputError(
             f"{place}: no photo has the id {entry.id!r}: {sample.file_name} has the id {sample.id!r} in another file"
         )
+    if entry.two_splits:
+        return
     if sample.split and entry.split and sample.split != entry.split:
         raise InputError(
             f"{place}: the photo {entry.id!r} is in {entry.split} here and in {sample.split} in another file; "
@@ -106,11 +153,3 @@ def _take_id_and_split(sample: Sample, entry: Entry, place: str) -> None:
 
 def _is_number(id: Id) -> bool:
     return id_key(id).isdecimal()
-
-
-def check_distinct_ids(samples: Sequence[Sample]) -> None:
-    """Results are keyed by id, so two photos cannot share one."""
-    owners: dict[str, Sample] = {}
-    for sample in samples:
-        if (owner := owners.setdefault(id_key(sample.id), sample)) is not sample:
-            raise InputError(f"the photos {owner.file_name} and {sample.file_name} both have the id {sample.id!r}")

@@ -1,28 +1,73 @@
-"""HDF5: a data set or a group for each photo, or all photos stacked beside a data set of their ids."""
+"""Features as named arrays, in NumPy's files or in HDF5."""
 
+import math
+from collections.abc import Container
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mia.data.readers.features.source import (
-    BOX_KEYS,
-    HEIGHT_KEYS,
-    VALUE_KEYS,
-    WIDTH_KEYS,
-    Arrays,
-    FeatureSource,
-    check_size,
-    first_key,
-)
+from mia.data.readers.features.source import Arrays, FeatureSource
 from mia.errors import InputError, a_few, import_extra
 
-_ID_KEYS = ("image_ids", "ids", "image_id", "img_ids", "file_names", "filenames", "names")
-_PARTS = (VALUE_KEYS, BOX_KEYS, WIDTH_KEYS, HEIGHT_KEYS)
+MAX_PHOTO_BYTES = 1 << 28
 
-# A data set's name, and the part of it that is one photo's.
+# The usual names of a photo's values, boxes, width and height.
+_VALUE_KEYS = ("features", "feat", "feats", "x", "image_features", "att_feat", "grids", "arr_0")
+_PARTS = (
+    _VALUE_KEYS,
+    ("boxes", "bbox", "box", "bboxes", "image_bb", "spatial_features"),
+    ("image_w", "img_w", "image_width", "width"),
+    ("image_h", "img_h", "image_height", "height"),
+)
+_ID_KEYS = ("image_ids", "ids", "image_id", "img_ids", "file_names", "filenames", "names")
+
+# An HDF5 data set's name, and the part of it that is one photo's.
 _Slice = tuple[str, Any]
+
+
+class PerImageFiles(FeatureSource):
+    """A .npz or .npy file for each photo, alone or in ImageCaptioning.pytorch's folders NAME_att and NAME_box."""
+
+    def __init__(self, path: Path, files: list[Path]) -> None:
+        super().__init__(path)
+        regional = [file for file in files if file.parent.name.endswith("_att")]
+        for file in regional or files:
+            name = file.relative_to(file.parent if regional else path).with_suffix("").as_posix()
+            if (earlier := self._records.setdefault(name, file)) != file:
+                raise InputError(f"{file}: photo {name!r} is also in {earlier}; give a folder with one file a photo")
+
+    def _load(self, record: Path) -> Arrays:
+        arrays = _read_file(record)
+        if arrays.boxes is None and record.parent.name.endswith("_att"):
+            folder = record.parent.with_name(record.parent.name.removesuffix("_att") + "_box")
+            if folder.is_dir():
+                return arrays._replace(boxes=_read_file(folder / f"{record.stem}.npy").values)
+        return arrays
+
+
+def _read_file(path: Path) -> Arrays:
+    try:
+        _check_size(path.stat().st_size, path)
+        with path.open("rb") as file:
+            found = np.load(file, allow_pickle=False)
+            if isinstance(found, np.ndarray):
+                return Arrays(str(path), found)
+            _check_size(sum(member.file_size for member in found.zip.infolist()), path)
+            names = {name.lower(): name for name in found.files}
+            values, *others = (_first_key(keys, names) for keys in _PARTS)
+            if (values := next(iter(names)) if len(names) == 1 else values) is None:
+                raise InputError(f"{path}: none of the arrays ({a_few(names)}) is named {', '.join(_VALUE_KEYS)}")
+            return Arrays(str(path), np.asarray(found[names[values]]), *(key and found[names[key]] for key in others))
+    except InputError:
+        raise
+    except Exception as error:  # NumPy, zipfile and zlib each fail in ways of their own.
+        if "allow_pickle" in str(error):
+            cause = "it is no NumPy file, or holds pickled objects, which could run code; save plain arrays instead"
+        else:
+            cause = getattr(error, "strerror", None) or f"it is cut short or not a NumPy file ({error})"
+        raise InputError(f"{path}: cannot be read: {cause}") from error
 
 
 class _Record(NamedTuple):
@@ -38,7 +83,7 @@ class _Record(NamedTuple):
 
 
 class Hdf5Features(FeatureSource):
-    format = "HDF5"
+    """A data set or a group for each photo, or all photos stacked beside a data set of their ids."""
 
     def __init__(self, path: Path, files: list[Path]) -> None:
         super().__init__(path)
@@ -60,7 +105,7 @@ class Hdf5Features(FeatureSource):
     def _load(self, record: _Record) -> Arrays:
         try:
             values, *others = (part and _read(record, *part) for part in record.parts or _parts_of_item(record))
-        except (OSError, RuntimeError, KeyError, IndexError, TypeError) as error:
+        except (OSError, RuntimeError, LookupError, TypeError, AttributeError) as error:
             raise InputError(f"{record.place}: cannot be read: {error}") from error
         assert values is not None
         return Arrays(record.place, values, *others)
@@ -68,10 +113,10 @@ class Hdf5Features(FeatureSource):
 
 def _list_records(file: Any) -> list[_Record]:
     keys = dict.fromkeys(file)
-    if first_key(VALUE_KEYS, keys):
+    if _first_key(_VALUE_KEYS, keys):
         return _stacked_records(file)
     # Meshed-Memory Transformer's layout: 42_features, 42_boxes, 42_cls_prob.
-    for suffix in VALUE_KEYS:
+    for suffix in _VALUE_KEYS:
         if names := [key.removesuffix(f"_{suffix}") for key in keys if key.endswith(f"_{suffix}")]:
             return [_Record(file, name, _parts_with_prefix(f"{name}_", keys)) for name in names]
     if not keys:
@@ -80,7 +125,7 @@ def _list_records(file: Any) -> list[_Record]:
 
 
 def _parts_with_prefix(prefix: str, keys: Any) -> list[_Slice | None]:
-    found = (first_key(tuple(prefix + name for name in names), keys) for names in _PARTS)
+    found = (_first_key(tuple(prefix + name for name in names), keys) for names in _PARTS)
     return [(key, ()) if key else None for key in found]
 
 
@@ -90,16 +135,16 @@ def _parts_of_item(record: _Record) -> list[_Slice | None]:
         return [(record.name, ())]
     parts = _parts_with_prefix(f"{record.name}/", record.file)
     if parts[0] is None:
-        raise InputError(f"{record.place}: none of the arrays ({a_few(item)}) is named {', '.join(VALUE_KEYS)}")
+        raise InputError(f"{record.place}: none of the arrays ({a_few(item)}) is named {', '.join(_VALUE_KEYS)}")
     return parts
 
 
 def _stacked_records(file: Any) -> list[_Record]:
-    keys = [first_key(names, file) for names in _PARTS]
-    ids = first_key(_ID_KEYS, file)
+    keys = [_first_key(names, file) for names in _PARTS]
+    ids = _first_key(_ID_KEYS, file)
     if ids is None or len(_shape(file, ids)) != 1:
         raise InputError(f"{file.filename}: {keys[0]!r} does not say which photo a row is; add a list named 'ids'")
-    check_size(file[ids].shape, file.filename)
+    _check_size(file[ids].nbytes, file.filename)
     names = [_as_name(value) for value in file[ids][()].tolist()]
     # BAN's layout for 10 to 100 regions: all photos' rows end to end, and each photo's range in pos_boxes.
     ragged = "pos_boxes" in file
@@ -134,5 +179,14 @@ def _read(record: _Record, key: str, at: Any) -> Any:
     shape = _shape(record.file, key)
     if at != ():
         shape = (at.stop - at.start if isinstance(at, slice) else 1, *shape[1:])
-    check_size(shape, record.place)
+    _check_size(math.prod(shape) * record.file[key].dtype.itemsize, record.place)
     return np.asarray(record.file[key][at])
+
+
+def _first_key(keys: tuple[str, ...], among: Container[str]) -> str | None:
+    return next((key for key in keys if key in among), None)
+
+
+def _check_size(size: int, place: object) -> None:
+    if size > MAX_PHOTO_BYTES:
+        raise InputError(f"{place}: {size:,} bytes are over the limit of {MAX_PHOTO_BYTES >> 20} MiB a photo")
