@@ -41,7 +41,7 @@ def tau(scores: np.ndarray, ratings: np.ndarray) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--metrics", default="bleu,meteor,meteor-approx,rouge,cider")
+    parser.add_argument("--metrics", default="bleu,meteor,rouge,cider")
     parser.add_argument("--scorer", action="append", default=[], help="a CLIP or a SigLIP; may be repeated")
     arguments = parser.parse_args()
     entries, candidates, ratings = read_ratings(arguments.folder)

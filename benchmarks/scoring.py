@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.meteor.meteor import Meteor
 from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 from tqdm import trange
@@ -35,11 +36,11 @@ def toolkit_tokens(captions: dict) -> dict:
     return PTBTokenizer().tokenize({id_: [{"caption": text} for text in texts] for id_, texts in captions.items()})
 
 
-def with_toolkit(references: dict, predictions: dict) -> list[tuple[float, Sequence[float]]]:
-    """BLEU-1 to BLEU-4, ROUGE-L and CIDEr-D, each for the corpus and for every image."""
+def with_toolkit(references: dict, predictions: dict, *more: Meteor) -> list[tuple[float, Sequence[float]]]:
+    """BLEU-1 to BLEU-4, ROUGE-L, CIDEr-D and any `more`, each for the corpus and for every image."""
     gts, res = toolkit_tokens(references), toolkit_tokens({id_: [text] for id_, text in predictions.items()})
     bleu = zip(*Bleu(4).compute_score(gts, res, verbose=0), strict=True)
-    return [*bleu, Rouge().compute_score(gts, res), Cider().compute_score(gts, res)]
+    return [*bleu, *(scorer.compute_score(gts, res) for scorer in (Rouge(), Cider(), *more))]
 
 
 def with_mia(references: dict, predictions: dict) -> list[float]:
@@ -80,9 +81,9 @@ def time_reward(references: Sequence[Sequence[str]], predictions: Sequence[str],
 
 
 def agreement(references: dict, predictions: dict) -> None:
-    ours = score_captions(references, predictions)
+    ours = score_captions(references, predictions, ["bleu", "rouge", "cider", "meteor"])
     for (key, score), (theirs, by_image) in zip(
-        ours.values.items(), with_toolkit(references, predictions), strict=True
+        ours.values.items(), with_toolkit(references, predictions, Meteor()), strict=True
     ):
         gap = np.abs(np.subtract(list(ours.each(key).values()), by_image)).max()
         print(f"{key} {score:.6f}: off by {abs(score - theirs):.1e} for the corpus, and at most {gap:.1e} for an image")

@@ -1,18 +1,22 @@
-"""Gender error and ratio (Hendricks et al., ECCV 2018), and A@Gen, A@Act and A@Attr (after Liu et al., CVPR 2022).
+"""What captions get wrong, by word lists: invented objects, and the gender, actions and attributes that they give.
 
+CHAIR is that of Rohrbach et al. (EMNLP 2018), gender error and ratio those of Hendricks et al. (ECCV 2018), and A@Gen,
+A@Act and A@Attr follow Liu et al. (CVPR 2022).
 Gender is read from the words of captions, as a binary. It says nothing about the people shown.
 """
 
 import functools
+import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
+from mia.digests import short_digest
 from mia.errors import InputError, unknown
-from mia.metrics.chair import find_true_objects, short_digest
 from mia.metrics.corpus import Corpus
 from mia.metrics.scores import Measure, ratio
 from mia.text.ptb import tokenize
@@ -21,13 +25,102 @@ from mia.text.ptb import tokenize
 Lexicon = Mapping[str, Iterable[str]]
 
 _GENDERS = ("male", "female")
+_IRREGULAR = {"busses": "bus", "children": "child", "geese": "goose", "mice": "mouse", "grandchildren": "grandchild"}
+# Tried in turn. "-es" comes off after a hiss or an o only, or "skies" would be skis.
+_PLURAL_ENDINGS = [("s", ""), ("ies", "y"), ("(?<=[sxzho])es", ""), ("ves", "f"), ("ves", "fe"), ("men", "man")]
+
+
+@functools.cache
+def _word_lists(name: str) -> dict[str, Any]:
+    return tomllib.loads(resources.files("mia.metrics").joinpath(name).read_text(encoding="utf-8"))
+
+
+class ObjectFinder:
+    """Finds COCO's objects in tokenised captions. Each of `labels` that is none of them is an object of its own."""
+
+    def __init__(self, labels: Iterable[str] = ()) -> None:
+        self._phrases = dict(_coco_phrases())
+        self._words = {word for phrase in self._phrases for word in phrase}
+        self._objects_of_labels: dict[str, str] = {}
+        for label in sorted(labels, key=lambda label: (len(label), label)):
+            words = self._known_forms(tokenize(label.replace("_", " ")))
+            if self._phrases.get(words) is None:
+                self._phrases[words] = " ".join(words)
+                self._words.update(words)
+            self._objects_of_labels[label] = self._phrases[words] or label
+        self._longest = max(map(len, self._phrases))
+
+    def mentions(self, tokens: Sequence[str]) -> list[str]:
+        """The objects named, in order and with repeats. The longest phrase wins: a hot dog is no dog."""
+        words = self._known_forms(tokens)
+        found, start = [], 0
+        while start < len(words):
+            phrase = words[start : start + self._longest] if words[start] in self._words else ()
+            while phrase and phrase not in self._phrases:
+                phrase = phrase[:-1]
+            name = self._phrases.get(phrase) if phrase else None
+            if name and not (phrase == ("seat",) and "toilet" in words):
+                found.append(name)
+            start += len(phrase) or 1
+        return found
+
+    def true_objects(self, labels: Iterable[str], references: Iterable[Sequence[str]]) -> set[str]:
+        """What the boxes show, and what the references name."""
+        boxed = {self._objects_of_labels[label] for label in labels}
+        return boxed.union(*map(self.mentions, references))
+
+    def _known_forms(self, tokens: Sequence[str]) -> tuple[str, ...]:
+        """Each word as it stands if the table has it, or else as a singular that the table has."""
+        return tuple(next(filter(self._words.__contains__, _forms_of(word)), word) for word in tokens)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _forms_of(word: str) -> tuple[str, ...]:
+    singulars = (re.sub(f"{ending}$", singular, word) for ending, singular in _PLURAL_ENDINGS)
+    return tuple(dict.fromkeys([word, _IRREGULAR.get(word, word), *singulars]))
+
+
+@functools.cache
+def _coco_phrases() -> dict[tuple[str, ...], str | None]:
+    table = _word_lists("chair_words.toml")
+    phrases: dict[str, str | None] = dict.fromkeys(table["no_object"])
+    phrases |= {f"{age} {animal}": animal for age in table["ages"] for animal in table["animals"]}
+    phrases |= {phrase: name for name, synonyms in table["synonyms"].items() for phrase in [name, *synonyms]}
+    return {tuple(phrase.split()): name for phrase, name in phrases.items()}
+
+
+def _find_true_objects(corpus: Corpus) -> tuple[ObjectFinder, list[set[str]], str]:
+    """A finder that knows the corpus's labels, each image's true objects, and a signature's word on their source."""
+    labels = corpus.objects or [frozenset()] * len(corpus.candidates)
+    finder = ObjectFinder(frozenset().union(*labels))
+    objects = list(map(finder.true_objects, labels, corpus.reference_tokens))
+    if corpus.objects is None:
+        return finder, objects, "objects=references"
+    by_image = {str(id_): sorted(names) for id_, names in zip(corpus.ids, labels, strict=True)}
+    return finder, objects, f"objects=references+boxes:{short_digest(by_image)[:8]}"
+
+
+def chair_measures(corpus: Corpus) -> list[Measure]:
+    """CHAIR_i = invented mentions / all mentions; CHAIR_s = captions with an invented mention / all captions."""
+    if corpus.objects is None:
+        raise InputError("CHAIR needs each photo's true objects: give --boxes FILE, such as COCO's instances file")
+    finder, true_objects, source = _find_true_objects(corpus)
+    counts = np.zeros((len(true_objects), 2))
+    for row, (tokens, true) in enumerate(zip(corpus.candidate_tokens, true_objects, strict=True)):
+        mentions = finder.mentions(tokens)
+        counts[row] = sum(name not in true for name in mentions), len(mentions)
+    signature = f"chair {source} tokenizer=ptb"
+    return [
+        Measure("CHAIR_i", counts, signature, counts="mentions"),
+        Measure.mean("CHAIR_s", counts[:, 0] > 0, signature, counts="captions"),
+    ]
 
 
 def bias_measures(corpus: Corpus, lexicons: Mapping[str, Lexicon] | None = None) -> list[Measure]:
     """`lexicons` replaces any of the word lists Gen (whose classes are male and female), Act and Attr."""
     classes_of = _classes_by_word(lexicons or {})
-    _, true_objects, source = find_true_objects(corpus)
-    signature = f"bias words={short_digest(classes_of)} {source} tokenizer=ptb"
+    _, true_objects, source = _find_true_objects(corpus)
+    signature = f"bias words={short_digest(classes_of)[:8]} {source} tokenizer=ptb"
     holds = _holds(true_objects)
     measures = []
     for name, classes in classes_of.items():
@@ -39,15 +132,11 @@ def bias_measures(corpus: Corpus, lexicons: Mapping[str, Lexicon] | None = None)
     return measures
 
 
-@functools.cache
-def _default_lexicons() -> dict[str, Lexicon]:
-    return tomllib.loads(resources.files("mia.metrics").joinpath("bias_words.toml").read_text(encoding="utf-8"))
-
-
 def _classes_by_word(replacements: Mapping[str, Lexicon]) -> dict[str, dict[str, str]]:
-    for name in replacements.keys() - _default_lexicons().keys():
-        raise unknown("lexicon", name, _default_lexicons())
-    lexicons = {**_default_lexicons(), **replacements}
+    defaults = _word_lists("bias_words.toml")
+    for name in replacements.keys() - defaults.keys():
+        raise unknown("lexicon", name, defaults)
+    lexicons = {**defaults, **replacements}
     if set(lexicons["Gen"]) != set(_GENDERS):
         raise InputError(f"the lexicon Gen must have the classes 'male' and 'female', not {list(lexicons['Gen'])}")
     return {name: _invert(name, lexicon) for name, lexicon in lexicons.items()}

@@ -10,7 +10,8 @@ from mia.files import StrPath
 from mia.metrics.caption_metrics import FOR_ANY_LANGUAGE, METRICS, check_metrics
 from mia.metrics.corpus import Corpus
 from mia.metrics.joining import join
-from mia.metrics.scores import Measure, Scores, describe_references
+from mia.metrics.scores import Scores, describe_references
+from mia.metrics.spice import read_spice_output, write_spice_input
 from mia.text.languages import AUTO, Language, open_splitter
 from mia.text.markers import unwrapped
 from mia.text.ptb import tokenize
@@ -62,8 +63,10 @@ def score_captions(
             "Score them all together, or name a larger corpus with --idf-references"
         )
     against = f"images={len(ids)} refs={describe_references(ids, corpus.references)}"
-    official = _official_spice(corpus.in_ptb, spice_input, spice_output) if spice_input or spice_output else []
-    measures = [measure for name in names for measure in METRICS[name].measures(corpus)] + official
+    official = read_spice_output(corpus.in_ptb, spice_output) if spice_output else []
+    if spice_input:
+        write_spice_input(corpus.in_ptb, spice_input)
+    measures = [measure for name in names for measure in METRICS[name](corpus)] + official
     signed = [replace(measure, signature=f"{measure.signature} {against}") for measure in measures]
     but = " (ratios as they are)" if any(measure.scale != 100 for measure in measures) else ""
     return Scores(signed, ids, "images", f"Scores x100{but}")
@@ -97,15 +100,6 @@ def _for_any_language(names: Sequence[str]) -> tuple[str, ...]:
             raise InputError(f"{cause}; use --metrics bleu,rouge,cider, or if they are in English --tokenizer ptb")
         log.warning("Left out, as %s", cause)
     return tuple(name for name in names if name in FOR_ANY_LANGUAGE)
-
-
-def _official_spice(corpus: Corpus, to_write: StrPath | None, to_read: StrPath | None) -> list[Measure]:
-    from mia.metrics.spice_official import read_spice_output, write_spice_input
-
-    measures = read_spice_output(corpus, to_read) if to_read else []
-    if to_write:
-        write_spice_input(corpus, to_write)
-    return measures
 
 
 def check_references(references: Mapping[Id, Sequence[str]], what: str) -> dict[Id, list[str]]:

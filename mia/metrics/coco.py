@@ -12,11 +12,9 @@ from mia.errors import InputError, a_few
 from mia.metrics.bleu import bleu, bleu_statistics
 from mia.metrics.cider import ORDERS, SIGMA, cider_d
 from mia.metrics.joining import join
-from mia.metrics.meteor import meteor
-from mia.metrics.meteor_python import python_statistics
-from mia.metrics.meteor_tables import load_tables
-from mia.metrics.ngrams import Overlap
-from mia.metrics.rouge import rouge_l
+from mia.metrics.meteor import meteor, meteor_statistics
+from mia.metrics.meteor_words import load_tables
+from mia.metrics.ngrams import Overlap, rouge_l
 from mia.text.languages import Language
 from mia.text.ptb import tokenize
 
@@ -96,7 +94,7 @@ class Meteor:
 
     def compute_score(self, gts: Captions, res: Captions) -> tuple[float, list[float]]:
         """The corpus's score and each image's. By id, `gts` has the references and `res` a list of one caption."""
-        statistics = python_statistics(*_paired(gts, res), load_tables())
+        statistics = meteor_statistics(*_paired(gts, res))
         return float(meteor(statistics.sum(axis=0))), meteor(statistics).tolist()
 
     def method(self) -> str:

@@ -1,4 +1,4 @@
-"""Counting the n-grams of many sentences at once, and pairing a candidate's with its references'."""
+"""What candidates share with their references: n-grams, counted for many sentences at once, and subsequences."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain
@@ -8,6 +8,7 @@ import numpy as np
 
 Sentence = Sequence[Hashable]
 
+ROUGE_BETA = 1.2
 _LOW_BITS = (1 << 32) - 1
 
 
@@ -137,3 +138,26 @@ class Overlap:
         ours = np.repeat(np.arange(cut), found)
         nth = np.arange(len(ours)) - np.repeat(found.cumsum() - found, found)
         return Matches(candidates, references, ours, order[start[ours] + nth])
+
+
+def rouge_l(candidate: Sequence[str], references: Sequence[Sequence[str]]) -> float:
+    """ROUGE-L (Lin 2004) as the COCO toolkit has it: the F-score of the best precision and the best recall.
+
+    Longest common subsequences are found a word at a time, one bit for each place in the candidate (Hyyrö 2004).
+    """
+    # To the toolkit, an empty caption is one empty word.
+    candidate = candidate or [""]
+    places: dict[str, int] = {}
+    for place, word in enumerate(candidate):
+        places[word] = places.get(word, 0) | 1 << place
+    everywhere = (1 << len(candidate)) - 1
+    longest, recall = 0, 0.0
+    for reference in references:
+        unused = everywhere
+        for found in filter(None, map(places.get, reference or [""])):
+            taken = unused & found
+            unused = (unused + taken) | (unused - taken)
+        common = len(candidate) - (unused & everywhere).bit_count()
+        longest, recall = max(longest, common), max(recall, common / (len(reference) or 1))
+    precision = longest / len(candidate)
+    return (1 + ROUGE_BETA**2) * precision * recall / (recall + ROUGE_BETA**2 * precision) if longest else 0.0

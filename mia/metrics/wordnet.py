@@ -7,7 +7,7 @@ import hashlib
 import os
 import zipfile
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -17,15 +17,6 @@ Folder = Path | zipfile.Path
 
 _PARTS_OF_SPEECH = ("noun", "verb", "adj", "adv")
 _SYSTEM_FOLDERS = ("/usr/share/wordnet", "/usr/share/wordnet-3.0/dict", "/usr/local/WordNet-3.0/dict")
-# WordNet's rules of detachment, as in morphy(7WN).
-_ENDINGS = {
-    "noun": (
-        ("s", ""), ("ses", "s"), ("xes", "x"), ("zes", "z"), ("ches", "ch"), ("shes", "sh"), ("men", "man"),
-        ("ies", "y"),
-    ),
-    "verb": (("s", ""), ("ies", "y"), ("es", "e"), ("es", ""), ("ed", "e"), ("ed", ""), ("ing", "e"), ("ing", "")),
-    "adj": (("er", ""), ("est", ""), ("er", "e"), ("est", "e")),
-}  # fmt: skip
 
 
 class WordNet:
@@ -33,13 +24,10 @@ class WordNet:
 
     def __init__(self, folder: Folder) -> None:
         self._entries: dict[str, list[str]] = defaultdict(list)
-        self._irregular: dict[str, list[str]] = defaultdict(list)
         for part in _PARTS_OF_SPEECH:
             for line in _lines(folder, f"index.{part}"):
                 lemma, _, entry = line.partition(" ")
                 self._entries[lemma].append(entry)
-            for form, *lemmas in map(str.split, _lines(folder, f"{part}.exc")):
-                self._irregular[form] += lemmas
         # Distributions rebuild the database, which moves its offsets but keeps its words.
         self.name = "wordnet:" + hashlib.sha256(" ".join(sorted(self._entries)).encode()).hexdigest()[:8]
 
@@ -49,20 +37,6 @@ class WordNet:
         for part, count, *rest in map(str.split, self._entries.get(word.replace(" ", "_"), ())):
             found += [part + offset for offset in rest[-int(count) :]]
         return frozenset(found)
-
-    def inflected_synsets(self, word: str) -> frozenset[str]:
-        """The meanings of `word` and of its base form: `sat` has those of `sit`."""
-        return self.synsets(word).union(*map(self.synsets, base_forms(word, self._irregular, self._entries)))
-
-
-def base_forms(word: str, irregular: Mapping[str, list[str]], known: Container[str]) -> list[str]:
-    """The irregular bases of `word`, or else the first `known` word that taking off an ending gives."""
-    if word in irregular:
-        return irregular[word]
-    if len(word) <= 2 or word.endswith("ss"):
-        return []
-    bases = (word.removesuffix(old) + new for rules in _ENDINGS.values() for old, new in rules if word.endswith(old))
-    return [base for base in bases if base in known][:1]
 
 
 def _lines(folder: Folder, name: str) -> list[str]:

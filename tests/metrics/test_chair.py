@@ -4,7 +4,7 @@ import pytest
 
 from mia.errors import InputError
 from mia.metrics import score_captions
-from mia.metrics.chair import ObjectFinder
+from mia.metrics.bias import ObjectFinder
 from mia.text.ptb import tokenize
 
 

@@ -9,6 +9,7 @@ import pytest
 from mia.errors import InputError
 from mia.metrics import score_captions
 from mia.metrics.spice import f_score
+from mia.metrics.wordnet import load_wordnet
 
 REFERENCES = {
     1: ["Two brown dogs on a sofa.", "A small dog on a sofa."],
@@ -130,3 +131,14 @@ def test_the_official_output_is_joined_by_id(tmp_path, undefined):
 def test_a_wrong_official_output_is_explained(tmp_path, records, message):
     with pytest.raises(InputError, match=rf"out\.json.*{message}"):
         read_official(tmp_path, records)
+
+
+def test_wordnet_gives_the_meanings_of_words_and_phrases(tmp_path, monkeypatch):
+    monkeypatch.setenv("MIA_WORDNET", str(tmp_path))
+    with pytest.raises(InputError, match=r"index\.noun cannot be read"):
+        load_wordnet()
+    nouns = "  1 licence\ncouch n 2 1 @ 2 0 001 002  \nhot_dog n 1 0 1 0 003\n"
+    for part, text in {"noun": nouns, "verb": "couch v 1 0 1 0 001\n", "adj": "", "adv": ""}.items():
+        (tmp_path / f"index.{part}").write_text(text)
+    found = list(map(load_wordnet().synsets, ["couch", "hot dog", "couches"]))
+    assert found == [{"n001", "n002", "v001"}, {"n003"}, set()]

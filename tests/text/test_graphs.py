@@ -8,8 +8,7 @@ import pytest
 
 from mia.errors import InputError
 from mia.text import grammar, tagging
-from mia.text.graphs import SceneGraph, merge, parse_captions, require_parser
-from mia.text.linking import link_phrases
+from mia.text.graphs import SceneGraph, link_phrases, merge, parse_captions, require_parser
 from mia.text.phrases import group_phrases
 from mia.text.ptb import tokenize
 

@@ -1,24 +1,27 @@
-"""METEOR 1.5's tables for English, read from an installed copy. They are under the LGPL, and mia ships none of them."""
+"""Words as METEOR 1.5 reads them: its normaliser, and its tables for English.
+
+The tables are read from an installed copy. They are under the LGPL, and mia ships none of them.
+"""
 
 import gzip
 import hashlib
 import importlib.util
 import io
 import os
+import re
 import sqlite3
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import cache
-from itertools import groupby
+from itertools import groupby, zip_longest
 from operator import itemgetter
 from pathlib import Path
 
 from mia.errors import InputError, log
 from mia.files import cache_folder, locked, written_aside
-from mia.metrics.wordnet import base_forms
 
 JAR, PARAPHRASES = "meteor-1.5.jar", "data/paraphrase-en.gz"
 _IN_JAR = (
@@ -27,10 +30,67 @@ _IN_JAR = (
     "synonym/english.synsets",
     "synonym/english.exceptions",
 )
+# WordNet's rules of detachment, as in morphy(7WN): for nouns, verbs and adjectives.
+_ENDINGS = (
+    ("s", ""), ("ses", "s"), ("xes", "x"), ("zes", "z"), ("ches", "ch"), ("shes", "sh"), ("men", "man"), ("ies", "y"),
+    ("es", "e"), ("es", ""), ("ed", "e"), ("ed", ""), ("ing", "e"), ("ing", ""),
+    ("er", ""), ("est", ""), ("er", "e"), ("est", "e"),
+)  # fmt: skip
+
+# Latin and Cyrillic. Any other character, a Greek or Chinese one too, is a word by itself.
+_LETTERS = "A-Za-z\xc0-\xd6\xd8-\xf6\xf8-\u017e\u0400-\u0527\u1d00-\u1d7f\ua640-\ua66e\ua67e-\ua697"
+_BLANKS = " \t\n\r\f\xa0\u2000-\u200a\u202f\u205f\u3000"
+# Worked out from what the official scorer prints. Each consumes its neighbours, so `a-b-c` becomes `a b-c`.
+_RULES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        (f"[^{_LETTERS}0-9 \t\n\v\r\f.,'`\u2018\u2019-]|\\.\\.+", r" \g<0> "),
+        ("([^0-9]),([^0-9])", r"\1 , \2"),
+        ("([0-9]),([^0-9])", r"\1 , \2"),
+        ("([^0-9]),([0-9])", r"\1 , \2"),
+        ("[`\u2018\u2019]", "'"),
+        ("''|[\u201c\u201d]", ' " '),
+        ("--|\u2013", "-"),
+        (f"([{_LETTERS}0-9.])-([{_LETTERS}0-9])", r"\1 \2"),
+        (f"([^{_LETTERS}])'([^{_LETTERS}])", r"\1 ' \2"),
+        (f"([^{_LETTERS}0-9])'([{_LETTERS}])", r"\1 ' \2"),
+        (f"([{_LETTERS}])'([^{_LETTERS}])", r"\1 ' \2"),
+        (f"([{_LETTERS}])'([{_LETTERS}])", r"\1 '\2"),
+        ("([0-9])'(s)", r"\1 '\2"),
+    ]
+]
+_is_plain = re.compile("[a-z0-9 ]*").fullmatch
+_has_letter = re.compile(f"[{_LETTERS}]").search
+_words = re.compile(f"[^{_BLANKS}]+").findall
+_pieces = re.compile("[^ \t\n\r\f]+").findall
 
 
-class MissingTablesError(InputError):
-    """METEOR is not installed, and the user named no folder."""
+def normalise(text: str, abbreviations: Mapping[str, bool]) -> list[str]:
+    """The words that METEOR aligns: `t-shirt` -> `t shirt`, `n't` -> `n 't`, `a/b` -> `a / b`, `U.S.` -> `us`.
+
+    `abbreviations` keep their full stop; those marked True, only before a number.
+    """
+    if _is_plain(text):
+        return text.split()
+    text = f" {text} "
+    for pattern, replacement in _RULES:
+        text = pattern.sub(replacement, text)
+    pieces = _pieces(text)
+    settled = (
+        _full_stop(piece, after, abbreviations) for piece, after in zip_longest(pieces, pieces[1:], fillvalue=" ")
+    )
+    return _words(" ".join(settled).lower())
+
+
+def _full_stop(word: str, following: str, abbreviations: Mapping[str, bool]) -> str:
+    """Drop an acronym's full stops, keep an abbreviation's, and split off one that ends a sentence."""
+    if not word.endswith(".") or not word.strip("."):
+        return word
+    body = word[:-1]
+    if "." in body and _has_letter(body):
+        return body.replace(".", "")
+    abbreviated = body in abbreviations and (not abbreviations[body] or "0" <= following[0] <= "9")
+    return word if abbreviated or "a" <= following[0] <= "z" else f"{body} ."
 
 
 def meteor_folder() -> Path:
@@ -44,9 +104,9 @@ def meteor_folder() -> Path:
     for root in (package.submodule_search_locations or []) if package else []:
         if all(Path(root, "meteor", name).is_file() for name in (JAR, PARAPHRASES)):
             return Path(root, "meteor")
-    raise MissingTablesError(
-        'the official METEOR needs its tables; in a clone of mia, run: pip install ".[official]", '
-        "or set MIA_METEOR to a folder of METEOR 1.5"
+    raise InputError(
+        'METEOR needs its word tables; in a clone of mia, run: pip install ".[official]", '
+        "or set MIA_METEOR to a folder of METEOR 1.5, or leave meteor out of the metrics"
     )
 
 
@@ -72,29 +132,38 @@ class Tables:
 
     def synsets(self, word: str) -> frozenset[str]:
         """The meanings of `word` and of its base form."""
-        forms = [word, *base_forms(word, self._irregular, self._synsets)]
+        forms = [word, *self._base_forms(word)]
         return frozenset(synset for form in forms for synset in self._synsets.get(form, "").split())
+
+    def _base_forms(self, word: str) -> list[str]:
+        """The irregular bases of `word`, or else the first known word that taking off an ending gives."""
+        if word in self._irregular:
+            return self._irregular[word]
+        if len(word) <= 2 or word.endswith("ss"):
+            return []
+        bases = (word.removesuffix(old) + new for old, new in _ENDINGS if word.endswith(old))
+        return [base for base in bases if base in self._synsets][:1]
 
     def paraphrases(self, phrase: str) -> list[str] | None:
         """In the table's order. None means that no longer phrase that begins with these words has any either."""
+        key = phrase.encode(errors="replace")
         try:
-            row = self._index.execute("SELECT others FROM phrases WHERE phrase = ?", [_bytes(phrase)]).fetchone()
+            row = self._index.execute("SELECT others FROM phrases WHERE phrase = ?", [key]).fetchone()
         except sqlite3.DatabaseError as error:
             raise InputError(f"{_index_path(self.digest)}: is damaged ({error}); delete it and run again") from error
         return None if row is None else row[0].decode().split("\n")[:-1]
 
 
 def load_tables() -> Tables:
-    return _load(meteor_folder(), os.getpid())  # a connection to SQLite must not be carried across a fork
+    folder = meteor_folder()
+    files = ((folder / name).stat() for name in (JAR, PARAPHRASES))
+    # A connection to SQLite must not be carried across a fork.
+    return _load(folder, tuple((file.st_size, file.st_ctime_ns) for file in files), os.getpid())
 
 
 @cache
-def _load(folder: Path, _process: int) -> Tables:
+def _load(folder: Path, _version: object, _process: int) -> Tables:
     return Tables(folder)
-
-
-def _bytes(text: str) -> bytes:
-    return text.encode(errors="replace")
 
 
 @contextmanager
