@@ -3,21 +3,22 @@
 import argparse
 import json
 import textwrap
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mia.cli.options import SPLITS
-from mia.cli.photo_scores import Scored, open_photos, score_systems
+from mia.cli.photo_scores import Scored, captioned_photos, open_photos, score_systems
 from mia.cli.score import add_file_options, add_scoring_options, check_options_fit, read_options
 from mia.errors import InputError, a_few, unknown
 from mia.hub import find_run
 
 if TYPE_CHECKING:
-    from mia.api.photo_text import PhotoScorer
+    from mia.api import Model
     from mia.data.readers import Predictions
     from mia.metrics import Comparison
-    from mia.metrics.references import Options, References
 
 _WIDEST_TEXT, _WIDEST_SENTENCE = 200, 100
 _SYSTEMS = ("first", "second")
@@ -53,14 +54,10 @@ def run(arguments: argparse.Namespace) -> None:
     check_resampling(arguments.resamples, arguments.seed)
     if arguments.show < 0:
         raise InputError(f"--show must not be negative, and is {arguments.show}")
-    paths = [find_run(arguments.first), find_run(arguments.second)]
-    has_references = bool(arguments.references) or any(map(Path.is_dir, paths))
-    options, photos = read_options(arguments, has_references), open_photos(arguments)
-    systems, references = _read(paths, arguments, options, photos)
-    scored = score_systems(systems, references, photos, options, arguments.subset)
+    scored, kind = _score([find_run(arguments.first), find_run(arguments.second)], arguments)
     comparison = compare_scores(*scored.scores, resamples=arguments.resamples, seed=arguments.seed)
     key = _ranking_key(arguments.by, list(comparison.differences))
-    examples = _examples(comparison, key, arguments.show, scored, "reference" if references else "photo")
+    examples = _examples(comparison, key, arguments.show, scored)
     empty = dict(zip(_SYSTEMS, map(empty_ids, scored.texts), strict=True))
     if arguments.json:
         names = {"first": arguments.first, "second": arguments.second}
@@ -68,7 +65,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps(comparison.to_json() | more, indent=1))
         return
     sentences = comparison.summary(key) + [
-        f"Empty {systems[0].kind} count against the {name}: {len(ids):,} of {len(scored.texts[0]):,} ({a_few(ids, 3)})."
+        f"Empty {kind} count against the {name}: {len(ids):,} of {len(scored.texts[0]):,} ({a_few(ids, 3)})."
         for name, ids in empty.items()
         if ids
     ]
@@ -77,48 +74,85 @@ def run(arguments: argparse.Namespace) -> None:
     _print_examples(examples, key, comparison.first.measure(key).scale)
 
 
-def _read(
-    paths: Sequence[Path], arguments: argparse.Namespace, options: "Options", photos: "PhotoScorer | None"
-) -> tuple[list["Predictions"], "References | None"]:
-    """Files come first, so that a fault in one shows before a run spends minutes predicting."""
-    from mia.data.readers import Entry, Predictions, open_sources, parse_columns, read_predictions
+class _Run(NamedTuple):
+    """A run's predictions for a split, all of that split's references, and the photos that it kept and left out."""
+
+    predictions: "Predictions"
+    truth: list[Any]
+    photos: set[object]
+    left_out: Mapping[str, int]
+
+
+def _predict(path: Path, model: "Model", arguments: argparse.Namespace) -> _Run:
+    from mia.data.readers import Predictions
+
+    data = model.open_data(arguments.data)
+    given, texts = model.predict_split(data, arguments.split)
+    left_out = model.left_out(data, arguments.split)
+    if isinstance(given, Mapping):
+        truth = captioned_photos(data, arguments.split)
+        return _Run(Predictions("captions", dict(texts), path), truth, set(given), left_out)
+    rows = set(data.rows(arguments.split))
+    questions = [one for one in data.questions if one.photo in rows and one.answers]
+    return _Run(Predictions("answers", dict(texts), path), questions, {one.photo for one in given}, left_out)
+
+
+def _score(paths: Sequence[Path], arguments: argparse.Namespace) -> tuple[Scored, str]:
+    """Also the systems' kind. Files come first, so that a fault in one shows before a run spends minutes predicting."""
+    from mia.data.readers import open_sources, parse_columns, read_predictions
     from mia.metrics.references import AnswerReferences, CaptionReferences, read_references
 
-    runs = [path for path in dict.fromkeys(paths) if path.is_dir()]
+    folders = [path for path in dict.fromkeys(paths) if path.is_dir()]
+    options, photos = read_options(arguments, bool(arguments.references or folders)), open_photos(arguments)
     columns = parse_columns(arguments.prediction_column)
     sources = open_sources(arguments.references)
-    systems = {path: read_predictions(path, columns, sources) for path in paths if path not in runs}
+    systems = {path: read_predictions(path, columns, sources) for path in paths if path not in folders}
     for path in [*options.boxes, *options.idf_references]:
         if not Path(path).exists():
             raise InputError(f"{path}: no such file")
 
-    own = []
-    if runs:
+    runs = []
+    if folders:
         from mia.api import load
 
-        for path, model in [(path, load(path, device=arguments.device)) for path in runs]:
+        for path, model in [(path, load(path, device=arguments.device)) for path in folders]:
             if photos:
                 photos.warn_if_backbone(model.run.extractor, path)
-            data = model.open_data(arguments.data)
-            given, texts = model.predict_split(data, arguments.split)
-            own.append(given)
-            systems[path] = Predictions("captions" if isinstance(given, Mapping) else "answers", dict(texts), path)
+            runs.append(_predict(path, model, arguments))
+            systems[path] = runs[-1].predictions
     first, second = (systems[path] for path in paths)
     if first.kind != second.kind:
         raise InputError(f"{first.path} holds {first.kind}, but {second.path} holds {second.kind}")
     check_options_fit(arguments, first.kind, first.path)
-    if sources:
-        return [first, second], read_references(sources, first.kind, options)
+    references = read_references(sources, first.kind, options) if sources else None
+    if runs and not sources:
+        if _described(runs[0].truth) != _described(runs[-1].truth):
+            cause = f"{folders[0]} and {folders[1]} have different {arguments.split} sets"
+            raise InputError(f"{cause}; choose one with --data DATA")
+        references = (CaptionReferences if first.kind == "captions" else AnswerReferences)(runs[-1].truth, options)
+
+    left_out = _left_out(runs)
+    scored = score_systems([first, second], references, photos, options, arguments.subset or bool(left_out))
+    if left_out and not arguments.subset:
+        wanted = set.intersection(*(set(one.predictions.texts) for one in runs))
+        if (covered := len(scored.texts[0])) < len(wanted):
+            cause = f"{first.path} and {second.path} share only {covered:,} of the {len(wanted):,} items to score"
+            raise InputError(f"{cause}; to score those, add --subset")
+    return scored._replace(scores=[replace(one, left_out=left_out) for one in scored.scores]), first.kind
+
+
+def _described(truth: Sequence[Any]) -> dict[str, object]:
+    """A photo's captions or a whole question, by id."""
+    return {str(one.id): getattr(one, "captions", one) for one in truth}
+
+
+def _left_out(runs: Sequence[_Run]) -> dict[str, int]:
+    """The photos that either run leaves out."""
     if not runs:
-        return [first, second], None
-    if own[0] != own[-1]:
-        raise InputError(f"{runs[0]} and {runs[1]} have different {arguments.split} sets; choose one with --data DATA")
-    if isinstance(given, Mapping):  # with their file names, by which a folder of photos knows them
-        entries = [
-            Entry(one.id, one.file_name, captions=tuple(given[one.id])) for one in data.photos if one.id in given
-        ]
-        return [first, second], CaptionReferences(entries, options)
-    return [first, second], AnswerReferences(given, options)
+        return {}
+    counts = Counter(runs[0].left_out)
+    counts[" or ".join(runs[-1].left_out)] += len(runs[0].photos - runs[-1].photos) if runs[-1].left_out else 0
+    return dict(+counts)
 
 
 def _ranking_key(chosen: str | None, keys: Sequence[str]) -> str:
@@ -128,13 +162,13 @@ def _ranking_key(chosen: str | None, keys: Sequence[str]) -> str:
     return by_lower_case.get((chosen or "cider").lower(), keys[0])
 
 
-def _examples(comparison: "Comparison", key: str, count: int, scored: Scored, described: str) -> list[dict[str, Any]]:
+def _examples(comparison: "Comparison", key: str, count: int, scored: Scored) -> list[dict[str, Any]]:
     first, second = comparison.first.each(key), comparison.second.each(key)
     return [
         {
             "id": id_,
             "difference": second[id_] - first[id_],
-            described: scored.describe(id_),
+            scored.described_by: scored.describe(id_),
             "first": scored.texts[0][id_],
             "second": scored.texts[1][id_],
         }

@@ -10,6 +10,7 @@ from mia.errors import InputError, a_few, log
 
 if TYPE_CHECKING:
     from mia.api.photo_text import PhotoScorer
+    from mia.data.dataset import PreparedData
     from mia.data.readers import Entry, Predictions
     from mia.data.records import Id
     from mia.metrics import Scores
@@ -22,6 +23,7 @@ class Scored(NamedTuple):
     texts: list[dict["Id", str]]
     scores: list["Scores"]
     describe: Callable[["Id"], str]
+    described_by: str = "reference"
 
 
 def add_photo_options(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +39,14 @@ def open_photos(arguments: argparse.Namespace) -> "PhotoScorer | None":
     from mia.api.photo_text import PhotoScorer
 
     return PhotoScorer(arguments.images, arguments.scorer, arguments.device)
+
+
+def captioned_photos(data: "PreparedData", split: str) -> list["Entry"]:
+    """With their file names, by which a folder of photos knows them."""
+    from mia.data.readers import Entry
+
+    captioned = ((data.photos[row], data.captions[row]) for row in data.rows(split) if data.captions[row])
+    return [Entry(photo.id, photo.file_name, captions=tuple(captions)) for photo, captions in captioned]
 
 
 def score_systems(
@@ -90,7 +100,7 @@ def _without_references(systems: Sequence["Predictions"], photos: "PhotoScorer",
             log.warning(
                 "%s: %d of %d images have an empty prediction: %s", system.path, len(empty), len(own), a_few(empty)
             )
-    return Scored(texts, photos.score([Entry(*named) for named in files.items()], texts), files.__getitem__)
+    return Scored(texts, photos.score([Entry(*named) for named in files.items()], texts), files.__getitem__, "photo")
 
 
 def _names_by_photo(system: "Predictions", photos: "PhotoScorer") -> dict["Entry", "Id"]:

@@ -1,6 +1,7 @@
 """`mia score` and `mia compare` on files."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -177,3 +178,35 @@ def test_spices_input_replaces_only_its_own_kind_unless_forced(printed, capsys):
     assert Path("worse.json").read_bytes() == before
     printed(f"{command} worse.json --force")
     assert Path("worse.json").read_bytes() == Path("in.json").read_bytes()
+
+
+@pytest.mark.parametrize("run", ["captioner", "answerer"])
+def test_runs_are_compared_on_the_photos_that_neither_leaves_out(run, request, scenes, printed, monkeypatch, capsys):
+    from mia.api import Model
+
+    for name in ("one", "two"):
+        shutil.copytree(request.getfixturevalue(run), name)
+    printed("evaluate one --predictions all.json")
+    rows, whole = list(scenes.rows("test")), Model.predict_split
+    learnt = {"one": rows[:2], "two": rows[1:3]}
+
+    def unlearnt(model, *arguments):
+        given, texts = whole(model, *arguments)
+        if run == "answerer":
+            given = [question for question in given if question.photo not in learnt[model.run.folder.name]]
+            return given, {question.id: texts[question.id] for question in given}
+        kept = given.keys() - {scenes.photos[row].id for row in learnt[model.run.folder.name]}
+        return {id_: given[id_] for id_ in kept}, {id_: texts[id_] for id_ in kept}
+
+    monkeypatch.setattr(Model, "predict_split", unlearnt)
+    monkeypatch.setattr(Model, "left_out", lambda *_: {"learnt photos": 2})
+    for systems, count in [("one two", 3), ("all.json one", 2)]:
+        record = printed(f"{COMPARE} {systems} --json")
+        assert record["left_out"] == {"learnt photos": count}
+        if run == "captioner":
+            assert record["images"] == len(rows) - count
+        else:
+            assert record["questions"] == sum(question.photo in rows[count:] for question in scenes.questions)
+    write("short.json", json.loads(Path("all.json").read_text())[:-1])
+    assert main(f"{COMPARE} short.json one".split()) == 2 and "--subset" in capsys.readouterr().err
+    assert "left out: 2 learnt photos" in printed(f"{COMPARE} short.json one --subset")
