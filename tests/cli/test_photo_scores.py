@@ -191,6 +191,13 @@ def test_the_default_is_the_papers_model_and_no_other_takes_its_name(reachable, 
     assert ("not CLIPScore" in caplog.text) != reachable
 
 
+def test_another_language_needs_a_scorer_by_name():
+    german = dict.fromkeys(CAPTIONS, "Ein Hund läuft.")
+    with pytest.raises(mia.InputError, match=r"not in English.*--scorer"):
+        mia.score_photo_text(german, "photos")
+    assert list(mia.score_photo_text(german, "photos", scorer="models/clip").values) == ["PhotoText"]
+
+
 def test_a_caption_that_is_cut_is_named(caplog):
     mia.score_photo_text({"wide": "dog " * 50, "tall": "dog"}, "photos", scorer="models/clip")
     assert "reads 40 tokens, so it cuts 1 " in caplog.text

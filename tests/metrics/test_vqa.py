@@ -226,6 +226,7 @@ def test_a_reply_gives_the_answer_that_it_states(answer, replies):
             "dog",
             "It is a cat, not a dog.|Maybe the answer is dog.|I don't think the answer is dog.|I doubt it is a dog.",
         ),
+        ("2", "There are 2 cats and 3 dogs."),
         ("A", "A dog is there.|B. a dog|A or B"),
     ],
 )
