@@ -112,8 +112,8 @@ def read_text(path: StrPath) -> str:
     return _decode(read_bytes(path), "utf-8", path, "if it was edited, save it as UTF-8")
 
 
-def parse_json(text: str, place: StrPath) -> Any:
-    """Parse JSON, refusing a repeated key, which would drop a record in silence. `place` starts each message."""
+def parse_json(text: str, place: StrPath, unit: str = "file") -> Any:
+    """Parse a file or a line, refusing a repeated key, which would drop a record in silence."""
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         record = dict(pairs)
@@ -126,8 +126,9 @@ def parse_json(text: str, place: StrPath) -> Any:
         return json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
         ended = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
-        cause = "the file is empty or cut short" if ended else error.msg
-        raise InputError(f"{place}: not valid JSON at line {error.lineno}, column {error.colno}: {cause}") from error
+        cause = f"the {unit} is empty or cut short" if ended else error.msg
+        line = f"line {error.lineno}, " if unit == "file" else ""
+        raise InputError(f"{place}: not valid JSON at {line}column {error.colno}: {cause}") from error
     except RecursionError as error:
         raise InputError(f"{place}: the JSON is nested too deeply") from error
     except InputError:

@@ -49,13 +49,13 @@ _TURNS = {
 }
 _JPEG_START, _AT_72_DPI = b"\xff\xd8", b"\xff\xe0\0\x10JFIF\0\1\1\1\0\x48\0\x48\0\0"
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
-_COCO_STEM = re.compile(r"(?:COCO_[a-z-]+[0-9]{4}_)?([0-9]{12})", re.IGNORECASE)
+COCO_STEM = re.compile(r"(?:COCO_[a-z-]+[0-9]{4}_)?([0-9]{12})", re.IGNORECASE)
 
 
 def photo_id(file_name: StrPath) -> Id:
     """The number in a COCO name (`COCO_val2014_000000000042.jpg`, `000000000042.jpg`); any other name is its own id."""
     name = Path(file_name).as_posix()
-    match = _COCO_STEM.fullmatch(PurePosixPath(name).stem)
+    match = COCO_STEM.fullmatch(PurePosixPath(name).stem)
     return int(match[1]) if match else name
 
 

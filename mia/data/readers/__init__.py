@@ -3,7 +3,7 @@
 from mia.data.readers.boxes import Boxes, read_boxes
 from mia.data.readers.captions import read_captions
 from mia.data.readers.columns import parse_columns
-from mia.data.readers.concepts import is_word_list, read_concepts, read_scored_concepts, read_word_list
+from mia.data.readers.concepts import is_word_list, read_scored_concepts, read_word_list
 from mia.data.readers.entries import Entry
 from mia.data.readers.features import FeatureSource, open_features
 from mia.data.readers.ids import PhotoIndex, id_key
@@ -33,7 +33,6 @@ __all__ = [
     "read_answers",
     "read_boxes",
     "read_captions",
-    "read_concepts",
     "read_predictions",
     "read_questions",
     "read_scored_concepts",

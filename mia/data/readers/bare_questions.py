@@ -15,6 +15,7 @@ _BARE = Layout(
     (("question",), ("answer", "main_answer")),
     ("file_name", "image_id", "question_id", "rejected"),
     wrappers=("questions",),
+    option=None,
 )
 
 

@@ -11,6 +11,7 @@ from mia.errors import InputError, a_few, unknown
 Columns = Mapping[str, str]
 Found = dict[str, list[str]]
 
+PREDICTION_OPTION = "--prediction-column"
 PHOTO = ("file_name", "image_id", "id")
 
 _PHOTO = "(image|img|photo|picture|pic)"
@@ -83,7 +84,8 @@ class Layout:
     """A kind of table. It has one role from each group of `needs`, and perhaps those of `extras`.
 
     `text` is the role of a value under a key, or of the second column where there is no header. `wrappers` are the
-    likeliest names of its list in a JSON object. `names` replace the usual ones, and `option` overrides them all.
+    likeliest names of its list in a JSON object. `names` replace the usual ones, and the command's `option`, if it has
+    one, overrides them all.
     """
 
     what: str
@@ -92,7 +94,7 @@ class Layout:
     text: str | None = None
     wrappers: tuple[str, ...] = ("annotations",)
     names: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    option: str = "--column"
+    option: str | None = "--column"
     lists_photos: bool = False  # whether a photo counts that COCO's `images` list and no annotation mentions
 
     @property
@@ -103,6 +105,10 @@ class Layout:
     def own_id(self) -> str:
         """What a column called just `id` may be."""
         return "question_id" if "question_id" in self.roles else "image_id"
+
+    def choice(self, role: str, name: str = "NAME") -> str:
+        """How a user says which column has `role`."""
+        return f"{self.option} {role}={name}" if self.option else f"the heading {role!r}"
 
     def find(self, header: Iterable[str], columns: Columns, place: str) -> Found:
         """The columns of each role that `header` has: one, or several for `caption_1`, `caption_2`, ..."""
@@ -120,7 +126,7 @@ class Layout:
         lacking = self.lacking(found)
         wanted = " or ".join(repr(columns.get(role) or role) for role in lacking[0])
         names = a_few((name[:40] for name in header), most=20) or "nothing"
-        advice = " ".join(f"{self.option} {group[0]}=NAME" for group in lacking)
+        advice = " ".join(self.choice(group[0]) for group in lacking)
         otherwise = "" if found else ", or add a header if there is none"
         return f"expected {self.what}, but there is no {wanted} among {names}; name it with {advice}{otherwise}"
 
@@ -162,7 +168,7 @@ def _usual(names: Mapping[str, str], role: str, layout: Layout) -> list[str]:
     for pattern in layout.names.get(role, USUAL_NAMES[role]):
         fitting = [name for name in names if re.fullmatch(pattern, names[name])]
         if len(fitting) > 1 and role != "rejected":
-            raise InputError(f"the {role} could be in any of {a_few(fitting)}; choose with {layout.option} {role}=NAME")
+            raise InputError(f"the {role} could be in any of {a_few(fitting)}; choose with {layout.choice(role)}")
         if fitting:
             return fitting
     return []

@@ -6,21 +6,19 @@ import re
 import reprlib
 from typing import Any
 
-from mia.data.readers.columns import PHOTO, Columns, Layout, plain
+from mia.data.readers.columns import PHOTO, Layout, plain
 from mia.data.readers.delimited import opening_lines
-from mia.data.readers.documents import Document, parse_json_line
+from mia.data.readers.documents import Document
 from mia.data.readers.entries import adopt_plain_ids, photo_of
 from mia.data.readers.ids import id_key, is_photo_name
-from mia.data.readers.rows import Row, restore_numbers, unpack_list
-from mia.data.readers.sources import Source, open_document
+from mia.data.readers.rows import Row, unpack_list
+from mia.data.readers.sources import open_sources
 from mia.data.readers.tables import Reader
 from mia.data.records import Id
 from mia.errors import InputError
 from mia.files import StrPath
 
-_TABLE = Layout("photos with their concepts", (PHOTO, ("concept",)), ("score",), text="concept")
-_TAG_LINE = re.compile(r'([^\t]+)\t+ *((?:" *)?\[.*)')
-_TAGS_ALONE = re.compile(r'"?\[[{"]')
+_TABLE = Layout("photos with their concepts", (PHOTO, ("concept",)), ("score",), text="concept", option=None)
 _WORD_KEYS = ("class", "word", "tag", "label", "name", "concept")
 _SCORE_KEYS = ("conf", "score", "confidence", "probability", "prob")
 _WORD_HEADERS = {"word", "words", "concept", "concepts", "tags", "labels"}
@@ -28,15 +26,12 @@ _WORD_HEADERS = {"word", "words", "concept", "concepts", "tags", "labels"}
 _Tag = tuple[str, float | None]
 
 
-def read_concepts(path: StrPath, columns: Columns | None = None) -> dict[Id, list[str]]:
-    """Each photo's concepts in lower case, once each: by falling score, or in the file's order if it has no scores."""
-    return {name: list(scored) for name, scored in read_scored_concepts(path, columns).items()}
-
-
-def read_scored_concepts(path: StrPath, columns: Columns | None = None) -> dict[Id, dict[str, float]]:
-    """The same, each with its best score, or NaN where the file gives none."""
+def read_scored_concepts(path: StrPath) -> dict[Id, dict[str, float]]:
+    """Each photo's concepts in lower case, once each, by falling score; or in the file's order, with NaN for scores."""
+    rows = Reader().rows(path, _TABLE)
+    adopt_plain_ids(rows)
     photos: dict[str, tuple[Id, Row, list[_Tag]]] = {}
-    for row in _rows(open_document(path), columns):
+    for row in rows:
         name = photo_of(row)[0]
         _, first, tags = photos.setdefault(id_key(name), (name, row, []))
         if first is not row and isinstance(row.values["concept"], list | dict):
@@ -46,14 +41,14 @@ def read_scored_concepts(path: StrPath, columns: Columns | None = None) -> dict[
 
 
 def is_word_list(path: StrPath) -> bool:
-    """Whether the file is for `read_word_list` and not for `read_concepts`."""
-    return _is_word_list(open_document(path))
+    """Whether the file is for `read_word_list` and not for `read_scored_concepts`."""
+    return _is_word_list(open_sources(path)[0].documents[0])
 
 
 def read_word_list(path: StrPath) -> list[str]:
     """A word or phrase a line, in lower case, once each. What follows a comma, a semicolon or a tab is ignored."""
-    document = open_document(path)
-    if not _is_word_list(document):
+    document, *others = open_sources(path)[0].documents
+    if others or not _is_word_list(document):
         raise InputError(f"{path}: expected a word on each line, or a JSON list of words")
     words = document.value
     if words is None:
@@ -84,32 +79,6 @@ def _is_word_list(document: Document) -> bool:
     return 2 * sum(first.isdigit() for first in firsts) <= len(firsts)
 
 
-def _rows(document: Document, columns: Columns | None) -> list[Row]:
-    if any(_TAG_LINE.fullmatch(line) and line.count("\t", 0, line.index("[")) == 1 for _, line in document.lines()):
-        return _tag_lines(document)
-    rows = Reader(columns).rows([Source(document.path, [document])], _TABLE)
-    adopt_plain_ids(rows)
-    return rows
-
-
-def _tag_lines(document: Document) -> list[Row]:
-    """From lines of an id, a tab and a JSON list, with perhaps a title and a header above them."""
-    rows: list[Row] = []
-    for number, line in document.lines():
-        row = Row(document.place, "line", number, {})
-        if match := _TAG_LINE.fullmatch(line):
-            name, cell = match.groups()
-            cell = cell[1:-1].replace('""', '"').strip() if cell.startswith('"') else cell
-            tags = parse_json_line(cell, row.place) if cell[:3] == '[{"' else unpack_list(cell, row)
-            tags = parse_json_line(cell, row.place) if tags is cell else tags
-            row.values = {"image_id": name.strip(' "'), "concept": tags}
-            rows.append(row)
-        elif rows or _TAGS_ALONE.match(line) or (line[0].isdigit() and "\t" in line):
-            raise row.error(f"expected an id, a tab and a JSON list of tags, not {reprlib.repr(line)}")
-    restore_numbers(rows)
-    return rows
-
-
 def _tags(row: Row) -> list[_Tag]:
     value, score = row.values["concept"], row.values.get("score")
     if value is None or isinstance(value, str):
@@ -118,8 +87,8 @@ def _tags(row: Row) -> list[_Tag]:
         items = list(value.items())
     elif isinstance(value, list):
         scores = unpack_list(score, row)
-        if isinstance(scores, str) and scores.startswith("["):
-            scores = parse_json_line(scores, row.place)
+        if isinstance(scores, str) and scores.startswith("["):  # a list of one
+            scores = [scores.strip("[]")]
         if isinstance(scores, list) and len(scores) != len(value):
             raise row.error(f"there are {len(value)} concepts and {len(scores)} scores")
         items = list(zip(value, scores, strict=True)) if isinstance(scores, list) else value

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import islice, zip_longest
 from typing import Any
 
-from mia.data.readers.columns import Columns, Found, Layout
+from mia.data.readers.columns import PREDICTION_OPTION, Columns, Found, Layout
 from mia.data.readers.documents import Document
 from mia.data.readers.ids import PHOTO_SUFFIX
 from mia.data.readers.rows import Row
@@ -40,7 +40,10 @@ def delimited_records(document: Document, layout: Layout, columns: Columns) -> I
         found = layout.find(header, columns, f"{document.place}, line {number}")
         if not layout.lacking(found):
             return _under_header(document, delimiter, number, found)
-        if layout.text and not nearest[1] and len(cells) > 1 and _NAMES_A_PHOTO.fullmatch(cells[0][:1000]):
+        is_row = len(cells) > 1 and (
+            _NAMES_A_PHOTO.fullmatch(cells[0][:1000]) or (delimiter == "\t" and cells[1][:1] == "[")
+        )
+        if layout.text and not nearest[1] and is_row:
             return _without_header(
                 document, delimiter, number, layout, _ANY_ID if delimiter == "\t" else _NAMES_A_PHOTO
             )
@@ -50,7 +53,7 @@ def delimited_records(document: Document, layout: Layout, columns: Columns) -> I
     for delimiter, (number, cells) in opening_lines(document) if layout.text else ():
         if _distinct(cells) == nearest[0] and any(cells[1:]) and not _ID.fullmatch(cells[0][:1000]):
             break  # a header, with a name that we do not know
-        if cells[1:] and _ID.fullmatch(cells[0][:1000]) and (delimiter == "\t" or layout.option != "--column"):
+        if cells[1:] and _ID.fullmatch(cells[0][:1000]) and (delimiter == "\t" or layout.option == PREDICTION_OPTION):
             return _without_header(document, delimiter, number, layout, _ANY_ID)
     raise NoHeaderError(f"{document.place}: {layout.complaint(*nearest, columns)}")
 

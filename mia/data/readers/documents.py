@@ -94,14 +94,5 @@ def parse_document(raw: bytes, path: Path) -> Document:
             raise InputError(f"{path}, line {number}: a line may hold at most {MAX_LINE_CHARACTERS:,} characters")
     if not is_json_lines:
         return document
-    records = {number: parse_json_line(line, f"{path}, line {number}") for number, line in document.lines()}
+    records = {number: parse_json(line, f"{path}, line {number}", "line") for number, line in document.lines()}
     return Document(path, value=list(records.values()), line_numbers=list(records))
-
-
-def parse_json_line(line: str, place: str) -> Any:
-    """`place` names the line already, so a fault is not also said to be on line 1."""
-    try:
-        return parse_json(line, place)
-    except InputError as error:
-        message = str(error).replace("at line 1, column", "at column")
-        raise InputError(message.replace("the file is empty or cut short", "the line is cut short")) from error

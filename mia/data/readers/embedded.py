@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from mia.data.photos import open_photo
 from mia.data.readers.ids import is_photo_name
 from mia.data.readers.rows import Row
 from mia.errors import InputError
@@ -63,8 +64,6 @@ def _safe(name: object) -> str:
 
 
 def _as_png(photo: Any, row: Row) -> bytes:
-    from mia.data.photos import open_photo
-
     content = io.BytesIO()
     try:
         open_photo(photo).save(content, "PNG", compress_level=1)

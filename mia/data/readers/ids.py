@@ -8,12 +8,12 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import unquote
 
+from mia.data.photos import COCO_STEM, PHOTO_SUFFIXES
 from mia.data.records import Id
 from mia.errors import InputError, a_few
 
-PHOTO_SUFFIX = r"\.(?:jpe?g|jpe|jfif|png|webp|gif|bmp|tiff?|ppm|pgm|avif|heic|heif|mpo)"
+PHOTO_SUFFIX = f"(?:{'|'.join(map(re.escape, sorted(PHOTO_SUFFIXES)))})"
 _SUFFIX = re.compile(PHOTO_SUFFIX + r"\Z", re.IGNORECASE)
-_COCO_STEM = re.compile(r"(?:coco_[a-z-]+[0-9]{4}_)?([0-9]{12})", re.IGNORECASE)
 # Label Studio puts eight hexadecimal digits before an uploaded file's name, and Roboflow a digest after it.
 _UPLOADED = re.compile(r"[0-9a-f]{8}-(.+)|(.+)_(jpe?g|png|webp|bmp)\.rf\.\w+\.\w+", re.IGNORECASE)
 _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
@@ -85,7 +85,7 @@ class _Path(NamedTuple):
 
     @property
     def core(self) -> str:
-        coco = _COCO_STEM.fullmatch(self.stem)
+        coco = COCO_STEM.fullmatch(self.stem)
         return str(int(coco[1])) if coco else self.stem
 
     def agrees_with(self, other: "_Path") -> bool:

@@ -33,7 +33,7 @@ def use_keys(rows: Sequence[Row], layout: Layout, columns: Columns, unread: Sequ
             if not count_rows and id_key(name) != str(row.id("id")):
                 raise row.error(
                     f"the {own_id} could be its key {name!r} or its id {row.id('id')!r}; "
-                    f"choose with {layout.option} {own_id}=key or {layout.option} {own_id}=id"
+                    f"choose with {layout.choice(own_id, 'key')} or {layout.choice(own_id, 'id')}"
                 )
             continue
         else:
@@ -41,7 +41,7 @@ def use_keys(rows: Sequence[Row], layout: Layout, columns: Columns, unread: Sequ
         if role == "image_id" and count_rows and unread and not row.shares_key:
             raise row.error(
                 f"the keys may only number the rows; if one of {a_few(unread)} names the photo, add "
-                f"{layout.option} image_id=NAME, and otherwise {layout.option} image_id=key"
+                f"{layout.choice('image_id')}, and otherwise {layout.choice('image_id', 'key')}"
             )
         values[role], used = name, role
     for row in keyed:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from mia.data.readers.columns import NAMES_A_PHOTO, plain
+from mia.data.readers.columns import PREDICTION_OPTION as OPTION
 from mia.data.readers.entries import Entry, check_guessed_ids, entry_of, names_photo, photo_of
 from mia.data.readers.ids import PhotoIndex, id_key, is_photo_name
 from mia.data.readers.rows import Row
@@ -14,8 +15,6 @@ from mia.errors import InputError
 
 if TYPE_CHECKING:
     from mia.data.readers.predictions import Predictions
-
-OPTION = "--prediction-column"
 
 Matches = list[int | None]
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from mia.data.readers.columns import PREDICTION_OPTION as OPTION
 from mia.data.readers.columns import USUAL_NAMES, Columns, Layout, plain
 from mia.data.readers.delimited import opening_lines
 from mia.data.readers.entries import Entry, adopt_plain_ids, names_photo, photo_of
 from mia.data.readers.ids import id_key
-from mia.data.readers.matching import OPTION, match_answers, match_photos
+from mia.data.readers.matching import match_answers, match_photos
 from mia.data.readers.roles import Reading
 from mia.data.readers.rows import Row
 from mia.data.readers.shapes import Unfolder

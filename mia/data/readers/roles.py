@@ -136,7 +136,7 @@ class RoleFinder:
 
     def _only(self, row: Row, names: list[str]) -> str:
         if len(names) > 1:
-            advice = f"choose with {self.layout.option} file_name=NAME"
+            advice = f"choose with {self.layout.choice('file_name')}"
             raise row.error(f"the photo could be in any of {a_few(names)}; {advice}")
         self.reading.used["file_name"][names[0]] = None
         return names[0]

@@ -17,7 +17,7 @@ _TEXT_KEYS = ("raw", "caption", "answer", "text")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 # NumPy prints no commas, and Python would read ['a dog' 'a cat'] as the one text 'a doga cat'.
 _NUMPY_TEXTS = re.compile(rf"\[(?:(?:{_QUOTED.pattern})\s*)++\]")
-_NUMBERS = re.compile(r"\[[-0-9.]+(?:, ?[-0-9.]+)++\]")
+_LIST = re.compile(r"""\[(?:[\[(]?["'{]|(?:[-+0-9.e]+(?:, ?[-+0-9.e]+)++)?\]\Z)""")
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?")
 _ROUNDED_NUMBER = re.compile(r"[0-9][.,][0-9]+E\+[0-9]+", re.IGNORECASE)
 
@@ -97,9 +97,7 @@ def _text_inside(record: dict[str, Any]) -> Any:
 
 def unpack_list(cell: Any, row: Row) -> Any:
     """A list that was written into one cell, as JSON or as Python or NumPy prints it; any other cell as it is."""
-    if not isinstance(cell, str) or not (cell[:2] in ('["', "['", "[{") or cell == "[]" or _NUMBERS.fullmatch(cell)):
-        return cell
-    if is_photo_name(cell):
+    if not isinstance(cell, str) or not _LIST.match(cell) or is_photo_name(cell):
         return cell
     spelt = f"[{','.join(_QUOTED.findall(cell))}]" if _NUMPY_TEXTS.fullmatch(cell) else cell
     for parse in (json.loads, ast.literal_eval):

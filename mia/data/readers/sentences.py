@@ -14,8 +14,8 @@ from mia.data.readers.texts import texts_of
 from mia.data.records import Id
 from mia.files import StrPath
 
-_OF_PHOTOS = Layout("captions", (PHOTO, ("caption",)), ("rejected",), text="caption")
-_ALONE = Layout("captions", (("caption",),), (*PHOTO, "rejected"), text="caption")
+_OF_PHOTOS = Layout("captions", (PHOTO, ("caption",)), ("rejected",), text="caption", option=None)
+_ALONE = Layout("captions", (("caption",),), (*PHOTO, "rejected"), text="caption", option=None)
 _NAME_FIRST = re.compile(rf"\s*(\S+{PHOTO_SUFFIX}(#[0-9]+)?[\t,;|]|[^\s0-9]*[0-9]\S*\t)", re.IGNORECASE)
 
 

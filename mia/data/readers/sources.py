@@ -10,6 +10,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from mia.data.photos import is_hidden, list_folder
 from mia.data.readers import containers
 from mia.data.readers.containers import SIDECAR_SUFFIXES, Record, Stream
 from mia.data.readers.documents import Document, parse_document
@@ -63,14 +64,6 @@ def names_of(sources: Iterable[Source]) -> str:
     return ", ".join(str(source.path) for source in sources)
 
 
-def open_document(given: StrPath) -> Document:
-    """For files that are not read as tables of several parts."""
-    first, *others = _open_file(Path(given))
-    if others:
-        raise InputError(f"{given}: has {len(others) + 1} sheets; save the one to read as a file of its own")
-    return first
-
-
 def _is_one_source(given: object) -> bool:
     is_table = any(hasattr(given, name) for name in ("columns", "column_names")) and not isinstance(given, Mapping)
     return isinstance(given, str | os.PathLike | Source) or is_table or hasattr(given, "reset_index")
@@ -111,8 +104,6 @@ def _is_workbook(path: Path) -> bool:
 
 
 def _open_folder(folder: Path) -> Source:
-    from mia.data.photos import is_hidden, list_folder
-
     photos, others = list_folder(folder)
     files = [name for name in others if not is_hidden(Path(name).name) and not Path(name).name.startswith("~$")]
     stems = {*photos, *(name.rpartition(".")[0] for name in photos)}

@@ -74,7 +74,7 @@ class Reader:
         for role, name in self.columns.items():
             if name and role in layout.roles and plain(name) not in map(plain, reading.used.get(role, ())):
                 # One option serves all the files of a command, so some may well lack the column.
-                fault = f"{source.path}: has no column {name!r} for {layout.option} {role}={name}"
+                fault = f"{source.path}: has no column {name!r} for {layout.choice(role, name)}"
                 if role not in reading.used and (near := get_close_matches(name, reading.passed_over, 1, 0.7)):
                     raise InputError(f"{fault}. Did you mean {near[0]!r}?")
                 log.warning("%s", fault)
@@ -150,7 +150,7 @@ def _check_names(rows: list[Row], layout: Layout) -> None:
         named = {str(row.values.get("image_id")) for row in rows if row.values.get("file_name") not in (None, "")}
         for row in nameless:
             if "image_id" in row.values and row.key is None and str(row.values["image_id"]) not in named:
-                advice = f"fill it in, or go by ids with {layout.option} file_name="
+                advice = "fill it in" + (f", or go by ids with {layout.option} file_name=" if layout.option else "")
                 raise row.error(f"the row has no file name, unlike others; {advice}")
             if "image_id" not in row.values and layout.own_id == "image_id":
                 raise row.error("the row names no photo")

@@ -93,7 +93,7 @@ def test_whatever_the_csv_module_writes_is_read_back(saved, seed):
 
 @pytest.mark.parametrize(
     "read",
-    ["captions", "questions", "answers", "predictions", "splits", "boxes", "concepts", "word_list"],
+    ["captions", "questions", "answers", "predictions", "splits", "boxes", "scored_concepts", "word_list"],
 )
 def test_a_damaged_file_is_read_or_refused_by_name(saved, read):
     chance = random.Random(read)
@@ -240,7 +240,7 @@ FAULTS = {
     "line 2: a spreadsheet rounded the image_id": "image_id,caption\n1.23457E+11,a dog",
     "line 3: photo 1 has the file 'b.jpg' here, but 'a.jpg'": "image_id,image,caption\n1,a.jpg,a\n1,b.jpg,b",
     "line 3: damaged, or not text in utf-8": "image,caption\na.jpg,собака бежит\nb.jpg,кошка".encode()[:-1],
-    "line 2: not valid JSON at column 20: the line is cut": '{"id": 1, "text": "a"}\n{"id": 2, "text": 1',
+    "line 2: not valid JSON at column 20: the line is empty or cut": '{"id": 1, "text": "a"}\n{"id": 2, "text": 1',
     "cut short": json.dumps(RECORDS)[:-9],
     "the key '1' occurs more than once": '{"1": ["a"], "1": ["b"]}',
     "record 1: the caption must be text, not nan": '[{"image_id": 1, "caption": NaN}]',

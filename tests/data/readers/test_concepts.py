@@ -3,10 +3,14 @@ import math
 
 import pytest
 
-from mia.data.readers import is_word_list, read_concepts, read_scored_concepts, read_word_list
+from mia.data.readers import is_word_list, read_scored_concepts, read_word_list
 from mia.errors import InputError
 
 TAGS = '[{"class": "dog", "conf": 0.2}, {"class": "Tennis  Ball", "conf": 0.9}]'
+
+
+def read_concepts(path):
+    return {name: list(scored) for name, scored in read_scored_concepts(path).items()}
 
 
 @pytest.mark.parametrize(
@@ -33,8 +37,9 @@ def test_every_form_gives_the_concepts_by_falling_score(saved, content):
     ("content", "message"),
     [
         (f"1\t{TAGS}\n1\t[]", "line 2: photo 1 already has concepts, at line 1"),
-        (f"1\t{TAGS}\n2\t{TAGS[:-9]}", "line 2: not valid JSON at column"),
-        (f"Tags\n\t{TAGS}\n2\t[]", "line 2: expected an id, a tab and a JSON list"),
+        (f"1\t{TAGS}\n2\t{TAGS[:-9]}", "line 2: the list .* is cut short"),
+        (f"Tags\n\t{TAGS}\n2\t[]", "line 2: without a header, a row is an id"),
+        ("image_id,found\n1,dog", "name it with the heading 'concept'"),
         ("image_id,tag,score\n1,dog,NaN", "line 2: the score of 'dog' must be a number"),
         ("image_id,tag,score\n1,dog,0.5\n1,cat,", "some have none"),
         ([{"id": 1, "tags": ["a", "b"], "score": [1]}], "2 concepts and 1 scores"),

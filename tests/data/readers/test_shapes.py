@@ -24,7 +24,7 @@ def anything(chance, depth):
 
 
 @pytest.mark.parametrize(
-    "read", ["captions", "questions", "answers", "predictions", "splits", "concepts", "text_groups"]
+    "read", ["captions", "questions", "answers", "predictions", "splits", "scored_concepts", "text_groups"]
 )
 def test_any_shape_is_read_or_refused(saved, read):
     chance, accepted = random.Random(read), 0
