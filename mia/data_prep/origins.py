@@ -103,18 +103,26 @@ class Imported(Origin):
         return Receipt(sample.file_name, values, boxes=boxes, photo=_file_digest(path) if path else ""), regions
 
     def settle(self, samples: Sequence[Sample]) -> list[Id]:
+        # Were some found only by id and others only by file name, one of the two would be chance.
+        ways = {tuple(row is None for row in self._readings(sample)): sample.file_name for sample in samples}
+        if (False, True) in ways and (True, False) in ways:
+            raise self._ask(f"{ways[False, True]} has features under its id, but {ways[True, False]} under its name")
         return _unused(self.photos, samples, self._row, lambda sample: "")
 
+    def _readings(self, sample: Sample) -> tuple[int | None, int | None]:
+        """Features may be named after the photo's id or after its file."""
+        by_id = None if self._join == "file_name" else self._index.find_id(sample.number or sample.id)
+        return by_id, None if self._join == "id" else self._index.find_file(sample.file_name)
+
     def _row(self, sample: Sample) -> int | None:
-        """Features may be named after the photo's id or after its file; where both fit, nothing can tell which."""
-        by_id = None if self._join == "file_name" else self._index.find_id(sample.id)
-        by_file = None if self._join == "id" else self._index.find_file(sample.file_name)
+        by_id, by_file = self._readings(sample)
         if by_id is not None and by_file not in (None, by_id):
-            raise InputError(
-                f"{self.place}: {sample.file_name} has the id {sample.id!r}, and there are features under both; "
-                "say which they are named after, with --features-by id or --features-by file_name"
-            )
+            raise self._ask(f"{sample.file_name} has the id {sample.number or sample.id!r}, and both have features")
         return by_file if by_id is None else by_id
+
+    def _ask(self, doubt: str) -> InputError:
+        advice = "say what they are named after, with --features-by id or --features-by file_name"
+        return InputError(f"{self.place}: {doubt}; {advice}")
 
 
 class Copied(Origin):

@@ -29,7 +29,8 @@ class Sample:
     questions: list[Question] = field(default_factory=list)
     elsewhere: dict[str, list[Question]] = field(default_factory=dict)
     boxes: tuple[TrueBox, ...] = ()
-    guessed_id: bool = False  # as in `Entry`
+    guessed_id: bool = False  # these two are as in `Entry`
+    number: str | None = None
 
 
 def join(gathered: Gathered, otherwise: Sequence[Entry], summary: Summary) -> list[Sample]:
@@ -85,7 +86,10 @@ class _Catalogue:
         joined: dict[Sample, Entry] = {}
         try:
             check_guessed_ids(entries, self._file_index, "--column")
-            samples = [self._sample_of(entry, earlier) for entry in entries]
+            # A bare id means what an earlier file said it means, before it means a file of that name.
+            bare = [entry.id for entry in entries if not entry.file_name]
+            known = dict(zip(bare, earlier.find_all(bare), strict=True))
+            samples = [self._sample_of(one, earlier, None if one.file_name else known[one.id]) for one in entries]
         except InputError as error:
             raise InputError(f"{place}: {error}") from error
         for entry, sample in zip(entries, samples, strict=True):
@@ -101,23 +105,19 @@ class _Catalogue:
         """The folder's photos that no entry has named."""
         return [file for number, file in enumerate(self._files) if number not in self._by_file]
 
-    def _sample_of(self, entry: Entry, earlier: PhotoIndex) -> Sample:
-        # A bare id means what an earlier file said it means, before it means a file of that name.
+    def _sample_of(self, entry: Entry, earlier: PhotoIndex, known: int | None) -> Sample:
         name = entry.file_name or entry.id
-        if not entry.file_name and (known := earlier.find(name)) is not None:
+        if known is not None:
             self._file_by_other_names(entry, self._file_index.find_only_file(self.samples[known].file_name))
             return self.samples[known]
         file = self._file_by_other_names(entry, self._file_index.find_file(name))
         if file is None and (known := earlier.find_file(name)) is not None:
             return self.samples[known]
-        if file is None:
-            sample = Sample(entry.id, str(name), found=False, guessed_id=entry.guessed_id)
-        elif file in self._by_file:
+        if file in self._by_file:
             return self._by_file[file]
-        else:
-            sample = self._by_file[file] = Sample(
-                entry.id, str(self._files[file].file_name), found=True, guessed_id=entry.guessed_id
-            )
+        sample = Sample(entry.id, str(name), file is not None, guessed_id=entry.guessed_id, number=entry.number)
+        if file is not None:
+            sample.file_name, self._by_file[file] = str(self._files[file].file_name), sample
         self.samples.append(sample)
         return sample
 

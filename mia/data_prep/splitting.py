@@ -51,16 +51,17 @@ def _apply_lists(samples: Sequence[Sample], inputs: Inputs, summary: Summary) ->
         raise unknown("split", strange.pop(), SPLITS)
     summary.read([place], photos=len(listed))
     # A name that fits two files means the one that has annotations.
-    groups = [(group, PhotoIndex(group)) for group in ([sample for sample in samples if sample.described], samples)]
-    unmatched = []
-    for name, split in listed.items():
-        match = next((group[row] for group, index in groups if (row := index.find(name)) is not None), None)
-        if match is None:
-            unmatched.append(name)
-        elif match.split not in (None, split):
-            raise InputError(f"{place}: the photo {name!r} is listed in both {match.split} and {split}")
-        else:
-            match.split = split
+    unmatched = list(listed)
+    for group in [sample for sample in samples if sample.described], samples:
+        try:
+            rows = dict(zip(unmatched, PhotoIndex(group).find_all(unmatched), strict=True))
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from error
+        unmatched = [name for name, row in rows.items() if row is None]
+        for name, match in ((name, group[row]) for name, row in rows.items() if row is not None):
+            if match.split not in (None, listed[name]):
+                raise InputError(f"{place}: the photo {name!r} is listed in both {match.split} and {listed[name]}")
+            match.split = listed[name]
     if len(unmatched) == len(listed):
         raise InputError(f"{place}: none of its names ({a_few(listed, 3)}) is one of the photos")
     summary.leave_out("names in the split lists that match no photo and no annotation", unmatched)

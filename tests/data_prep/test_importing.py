@@ -133,6 +133,12 @@ def test_other_boxes_are_other_features(album):
     assert album.prepare(features=own, out=album.folder / "second").fingerprint != first.fingerprint
 
 
+def test_features_are_not_found_some_by_id_and_some_by_name(album):
+    captions = [{"image_id": id, "file_name": name, "caption": "a"} for id, name in [(5, "a.png"), (6, "b.png")]]
+    with pytest.raises(InputError, match=r"a\.png has features under its id, but b\.png under its name"):
+        album.prepare(images=None, captions=captions, features=save_features(album.folder / "own", {5: 1, "b": 2}))
+
+
 def test_an_import_of_an_earlier_release_is_confirmed(album):
     """Its journal has no digests of boxes or photos, and this is the fingerprint that mia 0.8.0 gave it."""
     own = save_features(album.add("a.png").folder / "own", {"a": 1})

@@ -57,8 +57,20 @@ def test_an_id_is_not_taken_for_the_name_of_another_photo(album):
     captions = album.write("captions.json", coco([("1.png", "one"), ("2.png", "two")], {"1.png": 0, "2.png": 1}))
     with pytest.raises(InputError, match=r"no photo has the id 2: 2\.png has the id 1"):
         album.prepare(captions=captions, questions=album.write("questions.json", [question(9, 2)]))
-    data = album.prepare(captions=captions, questions=album.write("questions.json", [question(9, 1)]))
-    assert data.photos[data.questions[0].photo].file_name == "2.png"
+    with pytest.raises(InputError, match=r"1 is the id of the photo '2\.png', and also fits the file '1\.png'"):
+        album.prepare(captions=captions, questions=[question(9, 1)])
+    data = album.prepare(captions=captions, questions=[question(9, 1), question(8, 0)], splits={0: "train", 1: "val"})
+    assert {q.id: data.photos[q.photo] for q in data.questions} == {
+        8: Photo(0, "1.png", "train"),
+        9: Photo(1, "2.png", "val"),
+    }
+
+
+def test_karpathys_numbers_are_not_taken_for_the_files_stems(album):
+    album.add("1.png", "2.png")
+    images = [{"imgid": n, "filename": f"{n + 1}.png", "sentences": [{"raw": "a"}]} for n in (0, 1)]
+    data = album.prepare(captions={"images": images}, splits={0: "train", 1: "test"})
+    assert [photo.split for photo in data.photos] == ["train", "test"]
 
 
 def test_bare_ids_find_coco_names_in_sub_folders(album):
