@@ -13,9 +13,8 @@ from pathlib import Path
 from mia.cli import run_command
 from mia.config.recipes import read_toml
 from mia.experiments.figures import draw_intervals, new_figure, saved, styled
-from mia.experiments.intervals import SEEDS_FOR_A_VERDICT
 from mia.experiments.rendering import as_markdown
-from mia.experiments.results import Results
+from mia.experiments.results import SEEDS_FOR_A_VERDICT, Results
 from mia.files import write_json, write_text
 
 KEPT = Path(__file__).parent / "results"

@@ -25,14 +25,15 @@ def add_command(commands: Any) -> None:
     parser.add_argument("--out", default="demo", metavar="DIR", help="the folder to make (default: demo)")
     parser.add_argument("--scenes", type=int, default=2000, metavar="N", help="how many to draw (default: 2000)")
     parser.add_argument("--epochs", type=int, default=8, metavar="N", help="of each run (default: 8)")
+    parser.add_argument("--force", action="store_true", help="replace files in --out that this command did not write")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from mia.data_prep.scenes import prepare_scenes
     from mia.experiments import Experiment, System, Table
-    from mia.experiments.rendering import as_markdown
-    from mia.experiments.report import write_report
+    from mia.experiments.rendering import as_markdown, check_table_files
+    from mia.experiments.report import check_report, write_report
 
     systems = [
         System("No MIA", "visual-attention", {"refiner": "none"}),
@@ -43,8 +44,12 @@ def run(arguments: argparse.Namespace) -> None:
     columns, metrics = ("Bleu_4", "ROUGE_L", "CIDEr"), ("bleu", "rouge", "cider")
     table = Table("demo", "Visual Attention on drawn scenes", systems, columns=columns, metrics=metrics)
     out = Path(arguments.out)
+    check_table_files(table.name, out, force=arguments.force)
+    check_report(out, arguments.force)
     data = prepare_scenes(out, arguments.scenes)
-    experiment = Experiment(table, data.folder, out, overrides=KEYS | {"epochs": arguments.epochs})
+    experiment = Experiment(
+        table, data.folder, out, overrides=KEYS | {"epochs": arguments.epochs}, force=arguments.force
+    )
     results = experiment.run()
     print(as_markdown(results))
     if results.missing:

@@ -54,6 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
         photos.warn_if_backbone(model.run.extractor, arguments.folder)
 
     references, predictions = model.predict_split(data, arguments.split, **decoding)
+    left_out = model.left_out(data, arguments.split)
     if not is_main_process():
         return
     if out:
@@ -61,12 +62,14 @@ def run(arguments: argparse.Namespace) -> None:
     if kind == "answers":
         scores = score_answers(references, predictions, arguments.rules or "current")
     else:
-        each = photos.score(_entries(data, arguments.split), [predictions]) if photos else []
+        entries = [entry for entry in _entries(data, arguments.split) if entry.id in predictions]
+        each = photos.score(entries, [predictions]) if photos else []
         if metrics:
             each.insert(
                 0, score_captions(references, predictions, metrics, tokenizer=tokenizer, boxes=data.true_labels())
             )
         scores = replace(each[0], measures=[measure for own in each for measure in own.measures])
+    scores = replace(scores, left_out={**scores.left_out, **left_out})
     print(json.dumps(scores.to_json(), indent=1) if arguments.json else scores.report(breakdown=kind == "captions"))
 
 

@@ -1,7 +1,9 @@
-"""`mia experiment`, and the command line of every script in experiments/."""
+"""`mia experiment`, and the same command line for a table that is written in Python."""
 
 import argparse
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,14 +39,16 @@ def _add_options(parser: argparse.ArgumentParser, required: bool) -> None:
     add = parser.add_argument
     add("--data", required=required, metavar="DATA", help="the folder that `mia prepare` made")
     add("--out", required=required, metavar="DIR", help="for runs, tables and the report; share it among experiments")
+    add("--split", default="test", choices=("test", "val"), help="the split to score (default: test)")
     add("--seeds", type=int, default=1, metavar="N", help="runs of each system; a verdict needs 3 (default: 1)")
     add("--gpus", metavar="0,1", help="share the runs out among these, at least one at a time on each")
     add("--jobs", type=int, default=1, metavar="N", help="train N runs at a time (default: 1)")
     add("--metrics", metavar="A,B", help="score only these now; the table's others can be added without training")
-    add("--answers", metavar="FILE", help="ten answers each to some test questions, for the column `ten answers`")
+    add("--answers", metavar="FILE", help="ten answers each to some scored questions, for the column `ten answers`")
     add("--label", metavar="TEXT", help="add this to the table's name, to keep it beside the same table on other data")
     add("--dry-run", action="store_true", help="list the work and estimate its time")
     add("--no-report", action="store_true", help="write the tables and figures, but not report.html")
+    add("--force", action="store_true", help="replace files in --out that this command did not write")
     add_overrides(parser, "size=small")
 
 
@@ -58,7 +62,7 @@ def main(table: "Table", description: str | None = None, argv: Sequence[str] | N
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mia.experiments.definitions import built_in_tables, choose_table, parse_vary
+    from mia.experiments.design import built_in_tables, choose_table, parse_vary
 
     if arguments.list:
         tables = built_in_tables()
@@ -82,26 +86,63 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _from_records(words: Sequence[str], arguments: argparse.Namespace) -> None:
     from mia.data.dataset import PreparedData
+    from mia.experiments.records import rescore
     from mia.experiments.results import summaries_in
 
-    if words or arguments.vary or not arguments.out:
-        raise InputError("--from-records writes every table of --out DIR as it was defined, and takes no table or key")
+    if words or arguments.vary or arguments.split != "test" or not arguments.out:
+        raise InputError(
+            "--from-records writes every table of --out DIR as it was defined, and takes no table, split or key"
+        )
     if (arguments.metrics or arguments.answers) and not arguments.data:
         raise InputError("--metrics and --answers score the stored predictions, and so need --data DATA")
     if not (summaries := summaries_in(Path(arguments.out))):
         raise InputError(f"{arguments.out}: holds no tables; give the --out of an earlier `mia experiment`")
-    _show(summaries, PreparedData(arguments.data) if arguments.data else None, _voted(arguments), arguments)
+    data = PreparedData(arguments.data) if arguments.data else None
+    if data:
+        _check_report(arguments)
+        voted = _voted(arguments, any(not summary["metrics"] for summary in summaries))
+        with _each_warning_once():
+            rescore(summaries, Path(arguments.out), data, arguments.metrics, voted)
+    _show(summaries, data, arguments)
 
 
-def _voted(arguments: argparse.Namespace) -> "Sequence[Question]":
+def _voted(arguments: argparse.Namespace, has_questions: bool) -> "Sequence[Question]":
     from mia.data.readers import read_answers
 
+    if arguments.answers and not has_questions:
+        raise InputError("--answers is for tables of VQA models, and these are of captioners")
     return read_answers(arguments.answers).questions if arguments.answers else ()
 
 
+def _check_report(arguments: argparse.Namespace) -> None:
+    from mia.experiments.report import check_report
+
+    if not arguments.no_report:
+        check_report(Path(arguments.out), arguments.force)
+
+
+@contextmanager
+def _each_warning_once() -> Iterator[None]:
+    """The rows of a table would each say the same about their data."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        is_repeated = record.levelno >= logging.WARNING and record.getMessage() in said
+        said.add(record.getMessage())
+        return not is_repeated
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
+
+
+@_each_warning_once()
 def _run(tables: Sequence["Table"], overrides: dict[str, str], arguments: argparse.Namespace) -> None:
     from mia.experiments import runner
-    from mia.experiments.records import Records
+    from mia.experiments.design import task_of
+    from mia.experiments.records import Records, rescore
 
     if arguments.jobs < 1:
         raise InputError(f"--jobs must be at least 1, not {arguments.jobs}")
@@ -109,44 +150,40 @@ def _run(tables: Sequence["Table"], overrides: dict[str, str], arguments: argpar
         tables = [table.labelled(arguments.label) for table in tables]
     if len({table.name for table in tables}) < len(tables):
         raise InputError("two of these tables have one name, and would replace each other; rename one's file")
+    voted = _voted(arguments, any(task_of(table.systems) == "vqa" for table in tables))
     options = (arguments.data, arguments.out, arguments.seeds, overrides, arguments.metrics)
-    experiments = [runner.Experiment(table, *options) for table in tables]
+    experiments = [
+        runner.Experiment(table, *options, split=arguments.split, voted=voted, force=arguments.force)
+        for table in tables
+    ]
+    _check_report(arguments)
     if arguments.dry_run:
         print(runner.plan(experiments))
         return
     gpus, records = (arguments.gpus or "").replace(",", " ").split(), Records(Path(arguments.out))
-    voted = _voted(arguments)
     summaries = [results.summary for results in runner.run(experiments, gpus, arguments.jobs)]
-    _show(summaries, experiments[0].data, voted, arguments)
+    if voted:
+        rescore(summaries, records.out, experiments[0].data, arguments.metrics, voted)
+    _show(summaries, experiments[0].data, arguments)
     if failed := sum(not records.is_done(job.trial.name, job.metrics) for job in runner.jobs_of(experiments)):
         raise PartlyFailedError(
             f"{failed} runs failed; see {records.out / 'failures'}. The same command tries them again"
         )
 
 
-def _show(
-    summaries: Sequence[Mapping[str, Any]],
-    data: "PreparedData | None",
-    voted: "Sequence[Question]",
-    arguments: argparse.Namespace,
-) -> None:
-    """Write and print the tables, and draw their figures. Further scores, photos and the report need the data."""
+def _show(summaries: Sequence[Mapping[str, Any]], data: "PreparedData | None", arguments: argparse.Namespace) -> None:
+    """Write and print the tables, and draw their figures. The alignments and the report need the data."""
     from mia.experiments.figures import write_figures
-    from mia.experiments.rendering import as_markdown
-    from mia.experiments.writing import rescore, write_table
+    from mia.experiments.rendering import as_markdown, write_table
 
     out = Path(arguments.out)
-    if data and (voted or arguments.from_records):
-        for summary in summaries:
-            rescore(summary, out, data, arguments.metrics, voted)
     tables = [write_table(summary, out) for summary in summaries]
     print("\n".join(map(as_markdown, tables)), flush=True)
     for results in tables:
         write_figures(results, out)
     log.info("The tables and their figures are in %s", out / "tables")
     if data:
-        from mia.experiments.alignments import write_alignments
-        from mia.experiments.report import write_report
+        from mia.experiments.report import write_alignments, write_report
 
         for results in tables:
             write_alignments(results, out, data)

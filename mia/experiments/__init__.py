@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from mia.experiments.definitions import read_table
-from mia.experiments.design import Claim, System, Table
+from mia.experiments.design import Claim, System, Table, read_table
 
 if TYPE_CHECKING:
     from mia.experiments.runner import Experiment

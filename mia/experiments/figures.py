@@ -12,8 +12,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from mia.experiments.design import as_name
-from mia.experiments.intervals import FAILS, HOLDS, NOISE, SEEDS_FOR_A_VERDICT, Interval
-from mia.experiments.results import Results, Row
+from mia.experiments.results import FAILS, HOLDS, NOISE, SEEDS_FOR_A_VERDICT, Interval, Results, Row, Summary
 from mia.files import locked, written_aside
 from mia.metrics.scores import one_line
 
@@ -72,11 +71,20 @@ def write_figures(results: Results, out: Path) -> None:
 
 
 def write_figure(figure: "Figure", name: str, results: Results, out: Path) -> None:
-    """Beside the table, as TABLE-NAME.pdf and so on."""
     with locked(out / "tables", wait=True):
         for kind in FORMATS:
-            with written_aside(out / "tables" / f"{Path(results.summary['name']).name}-{name}.{kind}") as aside:
+            with written_aside(_path(results.summary, out, name, kind)) as aside:
                 aside.write_bytes(saved(figure, kind))
+
+
+def figure_paths(summary: Summary, out: Path) -> list[Path]:
+    """Of every figure that a table may have."""
+    names = {"gains", "curves", "alignments", *(as_name(key) for row in summary["rows"] for key in row["keys"])}
+    return [_path(summary, out, name, kind) for name in sorted(names) for kind in FORMATS]
+
+
+def _path(summary: Summary, out: Path, name: str, kind: str) -> Path:
+    return out / "tables" / f"{summary['name']}-{name}.{kind}"
 
 
 def plot_gains(results: Results) -> "Figure | None":
@@ -90,7 +98,7 @@ def plot_gains(results: Results) -> "Figure | None":
         draw_intervals(axes, labels, list(results.differences.values()))
         seeds = min(interval.seeds for interval in results.differences.values())
         unsure = f"\nHollow: fewer than {SEEDS_FOR_A_VERDICT} seeds" if seeds < SEEDS_FOR_A_VERDICT else ""
-        axes.set_xlabel(f"Gain in {results.summary['criterion']}, with its 95% interval{unsure}")
+        axes.set_xlabel(f"Gain in {results.split} {results.summary['criterion']}, with its 95% interval{unsure}")
     return figure
 
 
@@ -119,7 +127,7 @@ def plot_curves(results: Results) -> "Figure | None":
     """The loss and the validation score by epoch: the mean over seeds, in a band from the lowest to the highest."""
     from matplotlib.ticker import MaxNLocator
 
-    rows = [row for row in results.rows if row.records and all("curves" in record for record in row.records)]
+    rows = [row for row in results.rows if row.records and all(record["curves"] for record in row.records)]
     if not 0 < len(rows) <= _MOST_CURVES:
         return None
     with styled():
@@ -148,6 +156,8 @@ def plot_sweeps(results: Results) -> Iterator[tuple[str, "Figure"]]:
     """For each number, such as iterations, in which alone some rows differ: the criterion against it."""
     criterion = results.summary["criterion"]
     rows = [row for row in results.rows if row.figure(criterion)[0] is not None]
+    if len({items for row in rows for items in row.scored_on}) > 1:
+        return
     for key in dict.fromkeys(key for row in rows for key in row.keys):
         alike: dict[tuple[str, ...], dict[float, Row]] = defaultdict(dict)
         for row in rows:
@@ -156,14 +166,14 @@ def plot_sweeps(results: Results) -> Iterator[tuple[str, "Figure"]]:
         if series := {settings: points for settings, points in alike.items() if len(points) > 1}:
             baselines = {row.baseline for points in series.values() for row in points.values()}
             levels = [row for row in rows if row.label in baselines and key not in row.keys]
-            yield as_name(key), _plot_sweep(key, criterion, series, levels)
+            yield as_name(key), _plot_sweep(key, results, series, levels)
 
 
 def _plot_sweep(
-    key: str, criterion: str, series: Mapping[tuple[str, ...], Mapping[float, Row]], levels: Sequence[Row]
+    key: str, results: Results, series: Mapping[tuple[str, ...], Mapping[float, Row]], levels: Sequence[Row]
 ) -> "Figure":
     """`levels` are the baselines that have no such key. Bars and bands are a standard deviation over seeds."""
-    shared = set.intersection(*map(set, series))
+    criterion, shared = results.summary["criterion"], set.intersection(*map(set, series))
     with styled():
         figure = new_figure(2.6 + 0.2 * math.ceil((len(series) + len(levels)) / 2), 4.5)
         axes = figure.subplots()
@@ -181,7 +191,7 @@ def _plot_sweep(
             axes.set_xscale("log")
             axes.minorticks_off()
         axes.set_xticks(values, [f"{value:g}" for value in values])
-        axes.set(xlabel=key, ylabel=f"Test {criterion}")
+        axes.set(xlabel=key, ylabel=f"{results.split.capitalize()} {criterion}")
         figure.legend(loc="outside lower center", ncols=2)
     return figure
 

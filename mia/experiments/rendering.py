@@ -1,13 +1,17 @@
-"""A table as Markdown, LaTeX and CSV. Labels are users' text, and stay text in each."""
+"""A table's files, as Markdown, LaTeX, CSV and JSON. Labels are users' text, and stay text in each."""
 
 import csv
 import io
 import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
-from mia.experiments.intervals import SEEDS_FOR_A_VERDICT
-from mia.experiments.records import Record
-from mia.experiments.results import Results, Row
+from mia.experiments.figures import FORMATS, figure_paths
+from mia.experiments.records import Record, Records
+from mia.experiments.results import SEEDS_FOR_A_VERDICT, Results, Row, Summary, read_summary, summaries_in
+from mia.files import StrPath, locked, write_json, write_text
 from mia.metrics.scores import one_line
+from mia.outputs import Output
 
 _HEADINGS = {"Bleu_1": "BLEU-1", "Bleu_4": "BLEU-4", "ROUGE_L": "ROUGE-L", "minutes": "Minutes"}
 _LATEX = {
@@ -23,6 +27,8 @@ _LATEX = {
     "±": r"$\pm$",
     "→": r"$\to$",
     "*": "{*}",
+    "“": "``",
+    "”": "''",
 }
 
 
@@ -34,7 +40,8 @@ def cells(results: Results) -> list[list[str]]:
     # Beside the whole of SPICE_approx, its parts need no prefix.
     prefix = "SPICE_approx_" if "SPICE_approx" in columns else ""
     headings = [_HEADINGS.get(key, key).removeprefix(prefix) for key in columns]
-    rows = [["System", *headings, f"{criterion} gain [95%]", f"Published {criterion}"]]
+    first = "System" if results.split == "test" else f"System ({results.split} split)"
+    rows = [[first, *headings, f"{criterion} gain [95%]", f"Published {criterion}"]]
     for row in results.rows:
         gain = results.differences.get((row.label, row.baseline), "")
         published = "" if row.published is None else f"{row.published:.1f}"
@@ -44,13 +51,16 @@ def cells(results: Results) -> list[list[str]]:
 
 def _label(row: Row, results: Results) -> str:
     seeds = results.summary["seeds"]
-    return row.label if len(row.runs) in (0, seeds) else f"{row.label} ({len(row.runs)} of {seeds} seeds)"
+    unfinished = "" if len(row.runs) in (0, seeds) else f" ({len(row.runs)} of {seeds} seeds)"
+    return row.label + unfinished + (row.left_out and f" (without {row.left_out})")
 
 
 def _figure(row: Row, column: str) -> str:
     mean, spread = row.figure(column)
+    if not row.runs:
+        return "failed" if row.failed else "not run"
     if mean is None:
-        return "undefined" if row.runs else "failed" if row.failed else "not run"
+        return "undefined" if row.has(column) else "not scored"
     digits = 2 if "ratio" in column.lower() else 1
     return f"{mean:.{digits}f}" + ("" if spread is None else f" ± {spread:.{digits}f}")
 
@@ -60,17 +70,21 @@ def method(results: Results) -> str:
     summary = results.summary
     seeds = "One seed" if summary["seeds"] == 1 else f"Mean ± standard deviation of {summary['seeds']} seeds"
     records = [record for row in results.rows for record in row.records]
-    record = records[0] if records else None
-    unit = "questions" if record and "questions" in record else "images"
-    tested = f", on {record[unit]:,} test {unit}; features: {record['features']}" if record else ""
+    unit = "questions" if any(record["task"] == "vqa" for record in records) else "images"
+    counts = " or ".join(dict.fromkeys(f"{record[unit]:,}" for record in records))
+    tested = f", on {counts} {results.split} {unit}; features: {records[0]['features']}" if records else ""
     keys = " ".join(f"{key}={value}" for key, value in summary["keys"].items())
     machines = "; ".join(dict.fromkeys(map(_machine, records)))
     sentences = [f"{seeds}{tested}.", keys and f"Keys: {keys}.", machines and f"Trained on {machines}."]
+    if results.split != "test":
+        sentences.append("The same split chose each run's epoch, so expect lower scores on new data.")
+    if len({items for row in results.rows for items in row.scored_on}) > 1:
+        sentences.append("The rows were not all scored on the same photos, and only those that were are compared.")
     return " ".join(filter(None, [*sentences, _power(results)]))
 
 
 def _machine(record: Record) -> str:
-    jobs = record.get("jobs", 1)
+    jobs = record["jobs"]
     return record["training"]["hardware"].removeprefix("1 x ") + (f", {jobs} runs at a time" if jobs > 1 else "")
 
 
@@ -82,6 +96,13 @@ def _power(results: Results) -> str:
     return f"A true difference of {size} in {results.summary['criterion']} would show four times in five{but}."
 
 
+def _findings(results: Results, escaped: Callable[[str], str], bold: str) -> Iterator[str]:
+    """Only the verdicts are bold."""
+    for question, verdicts in results.findings():
+        answers = (f"{bold.format(verdict)} for {escaped(pairs)}." for verdict, pairs in verdicts.items())
+        yield " ".join([escaped(question), *answers])
+
+
 def as_markdown(results: Results) -> str:
     def escaped(text: str) -> str:
         # An underscore inside a word and brackets with no target are no markup.
@@ -91,7 +112,7 @@ def as_markdown(results: Results) -> str:
     widths = [max(3, *map(len, column)) for column in zip(*table, strict=True)]
     table.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
     lines = [f"| {' | '.join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])} |" for row in table]
-    findings = "\n".join(f"- **{escaped(claim)}** {escaped(verdict)}" for claim, verdict in results.findings())
+    findings = "\n".join(f"- {line}" for line in _findings(results, escaped, "**{}**"))
     about = escaped(f"{method(results)} {results.summary['note']}".strip())
     return (
         "\n\n".join(filter(None, [f"## {escaped(results.summary['title'])}", "\n".join(lines), about, findings])) + "\n"
@@ -100,9 +121,19 @@ def as_markdown(results: Results) -> str:
 
 def as_latex(results: Results) -> str:
     """A tabular for the booktabs package."""
-    heading, *rows = ([one_line(cell).translate(str.maketrans(_LATEX)) for cell in row] for row in cells(results))
+    heading, *rows = ([_in_latex(cell) for cell in row] for row in cells(results))
     lines = [r"\toprule", " & ".join(heading) + r" \\", r"\midrule", *(" & ".join(row) + r" \\" for row in rows)]
     return "\n".join([rf"\begin{{tabular}}{{l{'r' * (len(heading) - 1)}}}", *lines, r"\bottomrule", "\\end{tabular}\n"])
+
+
+def claims_as_latex(results: Results) -> str:
+    """Apart from the tabular, so that one can still be scaled or boxed."""
+    items = [rf"\item {line}" for line in _findings(results, _in_latex, r"\textbf{{{}}}")]
+    return "\n".join([r"\begin{itemize}", *items, "\\end{itemize}\n"]) if items else ""
+
+
+def _in_latex(text: str) -> str:
+    return one_line(text).translate(str.maketrans(_LATEX))
 
 
 def as_csv(results: Results) -> str:
@@ -113,9 +144,37 @@ def as_csv(results: Results) -> str:
     file, columns = io.StringIO(), results.columns
     writer = csv.writer(file)
     figures = [inert(name) for key in columns for name in (key, f"{key}_sd")]
-    writer.writerow(["system", "seeds", *figures, "baseline", "gain", "gain_low", "gain_high", "published"])
+    last = ["baseline", "gain", "gain_low", "gain_high", "published", "split", "left_out"]
+    writer.writerow(["system", "seeds", *figures, *last])
     for row in results.rows:
         values = [value and round(value, 3) for key in columns for value in row.figure(key)]
-        gain = results.differences.get((row.label, row.baseline), (None,) * 3)
-        writer.writerow([inert(row.label), len(row.runs), *values, inert(row.baseline), *gain, row.published])
+        gain = results.differences.get((row.label, row.baseline), (None,) * 3)[:3]
+        about = [row.published, results.summary["split"], row.left_out]
+        writer.writerow([inert(row.label), len(row.runs), *values, inert(row.baseline), *gain, *about])
     return file.getvalue()
+
+
+_RENDERINGS = {".md": as_markdown, ".tex": as_latex, "-claims.tex": claims_as_latex, ".csv": as_csv}
+
+
+def check_table_files(name: str, out: Path, inputs: Iterable[StrPath | None] = (), force: bool = False) -> None:
+    """Refuse to replace files of the user's. Those that are named after a stored table are that table's."""
+    folder, inputs = out / "tables", list(inputs)
+    if name in (summary["name"] for summary in summaries_in(out)):
+        return
+    figures = (path for path in folder.glob("*") if path.name.rpartition("-")[0] == name and path.suffix[1:] in FORMATS)
+    for path in [*(folder / f"{name}{suffix}" for suffix in (".json", *_RENDERINGS)), *figures]:
+        Output(path, "experiment", inputs=inputs, force=force)
+
+
+def write_table(summary: Summary, out: Path) -> Results:
+    results, folder = Results.of(summary, Records(out)), out / "tables"
+    with locked(folder, wait=True):
+        earlier = read_summary(path := folder / f"{summary['name']}.json")
+        if earlier and [row["runs"] for row in earlier["rows"]] != [row.runs for row in results.rows]:
+            for figure in figure_paths(earlier, out):  # they show other runs, and may not all be drawn again
+                figure.unlink(missing_ok=True)
+        write_json(path, results.summary, indent=1)
+        for suffix, render in _RENDERINGS.items():
+            write_text(folder / f"{summary['name']}{suffix}", render(results))
+    return results

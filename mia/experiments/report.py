@@ -1,21 +1,32 @@
-"""One self-contained page for all the tables of a folder: figures, plots of the differences, and sample photos."""
+"""What shows a data set's photos: one page for all the tables of a folder, and the figure of MIA's alignments."""
 
 from pathlib import Path
 from typing import Any
 
 from mia.api import Model, load
 from mia.data.dataset import PreparedData
-from mia.data.photos import open_photo
 from mia.errors import InputError, log
-from mia.experiments.figures import plot_gains, saved
+from mia.experiments.figures import WIDTH, new_figure, plot_gains, saved, styled, write_figure
+from mia.experiments.records import Records
 from mia.experiments.rendering import cells, method
 from mia.experiments.results import Results
 from mia.explain.explanation import explain_stored
 from mia.explain.pages import as_address, render
-from mia.files import locked, read_json, write_text
+from mia.explain.pictures import TILE, concept_tiles, thumbnail
+from mia.files import locked, write_text
+from mia.metrics.scores import one_line
+from mia.outputs import Output
 from mia.runs.run import WEIGHTS_NAME
 
-SAMPLES = 4
+SAMPLES, CONCEPTS = 4, 5
+#: Every release's report has begun so, which tells it from a page of the user's in a folder that has been moved.
+_OPENING = b'<h1>Results</h1>\n<p class="note">A gain is a difference from a row\'s baseline'
+
+
+def check_report(out: Path, force: bool = False) -> None:
+    """Refuse to replace a report.html that is the user's own."""
+    if not ((path := out / "report.html").is_file() and _OPENING in path.read_bytes()):
+        Output(path, "experiment", force=force)
 
 
 def write_report(out: Path, data: PreparedData) -> Path:
@@ -37,23 +48,47 @@ def write_report(out: Path, data: PreparedData) -> Path:
     return out / "report.html"
 
 
+def write_alignments(results: Results, out: Path, data: PreparedData) -> None:
+    """On the first sample. There is none without the photos, or without a run that has MIA or the adapter."""
+    sample = next(iter(samples_of(results, out, data, count=1)), {})
+    if not ((seen := sample.get("explanation")) and seen.iterations):
+        return
+    rows = [concept_tiles(seen, maps, CONCEPTS) for maps in seen.iterations]
+    with styled():
+        tile = min(2, seen.photo.height / seen.photo.width) * WIDTH / (CONCEPTS + 1)
+        figure = new_figure(0.55 + tile * len(rows))
+        figure.suptitle(one_line(f"{sample['explained']}: {seen.question or ''} “{seen.text}”"), fontsize=9, wrap=True)
+        grid = figure.subplots(len(rows), CONCEPTS + 1, squeeze=False)
+        for axes in grid.flat:
+            axes.set(xticks=[], yticks=[], frame_on=False)
+        grid[0, 0].imshow(thumbnail(seen.photo, 2 * TILE))
+        for number, (row, tiles) in enumerate(zip(grid, rows, strict=True), 1):
+            row[1].set_ylabel(f"Iteration {number}")
+            for axes, (concept, picture, _) in zip(row[1:], tiles, strict=False):
+                axes.imshow(picture)
+                axes.set_title(one_line(concept) if number == 1 else "", fontsize=9)
+    write_figure(figure, "alignments", results, out)
+
+
 def samples_of(results: Results, out: Path, data: PreparedData, count: int = SAMPLES) -> list[dict[str, Any]]:
-    """Test photos at even steps, none picked for its looks, with each system's first seed."""
+    """Scored photos at even steps, none picked for its looks, with each system's first seed."""
+    records = Records(out)
     rows = [row for row in results.rows if row.runs and row.records[0]["data"] == data.fingerprint]
-    if not rows or data.images_dir is None or not data.images_dir.is_dir():
+    predictions = {row.label: records.predictions(row.runs[0]) for row in rows if records.has_predictions(row.runs[0])}
+    if not predictions or data.images_dir is None or not data.images_dir.is_dir():
         return []
-    predictions = {row.label: read_json(out / "predictions" / f"{row.runs[0]}.json") for row in rows}
-    ids = predictions[rows[0].label]["ids"]
-    shown = _model_to_show([out / "runs" / row.runs[0] for row in rows])
-    questions = {question.id: question for question in data.questions} if "questions" in rows[0].records[0] else {}
+    ids = [id_ for id_ in next(iter(predictions.values())) if all(id_ in own for own in predictions.values())]
+    suffix = f"-{results.summary['split']}"
+    explained, model = _model_to_show({row.label: out / "runs" / row.runs[0].removesuffix(suffix) for row in rows})
+    questions = {question.id: question for question in data.questions} if rows[0].records[0]["task"] == "vqa" else {}
     photo_rows = {photo.id: row for row, photo in enumerate(data.photos)}
     samples = []
-    for at in range(0, len(ids), max(1, -(-len(ids) // count))):
-        question = questions.get(ids[at])
-        row = question.photo if question else photo_rows[ids[at]]
+    for id_ in ids[:: max(1, -(-len(ids) // count))]:
+        question = questions.get(id_)
+        row = question.photo if question else photo_rows[id_]
         try:
-            photo = open_photo(data.images_dir / data.photos[row].file_name)
-            explanation = shown and explain_stored(shown, data, row, photo, question.text if question else None)
+            photo = data.open_photo(row)
+            explanation = model and explain_stored(model, data, row, photo, question.text if question else None)
         except InputError as error:
             log.warning("The report leaves out a sample: %s", error)
             continue
@@ -61,19 +96,17 @@ def samples_of(results: Results, out: Path, data: PreparedData, count: int = SAM
             {
                 "photo": photo,
                 "reference": f"{question.text} {question.main_answer}" if question else data.captions[row][0],
-                "texts": {label: found["texts"][at] for label, found in predictions.items()},
+                "texts": {label: own[id_] for label, own in predictions.items()},
                 "explanation": explanation,
-                "explained": shown and next(row.label for row in rows if row.runs[0] == shown.run.folder.name),
+                "explained": explained,
             }
         )
     return samples
 
 
-def _model_to_show(folders: list[Path]) -> Model | None:
-    """The first run with MIA, or else with the adapter, or else the first, of those whose weights were kept."""
-    kept = [folder for folder in folders if (folder / WEIGHTS_NAME).exists()]
-    return (
-        load(min(kept, key=lambda folder: ("-mia-" not in folder.name, "-adapter-" not in folder.name)))
-        if kept
-        else None
-    )
+def _model_to_show(folders: dict[str, Path]) -> tuple[str, Model | None]:
+    """The first row with MIA, or else with the adapter, or else the first, of those whose weights were kept."""
+    if not (kept := {label: folder.name for label, folder in folders.items() if (folder / WEIGHTS_NAME).exists()}):
+        return "", None
+    label = min(kept, key=lambda label: ("-mia-" not in kept[label], "-adapter-" not in kept[label]))
+    return label, load(folders[label])

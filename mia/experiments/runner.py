@@ -6,28 +6,35 @@ report.html                                 every table in the folder
 """
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from mia.api import load
 from mia.api.recipes import resolve_recipe
 from mia.data.dataset import PreparedData
-from mia.errors import InputError, log, unknown
-from mia.experiments.design import Table
-from mia.experiments.records import Records
+from mia.data.records import Id, Question
+from mia.errors import InputError, unknown
+from mia.experiments.design import CAPTION_COLUMNS, VQA_COLUMNS, Table, task_of
+from mia.experiments.records import Records, metrics_to_score, score
+from mia.experiments.rendering import check_table_files, write_table
 from mia.experiments.results import FORMAT, Results
 from mia.experiments.scheduling import Job, carry_out
 from mia.experiments.trials import Trial, without_paths
-from mia.experiments.writing import write_table
+from mia.extractors import check_same_extractor
 from mia.files import StrPath
-from mia.metrics import check_metrics, score_captions
-from mia.tasks.captioning.examples import captioned_rows
+from mia.metrics.vqa import PAIRS, with_ten_answers
+
+SPLITS = ("test", "val")
+_PHOTOS_TO_TRY = 20
 
 
 class Experiment:
-    """`table` on `data`, under `seeds` seeds from the override `seed` on. Every recipe is checked at once.
+    """`table` on `data`, under `seeds` seeds from the override `seed` on. All that can be checked is, at once.
 
-    `metrics` are scored in the place of the table's, on a machine that lacks what some of those need.
+    `metrics` are scored in the place of the table's, on a machine that lacks what some of those need. `voted` are
+    questions with ten answers each. `force` replaces files that are named like the table's.
     """
 
     def __init__(
@@ -38,37 +45,87 @@ class Experiment:
         seeds: int = 1,
         overrides: Mapping[str, Any] | None = None,
         metrics: Sequence[str] | None = None,
+        *,
+        split: str = "test",
+        voted: Sequence[Question] = (),
+        force: bool = False,
     ) -> None:
-        self.table, self.data, self.out = table, PreparedData(data), Path(out)
-        self.overrides = overrides = {**table.keys, **(overrides or {})}
         if seeds < 1:
             raise InputError(f"--seeds must be at least 1, not {seeds}")
+        if split not in SPLITS:
+            raise unknown("split to score", split, SPLITS)
+        self.table = table if split == "test" else table.labelled("validation")
+        self.data, self.out, self.split, self.task = PreparedData(data), Path(out), split, task_of(table.systems)
+        self.overrides = overrides = {**table.keys, **(overrides or {})}
         for key in table.needs:
             if key not in overrides:
                 raise InputError(f"the table {table.name} needs {key}=... on the command line")
         first = resolve_recipe(table.systems[0].recipe, overrides | dict(table.systems[0].keys))[1].seed
         self.cells: dict[str, list[Trial]] = {}
         for system in table.systems:
-            starts = self.cells[system.start] if system.start else [None] * seeds
-            own = (Trial.of(system, first + seed, overrides, self.data, start) for seed, start in enumerate(starts))
-            self.cells[system.label] = list(own)
-        self.metrics = check_metrics(metrics or table.metrics) if table.metrics else ()
-        self._check_scores()
+            if self.task == "vqa" and (system.members > 1 or system.decoding):
+                raise InputError(f"{system.label}: members and decoding keys are for captioners, and this row is none")
+            starts = enumerate(self.cells[system.start] if system.start else [None] * seeds, first)
+            self.cells[system.label] = [
+                Trial.of(system, seed, overrides, self.data, one, split) for seed, one in starts
+            ]
+        self.metrics = metrics_to_score(table.metrics, metrics) if self.task != "vqa" else []
+        check_table_files(self.table.name, self.out, map(str, overrides.values()), force)
+        self._check_scores(voted, is_narrowed=bool(metrics))
+        self._check_rows()
 
-    def _check_scores(self) -> None:
-        """Score two photos now, so that a misspelt score or missing boxes do not show only after the training."""
-        if not self.metrics:
-            return
+    def _references(self, split: str) -> dict[Id, str]:
+        """A right text for each item of a split that has one."""
+        data, rows = self.data, self.data.rows(split)
+        if self.task == "vqa":
+            own = set(rows)
+            return {each.id: each.answers[0] for each in data.questions if each.answers and each.photo in own}
+        return {data.photos[row].id: data.captions[row][0] for row in rows if data.captions[row]}
+
+    def _check_scores(self, voted: Sequence[Question], is_narrowed: bool) -> None:
+        """Score the references themselves now, so that nothing is found missing only after the training."""
         table, data = self.table, self.data
-        if not (references := {data.photos[row].id: data.captions[row] for row in captioned_rows(data, "test")[:2]}):
-            raise InputError(f"{data.folder}: its test split has no captions to score against")
-        predictions = {id_: captions[0] for id_, captions in references.items()}
-        scores = [*score_captions(references, predictions, self.metrics, boxes=data.true_labels()).values]
-        if table.criterion not in scores:
-            raise unknown(f"score of the metrics {', '.join(self.metrics)}:", table.criterion, scores)
-        shown = {"minutes", *scores, *(["METEOR"] if "METEOR_approx" in scores else ())}
-        if lacking := sorted({*table.columns, *(claim.score for claim in table.claims if claim.score)} - shown):
-            log.warning("%s leaves out %s: its metrics give %s", table.name, ", ".join(lacking), ", ".join(scores))
+        if not (texts := self._references(self.split)):
+            other, what = SPLITS[self.split == "test"], "answers" if self.task == "vqa" else "captions"
+            advice = f"add --split {other}" if self._references(other) else f"prepare it with {what} for that split"
+            raise InputError(f"{data.folder}: its {self.split} split has no {what} to score against; {advice}")
+        if self.task != "vqa":  # which scores there are depends on the kinds of questions, but not on the photos
+            texts = dict(list(texts.items())[:_PHOTOS_TO_TRY])
+        scores = score(self.task, texts, data, self.metrics)
+        names = [*(with_ten_answers(scores, texts, voted) if voted and self.task == "vqa" else scores).values]
+        # A usual column may be empty, and --metrics leaves some for later.
+        shown = [key for key in table.columns if key not in ("minutes", PAIRS, *CAPTION_COLUMNS, *VQA_COLUMNS)]
+        needed = [] if is_narrowed else [*shown, *filter(None, (claim.score for claim in table.claims))]
+        for key in (table.criterion, *needed):
+            if key not in names:
+                among = f"the metrics {', '.join(self.metrics)}" if self.metrics else "these questions"
+                raise InputError(f"{table.name}: {unknown(f'score of {among}:', key, names)}")
+
+    def _check_rows(self) -> None:
+        """Each row's recipe against the data. To be compared, the rows must also be scored on the same photos."""
+        records, learnt, learnt_by = Records(self.out), {}, functools.cache(self._learnt_by)
+        for label, trials in self.cells.items():
+            chain = [trials[-1]]
+            while chain[-1].start:
+                chain.append(chain[-1].start)
+            try:
+                for trial in chain if not all(records.has_predictions(trial.name) for trial in trials) else ():
+                    trial.check(self.data)
+                init = resolve_recipe(chain[-1].recipe, chain[-1].keys)[1].init
+                learnt[label] = learnt_by(init) if init else 0
+            except InputError as error:
+                raise InputError(f"{label}: {error}") from error
+        label = max(learnt, key=learnt.__getitem__)
+        if len(set(learnt.values())) > 1 or learnt[label] >= len(self.data.rows(self.split)):
+            raise InputError(
+                f"{label}: starts from a run that has learnt {learnt[label]} of the {self.split} photos of "
+                f"{self.data.folder}, so the rows cannot be compared on them; prepare the data with that run's --splits"
+            )
+
+    def _learnt_by(self, init: str) -> int:
+        model = load(init, device="cpu")
+        check_same_extractor(model.run.extractor, self.data.extractor, self.data.folder)
+        return sum(model.left_out(self.data, self.split).values())
 
     def trials(self) -> list[Trial]:
         """Seed by seed, so that an interrupted experiment has whole tables; each trial once, after those it needs."""
@@ -111,7 +168,9 @@ class Experiment:
         ]
         return {
             "format": FORMAT,
-            **{key: getattr(table, key) for key in ("name", "title", "criterion", "columns", "metrics")},
+            **{key: getattr(table, key) for key in ("name", "title", "criterion", "columns")},
+            "metrics": table.metrics if self.task != "vqa" else (),
+            "split": self.split,
             "note": f"{table.note} {table.published_note}".strip(),
             "keys": {key: Path(str(value)).name for key, value in without_paths(self.overrides).items()},
             "seeds": len(self.cells[table.systems[0].label]),
@@ -156,5 +215,10 @@ def run(experiments: Sequence[Experiment], gpus: Sequence[str] = (), processes: 
         return [experiment.write_tables() for experiment in experiments]
 
     write_tables()  # so that whatever records there are make a table, however this ends
-    carry_out(jobs_of(experiments), experiments[0].data.folder, experiments[0].out, gpus, processes, write_tables)
+    data, out = experiments[0].data.folder, experiments[0].out
+    carry_out(jobs_of(experiments), functools.partial(_do, data, out), Records(out), gpus, processes, write_tables)
     return write_tables()
+
+
+def _do(data: Path, out: Path, job: Job, sharing: int) -> None:
+    job.trial.carry_out(PreparedData(data), out, job.metrics, sharing)

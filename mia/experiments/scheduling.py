@@ -1,45 +1,58 @@
-"""Carrying out trials in order, several at a time. Commands may share a folder: each takes the trials that are free."""
+"""Carrying out trials in order, several at a time. Commands may share a folder: each takes the trials that are free.
+
+A worker's process imports this file before it limits its threads, so this file imports neither NumPy nor torch.
+"""
 
 import functools
+import logging
+import multiprocessing
 import os
+import signal
+import sys
+import threading
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from multiprocessing.connection import Connection, wait
+from typing import TYPE_CHECKING, Any
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from mia.data.dataset import PreparedData
 from mia.errors import log
-from mia.experiments.records import Records
-from mia.experiments.trials import Trial
-from mia.experiments.workers import Work, Worker, attempt, finished
 from mia.files import write_text
 
+if TYPE_CHECKING:
+    from mia.experiments.records import Records
+    from mia.experiments.trials import Trial
+
+Work = Callable[[], object]
 _SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_REFRESHES = 0.5, 60
 
 
 @dataclass(frozen=True)
 class Job:
-    trial: Trial
+    trial: "Trial"
     metrics: Sequence[str]
 
 
 def carry_out(
-    jobs: Sequence[Job], data: Path, out: Path, gpus: Sequence[str], processes: int, refresh: Callable[[], object]
+    jobs: Sequence[Job],
+    do: Callable[[Job, int], object],
+    records: "Records",
+    gpus: Sequence[str],
+    processes: int,
+    refresh: Callable[[], object],
 ) -> None:
     """Do what is not done, on `processes` processes, and on at least one for each of `gpus`, which they share out.
 
-    `refresh` is called when a job has ended and others are left, at most once a minute.
+    `do` gets a job and how many run at a time. `refresh` is called as jobs end, at most once a minute.
     """
-    count, queue = max(len(gpus), processes), _Queue(jobs, out)
+    count, queue = max(len(gpus), processes), _Queue(jobs, records)
     threads = max(1, (os.cpu_count() or 1) // count)
     workers = [Worker(gpus[rank % len(gpus)] if gpus else None, threads) for rank in range(count)]
     busy: dict[Worker, Job] = {}
     refreshed = time.monotonic()
-
-    def work(job: Job) -> Work:
-        return functools.partial(_do, job, data, out, count)
 
     def close(job: Job, failure: str | None) -> None:
         nonlocal refreshed
@@ -52,28 +65,26 @@ def carry_out(
         while queue.waiting or busy:
             idle = [worker for worker in workers if worker not in busy]
             if not (idle and (job := queue.take())):
-                for worker in finished(list(busy), _SECONDS_BETWEEN_LOOKS if queue.waiting or busy else 0):
+                seconds = _SECONDS_BETWEEN_LOOKS if queue.waiting or busy else 0
+                ready = wait([worker.connection for worker in busy], seconds)
+                for worker in [worker for worker in busy if worker.connection in ready]:
                     close(busy.pop(worker), worker.outcome())
             elif count == 1 and not gpus:
-                close(job, attempt(work(job)))
+                close(job, attempt(functools.partial(do, job, count)))
             else:
                 busy[idle[0]] = job
-                idle[0].begin(job.trial.name, work(job))
+                idle[0].begin(job.trial.name, functools.partial(do, job, count))
     finally:
         for worker in workers:
             worker.stop()
         queue.release()
 
 
-def _do(job: Job, data: Path, out: Path, sharing: int) -> None:
-    job.trial.carry_out(PreparedData(data), out, job.metrics, sharing)
-
-
 class _Queue:
     """A job is claimed by a lock, which the system frees if we are killed; another command then takes the job over."""
 
-    def __init__(self, jobs: Sequence[Job], out: Path) -> None:
-        self.records, self.claims = Records(out), out / ".claims"
+    def __init__(self, jobs: Sequence[Job], records: "Records") -> None:
+        self.records, self.claims = records, records.out / ".claims"
         self.claims.mkdir(parents=True, exist_ok=True)
         self.waiting = [job for job in jobs if not self.records.is_done(job.trial.name, job.metrics)]
         self.held: dict[str, tuple[BaseFileLock, float]] = {}
@@ -116,3 +127,72 @@ class _Queue:
     def release(self) -> None:
         for lock, _ in self.held.values():
             lock.release()
+
+
+def attempt(work: Work) -> str | None:
+    """Do `work`. Returns why it failed, if it did: a line, and then the details."""
+    try:
+        work()
+    except Exception as error:  # whatever stops one run must not stop the others
+        return f"{error}\n\n{traceback.format_exc()}"
+    return None
+
+
+class Worker:
+    """A process that carries out one job after another, so that only the first waits for torch and the GPU.
+
+    One whose job has failed is replaced: CUDA's errors are lasting.
+    """
+
+    def __init__(self, gpu: str | None, threads: int) -> None:
+        self._settings = (gpu, threads, log.getEffectiveLevel())
+        self._process: Any = None
+
+    def begin(self, name: str, work: Work) -> None:
+        if not (self._process and self._process.is_alive()):
+            spawn = multiprocessing.get_context("spawn")
+            self.connection, theirs = spawn.Pipe()
+            self._process = spawn.Process(target=_serve, args=(theirs, *self._settings))
+            self._process.start()
+            theirs.close()
+        self.connection.send((name, work))
+
+    def outcome(self) -> str | None:
+        """As `attempt` returns it."""
+        try:
+            failure = self.connection.recv()
+        except (EOFError, OSError):
+            self._process.join()
+            failure = f"its process ended with status {self._process.exitcode}; it may have run out of memory\n"
+        if failure:
+            self.stop()
+        return failure
+
+    def stop(self) -> None:
+        if self._process:
+            self._process.kill()  # all that it writes is safe against that
+            self._process.join()
+
+
+def _serve(connection: Connection, gpu: str | None, threads: int, level: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command hears it too, and stops us
+    threading.Thread(target=_end_with_the_command, daemon=True).start()
+    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
+    if torch := sys.modules.get("torch"):  # a user's script has imported it, too early for those
+        torch.set_num_threads(threads)
+    if gpu is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpu  # CUDA reads this when it is first used
+    log.addHandler(handler := logging.StreamHandler())
+    log.setLevel(level)
+    while True:
+        name, work = connection.recv()
+        handler.setFormatter(logging.Formatter(f"{name}: %(message)s"))
+        connection.send(attempt(work))
+
+
+def _end_with_the_command() -> None:
+    """If the command is killed, no orphan may go on holding a GPU and the lock of a run."""
+    command = multiprocessing.parent_process()
+    assert command is not None
+    command.join()
+    os._exit(1)

@@ -1,12 +1,14 @@
 import runpy
-from types import SimpleNamespace
+from dataclasses import replace
 
 import pytest
 
 import mia
+from mia.config import built_in_recipes
+from mia.config.settings import keys_of
+from mia.decoding import Decoding
 from mia.experiments import Claim, System, read_table
-from mia.experiments.definitions import built_in_tables, choose_table, parse_vary
-from mia.experiments.trials import Trial
+from mia.experiments.design import built_in_tables, choose_table, parse_vary
 from tests.fixtures.runs import ROOT
 
 DEPTH = """
@@ -24,7 +26,7 @@ keys = { layers = 3 }
 baseline = "1 layer"
 
 [[claims]]
-text = "Deeper is better."
+text = "Is deeper better?"
 pairs = [["3 layers", "1 layer"]]
 """
 
@@ -38,7 +40,7 @@ def test_a_file_gives_the_table_that_python_would(tmp_path, encoding, newline):
         System("1 layer", "aoanet", {"layers": 1}),
         System("3 layers", "aoanet", {"layers": 3}, baseline="1 layer"),
     ]
-    assert table.claims == [Claim("Deeper is better.", [("3 layers", "1 layer")])]
+    assert table.claims == [Claim("Is deeper better?", [("3 layers", "1 layer")])]
     assert "METEOR" in table.columns
 
 
@@ -84,21 +86,24 @@ def test_varied_keys_make_every_combination_and_decoding_trains_nothing_more(tmp
         assert table.criterion == "overall"
 
 
-def test_a_name_of_both_a_table_and_a_recipe_is_the_recipe_only_with_keys_to_vary():
-    assert choose_table("best-small", {}).title == "The best small captioner"
-    assert choose_table("best-small", {"lr": [1, 2]}).title == "best-small by lr"
+def test_every_key_of_decoding_is_varied_without_training():
+    for key in keys_of(Decoding):
+        assert [(one.keys, one.decoding) for one in choose_table("up-down", {key: [1]}).systems] == [({}, {key: 1})]
+
+
+def test_no_table_hides_a_recipe():
+    assert built_in_tables().keys().isdisjoint(built_in_recipes())
 
 
 @pytest.mark.parametrize("name", built_in_tables())
-def test_every_row_of_a_built_in_table_is_a_recipe_that_resolves(name):
+def test_a_built_in_table_has_a_description_and_asks_questions(name):
     table = read_table(name)
-    assert table.description
-    for system in table.systems:
-        assert Trial.of(system, 0, table.keys, SimpleNamespace(fingerprint="")).name
+    assert table.description and all(claim.text.endswith("?") for claim in table.claims)
 
 
-def test_a_script_keeps_its_released_defaults():
-    table = runpy.run_path(str(ROOT / "experiments/guiding_schemes.py"))["TABLE"]
-    assert (table.name, table.systems[1].published) == ("guiding_schemes", 99.0)
-    assert list(table.columns) == ["Bleu_1", "Bleu_4", "METEOR_approx", "ROUGE_L", "CIDEr"]
-    assert list(table.metrics) == ["bleu", "meteor-approx", "rouge", "cider", "endings"]
+def test_the_example_in_python_is_the_built_in_table():
+    table, built_in = (
+        runpy.run_path(str(ROOT / "experiments/guiding_schemes.py"))["TABLE"],
+        read_table("guiding-schemes"),
+    )
+    assert replace(table, description=built_in.description) == built_in

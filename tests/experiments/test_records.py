@@ -5,10 +5,8 @@ import numpy as np
 import pytest
 
 import mia
-from mia.experiments.intervals import paired_intervals
-from mia.experiments.packing import pack, unpack
-from mia.experiments.records import Records
-from mia.experiments.results import Results
+from mia.experiments.records import Records, pack, unpack
+from mia.experiments.results import Results, paired_intervals, read_summary
 from mia.metrics import compare_scores, score_captions
 from mia.metrics.meteor import WIDTH, meteor
 from mia.metrics.scores import Measure
@@ -48,7 +46,7 @@ def test_a_table_of_one_seed_has_the_interval_of_mia_compare():
 
 def test_a_pair_has_one_interval_whichever_row_comes_first():
     kept = ROOT / "experiments/results"
-    summary = json.loads((kept / "tables/vqa_v2.json").read_text(encoding="utf-8"))
+    summary = read_summary(kept / "tables/vqa_v2.json")
     found = Results.of(summary, Records(kept)).differences
     loss, gain = found["BAN, no word scores", "BAN"], found["BAN", "BAN, no word scores"]
     assert gain[:3] == (-loss.difference, -loss.high, -loss.low) and gain.low > 0
@@ -61,6 +59,7 @@ def test_a_pair_has_one_interval_whichever_row_comes_first():
 def test_a_damaged_record_is_named(tmp_path, damage):
     (block,) = pack([scored(0).measure("CIDEr")])
     (tmp_path / "records").mkdir()
-    (tmp_path / "records/run.json").write_text(json.dumps({"format": 1, "statistics": [block | damage]}))
+    record = {"format": 1, "data": "", "features": "", "test": {}, "training": {}, "statistics": [block | damage]}
+    (tmp_path / "records/run.json").write_text(json.dumps(record))
     with pytest.raises(mia.InputError, match=r"run\.json: the statistics of CIDEr are damaged"):
         Records(tmp_path).measure("run", "CIDEr")

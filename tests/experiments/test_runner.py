@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import runpy
 import shutil
 from dataclasses import replace
@@ -11,19 +12,19 @@ import numpy as np
 import pytest
 
 import mia
+from mia.api.recipes import resolve_recipe
 from mia.cli.experiment import main
 from mia.experiments import Claim, Experiment, System, Table
-from mia.experiments.intervals import Interval, paired_intervals
+from mia.experiments.design import built_in_tables, read_table
 from mia.experiments.records import Records
-from mia.experiments.rendering import as_csv, as_latex, as_markdown
-from mia.experiments.results import Results
+from mia.experiments.rendering import as_csv, as_latex, as_markdown, claims_as_latex
+from mia.experiments.results import Interval, Results, paired_intervals
 from mia.experiments.trials import Trial
 from mia.metrics.scores import Measure
 from tests.fixtures.runs import ROOT, TINY, as_words
 
 KEYS = TINY | {"epochs": 1}
 FORMULA = "=1+1 <b>x</b> | 50% \\input{a} [x](y)"
-SCRIPTS = sorted(path for path in (ROOT / "experiments").glob("*.py") if "\nTABLE = " in path.read_text("utf-8"))
 
 
 def table_of(*systems, name="one", **options):
@@ -73,6 +74,20 @@ def test_a_label_stays_text_everywhere(results, out, browse):
     assert page.locator(".sample").count() == 3
 
 
+def test_the_verdict_is_bold_and_a_claim_is_put_as_a_question(results, out, browse):
+    question, verdict = "Does “It helps.” hold?", "No verdict from two seeds"
+    assert re.findall(r"^- (.*) \*\*(.*)\*\* for", as_markdown(results), re.M) == [(question, verdict)]
+    assert (
+        rf"\item Does ``It helps.'' hold? \textbf{{{verdict}}} for =1+1" in (out / "tables/one-claims.tex").read_text()
+    )
+    page = browse(out / "report.html")
+    assert page.locator("li").inner_text().startswith(question) and page.locator("li b").all_inner_texts() == [verdict]
+    asked = replace(
+        results, summary=results.summary | {"claims": [results.summary["claims"][0] | {"text": "Does it?"}]}
+    )
+    assert r"\item Does it? \textbf" in claims_as_latex(asked)
+
+
 def test_tables_share_runs_and_a_dry_run_trains_nothing(scenes, out, results):
     alike = System("same, spelt otherwise", "visual-attention", {**OTHER.keys, "guide": "concepts", "accumulation": 2})
     experiment = Experiment(table_of(alike, System("new", "aoanet"), name="two"), scenes.folder, out, 2, KEYS)
@@ -82,11 +97,13 @@ def test_tables_share_runs_and_a_dry_run_trains_nothing(scenes, out, results):
 
 
 def test_a_failed_cell_is_marked_and_the_others_go_on_in_other_processes(scenes, tmp_path, capsys):
-    table = table_of(System("broken", "up-down", {"refiner_heads": 5}, baseline="plain"), PLAIN)
+    table = table_of(System("broken", "up-down", baseline="plain"), PLAIN)
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs" / Experiment(table, scenes.folder, tmp_path, 1, KEYS).cells["broken"][0].name).touch()
     assert main(table, argv=["--data", str(scenes.folder), "--out", str(tmp_path), "--jobs", "2", *as_words(KEYS)]) == 1
     rows = [line.split("|")[1:3] for line in capsys.readouterr().out.splitlines() if line.startswith("|")]
     assert (rows[2][1].strip(), float(rows[3][1]) >= 0) == ("failed", True)
-    assert "5 heads" in next((tmp_path / "failures").iterdir()).read_text()
+    assert "is a file" in next((tmp_path / "failures").iterdir()).read_text()
 
 
 def test_the_table_shows_a_finished_run_while_the_next_trains(scenes, tmp_path, monkeypatch):
@@ -114,9 +131,9 @@ def test_the_interval_has_the_textbook_width_and_seeds_widen_it():
     # Two-sided at 5%, with a power of 80%, takes 1.96 + 0.84 standard errors.
     assert found.detectable == pytest.approx(2.8 * changes.std() / 20, rel=0.06)
     thrice = baseline.repeat(3, axis=0)
-    assert interval(thrice + changes, thrice).verdict() == "It holds"
-    assert interval(thrice + changes + [[-3], [0], [3]], thrice).verdict() == "It cannot be told from noise"
-    assert [Interval(-2, -3, -1, 3).verdict(lower) for lower in (False, True)] == ["It fails", "It holds"]
+    assert interval(thrice + changes, thrice).verdict() == "Yes"
+    assert interval(thrice + changes + [[-3], [0], [3]], thrice).verdict() == "Cannot be told from noise"
+    assert [Interval(-2, -3, -1, 3).verdict(lower) for lower in (False, True)] == ["No", "Yes"]
 
 
 def test_a_verdict_needs_three_seeds_on_both_sides():
@@ -144,10 +161,10 @@ def test_a_claim_on_another_score_is_judged_on_that_score(scenes, out, tmp_path)
     _, _, difference, low, high = results.summary["claims"][0]["differences"][0]
     assert difference == pytest.approx(100 * (plain["Bleu_2"] - other["Bleu_2"]), abs=1e-3)
     assert low < difference < high < 0
-    assert results.findings()[0][1].startswith("In Bleu_2. No verdict from one seed: plain against")
+    assert "“Lower.” hold? In Bleu_2: **No verdict from one seed** for plain against" in as_markdown(results)
     rows = [row | {"planned": row["planned"] * 3} for row in results.summary["rows"]]
     thrice = Results.of(results.summary | {"rows": rows}, Records(folder))
-    assert [text.partition(":")[0] for _, text in thrice.findings()] == ["In Bleu_2. It holds", "In Bleu_2. It fails"]
+    assert [[*verdicts] for _, verdicts in thrice.findings()] == [["Yes"], ["No"]]
 
 
 def test_a_row_with_other_decoding_scores_the_same_run(scenes, out, results, tmp_path):
@@ -180,21 +197,24 @@ def shared_out(tmp_path_factory):
     return tmp_path_factory.mktemp("scripts")
 
 
-@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
-def test_every_script_runs_on_the_scenes(script, scenes, shared_out, request, monkeypatch):
+@pytest.mark.parametrize("name", built_in_tables())
+def test_every_built_in_table_runs_on_the_scenes(name, scenes, shared_out, request, monkeypatch):
     monkeypatch.setattr("mia.cli.experiment._show", lambda *_: None)  # figures take seconds, and have their own tests
-    table = runpy.run_path(str(script))["TABLE"]
-    if script.stem in ("captioners", "outputs", "scene_graphs"):
+    table = read_table(name)
+    if name in ("captioners", "outputs", "scene-graphs"):
         request.getfixturevalue("spacy_model")
+    if name in ("adapting", "baselines-adapter", "lasting", "refining", "vqa-text", "vqa-v2", "what-helps"):
+        for system in table.systems:  # other tables train their like, or they need SigLIP's features
+            resolve_recipe(system.recipe, {**table.keys, **system.keys, **system.decoding})
+        return
     if "METEOR" in table.columns:
         pytest.importorskip("pycocoevalcap")
     keys = KEYS | ({"max_length": 4, "iod_width": 8} if table.criterion == "CIDEr" else {"hidden": 8, "word_dim": 8})
-    (shared_out / "text.txt").write_text("a red circle\n")
-    keys |= {key: {"concepts": scenes.folder, "text": shared_out / "text.txt"}[key] for key in table.needs}
+    keys |= {"concepts": scenes.folder} if table.needs else {}
     assert (
         main(table, argv=["--data", str(scenes.folder), "--out", str(shared_out), "--no-report", *as_words(keys)]) == 0
     )
-    summary = json.loads((shared_out / "tables" / f"{script.stem}.json").read_text())
+    summary = json.loads((shared_out / "tables" / f"{table.name}.json").read_text())
     assert len(summary["differences"]) == len(table.pairs())
     for row in summary["rows"]:
         record = json.loads((shared_out / "records" / f"{row['runs'][0]}.json").read_text())
@@ -219,7 +239,7 @@ def test_the_page_of_results_has_the_figures_that_plain_arithmetic_gives(path):
         return [figure for figure in found if figure is not None]
 
     columns = [key for key in table["columns"] if any(figures(label, key) for label in records)]
-    assert ("It holds" in page.split(f"\n## {table['title']}\n\n")[1].split("\n## ")[0]) <= (table["seeds"] >= 3)
+    assert ("**Yes**" in page.split(f"\n## {table['title']}\n\n")[1].split("\n## ")[0]) <= (table["seeds"] >= 3)
     for row, (label, *cells) in zip(table["rows"], lines, strict=True):
         assert label.replace("\\", "") == row["label"]
         for key, cell in zip(columns, cells, strict=False):

@@ -5,8 +5,8 @@ import textwrap
 from functools import partial
 from types import SimpleNamespace
 
-from mia.experiments.scheduling import Job, _Queue
-from mia.experiments.workers import Worker
+from mia.experiments.records import Records
+from mia.experiments.scheduling import Job, Worker, _Queue
 from tests.fixtures.runs import ROOT
 
 
@@ -26,8 +26,9 @@ def test_a_worker_lasts_until_a_job_fails_or_kills_it():
 
 def test_a_worker_ends_with_a_command_that_is_killed():
     program = """
-        import functools, time
-        from mia.experiments.workers import Worker
+        import functools, sys, time
+        from mia.experiments.scheduling import Worker
+        assert "numpy" not in sys.modules  # it would fix its threads before the worker does
         worker = Worker(None, 1)
         worker.begin("job", functools.partial(exec, "import time; print('working', flush=True); time.sleep(600)"))
         time.sleep(600)
@@ -47,7 +48,7 @@ def job(name, *earlier):
 def test_a_job_waits_for_its_earlier_run_and_holds_up_no_other(tmp_path):
     first, other = job("first"), job("other")
     jobs = [first, job("second", first), other]
-    ours, theirs = _Queue(jobs, tmp_path), _Queue(jobs, tmp_path)
+    ours, theirs = _Queue(jobs, Records(tmp_path)), _Queue(jobs, Records(tmp_path))
     assert [ours.take(), theirs.take(), ours.take()] == [first, other, None]
     ours.close(first, "it broke")
     assert ours.take() is None
