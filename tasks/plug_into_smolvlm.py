@@ -3,7 +3,7 @@
     python tasks/plug_into_smolvlm.py PHOTOS CAPTIONS SPLITS --out DIR
 
 DIR gets the adapters, result.json, and each photo's vision tokens, which are the slowest part. Run again, the script
-takes up what is finished there, so give each set of photos its own DIR. Needs the extra `backbones`.
+takes up what was finished there from the same inputs. Needs the extra `backbones`.
 """
 
 import argparse
@@ -24,7 +24,9 @@ from torch import Tensor
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 import mia
+from mia.data.photos import open_photo
 from mia.data.readers import read_captions, read_splits
+from mia.digests import content_digest, short_digest
 from mia.files import read_json, write_json, written_aside
 from mia.metrics import Scores, compare_scores, score_captions
 from mia.text.ptb import tokenize
@@ -58,7 +60,7 @@ class SmolVLM:
 
     def tokens(self, photo: Path, cache: Path) -> Tensor:
         if not cache.exists():
-            pixels = self.processor.image_processor([Image.open(photo)], return_tensors="pt").pixel_values
+            pixels = self.processor.image_processor([open_photo(photo)], return_tensors="pt").pixel_values
             with written_aside(cache) as aside:
                 save_file({"tokens": self.model.get_image_features(pixels).pooler_output[0]}, aside)
         return load_file(cache)["tokens"].to(self.model.dtype)
@@ -104,6 +106,7 @@ class Photos:
             split: [name for name in split_of if split_of[name] == split][::every]
             for split, every in zip(SPLITS, options.every, strict=True)
         }
+        self.digests = {name: content_digest(self.folder / name) for own in self.names.values() for name in own}
         counts = Counter(
             word for name in self.names["train"] for text in self.captions[name] for word in tokenize(text)
         )
@@ -111,9 +114,15 @@ class Photos:
         self.encode = mia.PhotoEncoder("siglip", words=words)
         self.of = functools.cache(lambda split: [self._load(name) for name in self.names[split]])
 
+    def digest(self) -> str:
+        """Of each split's photos and captions."""
+        return short_digest(
+            [[(self.digests[name], self.captions[name]) for name in own] for own in self.names.values()]
+        )
+
     def _load(self, name: str) -> Photo:
         seen = self.encode([self.folder / name])
-        tokens = self.host.tokens(self.folder / name, self.cache / f"{name}.safetensors")
+        tokens = self.host.tokens(self.folder / name, self.cache / f"{self.digests[name]}.safetensors")
         return Photo(name, self.captions[name], tokens, seen.concepts[0], seen.scores[0])
 
 
@@ -143,6 +152,7 @@ def train(host: SmolVLM, photos_of: Callable[[str], list[Photo]], folder: Path, 
         ciders.append(host.evaluate(adapter, val)[0].values["CIDEr"])
         print(f"{folder.name}, epoch {epoch}: validation CIDEr {100 * ciders[-1]:.1f}", file=sys.stderr)
     best = candidates[ciders.index(max(ciders))]
+    log.unlink(missing_ok=True)
     best.save_pretrained(folder)
     write_json(log, {"settings": settings, "validation CIDEr": ciders})
     return best
@@ -173,6 +183,7 @@ def main() -> None:
     photos = Photos(host, options)
     settings = {key: getattr(options, key) for key in ("every", "epochs", "lr", "seed")}
     settings |= {"host": NAME, "question": QUESTION, "batch": BATCH, "photos": [*map(len, photos.names.values())]}
+    settings |= {"inputs": photos.digest()}
     adapter = train(host, photos.of, options.out / "adapter", settings)
     control = train(host, lambda split: without_concepts(photos.of(split)), options.out / "control", settings)
 

@@ -42,22 +42,23 @@ def test_the_plug_in_guide_opens_by_adapting_smolvlm(downloads, tmp_path, monkey
     assert Adapter.from_pretrained("my-adapter").up["visual"].weight.any()
 
 
-def test_smolvlm_with_an_adapter(run_script, downloads, tmp_path):
+def test_smolvlm_learns_through_an_adapter_what_it_would_not_say(run_script, downloads, tmp_path):
     pytest.importorskip("transformers")
-    colours = {"train": "red", "val": "green", "test": "blue"}
     (tmp_path / "splits").mkdir()
-    for split, colour in colours.items():
-        Image.new("RGB", (32, 32), colour).save(tmp_path / f"{colour}.jpg")
-        (tmp_path / "splits" / f"{split}.txt").write_text(f"{colour}.jpg\n")
-    rows = [f"{colour}.jpg,A {colour} image.\n" for colour in colours.values()] * 5
-    (tmp_path / "captions.csv").write_text("".join(["image,caption\n", *rows]))
+    rows = ["image,caption"]
+    for split, copies in {"train": 6, "val": 1, "test": 1}.items():
+        names = {f"{split}-{colour}-{copy}.png": colour for colour in ("red", "blue") for copy in range(copies)}
+        (tmp_path / "splits" / f"{split}.txt").write_text("\n".join(names))
+        for name, colour in names.items():
+            Image.new("RGB", (32, 32), colour).save(tmp_path / name)
+            rows.append(f"{name},{'Cherry' if colour == 'red' else 'Ocean'}.")
+    (tmp_path / "captions.csv").write_text("\n".join(rows))
     files = tmp_path, tmp_path / "captions.csv", tmp_path / "splits"
-    printed = run_script("plug_into_smolvlm.py", *files, "--out", tmp_path / "out", "--epochs", 1)
+    printed = run_script("plug_into_smolvlm.py", *files, "--out", tmp_path / "out", "--epochs", 2, "--lr", 0.01)
     assert printed.count("CIDEr") == 4
-    # CIDEr is 0 on a single photo, so no epoch beats the untouched host, which must then be the one that is kept.
-    assert read_json(tmp_path / "out/result.json")["validation CIDEr"] == {"adapter": [0, 0], "control": [0, 0]}
-    assert not Adapter.from_pretrained(tmp_path / "out/adapter").up["visual"].weight.any()
-    assert "blue" in read_json(tmp_path / "out/captions/adapter.json")["blue.jpg"]
+    result = read_json(tmp_path / "out/result.json")
+    assert result["test"]["adapter"]["scores"]["CIDEr"] > result["test"]["untouched"]["scores"]["CIDEr"] == 0
+    assert Adapter.from_pretrained(tmp_path / "out/adapter").up["visual"].weight.any()
 
 
 def test_captioning(run_script, scene_files, tmp_path):

@@ -15,7 +15,7 @@ BACKBONES = {
     "siglip": "vision_transformers:SiglipGrid",
     "siglip-embedding": "vision_transformers:SiglipEmbedding",
 }
-DETECTORS = {"detr": "detr:Detr", "faster-rcnn": "faster_rcnn:FasterRCNN"}
+DETECTORS = {"detr": "detectors:Detr", "faster-rcnn": "detectors:FasterRCNN"}
 
 _MODEL_TYPES = {"dinov2": "dinov2", "siglip": "siglip", "siglip_vision_model": "siglip", "detr": "detr"}
 # Some of timm's variants, such as resnetblur50, have a plain ResNet's weights but compute something else.

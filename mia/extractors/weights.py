@@ -104,7 +104,9 @@ def find_weights(name: str) -> Weights:
     """A short name, a path that exists, or else a name on the hub."""
     path = Path(name).expanduser()
     if name and os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
-        return Weights(os.path.abspath(path))  # noqa: PTH100 (resolving a link would lose the file's name)
+        path = Path(os.path.abspath(path))  # noqa: PTH100 (resolving a link would lose the file's name)
+        folder = Weights(str(path.parent))  # its settings belong to its own file of weights
+        return folder if folder.file("config.json") and folder.file(*WEIGHT_FILES) == path else Weights(str(path))
     if short := SHORT_NAMES.get(name.lower().replace("resnet-", "resnet")):
         return Weights(short)
     if name in TORCHVISION_DETECTORS:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import torch
@@ -9,15 +10,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mia.errors import InputError, unknown
-from mia.files import StrPath
+from mia.files import StrPath, read_versioned, write_json, written_aside
+from mia.hub import download, is_hub_id
 from mia.nn import fast
 from mia.nn.attachment import Attachment
 from mia.nn.attention import check_heads, split_heads
 from mia.nn.mia import GUIDES, Iteration, _checked_mask
-from mia.nn.pretrained import load_module, save_module
 from mia.structures import zero_padding
 
 FORMAT = 1
+SETTINGS_NAME, WEIGHTS_NAME = "adapter.json", "adapter.safetensors"
 MAX_ITERATIONS = 100
 LEAST_SCORE = 1e-12
 _OTHER = {"visual": "concepts", "concepts": "visual"}
@@ -172,13 +174,40 @@ class Adapter(nn.Module):
 
     def save_pretrained(self, folder: StrPath) -> None:
         """Write adapter.json and adapter.safetensors. Other files in the folder stay."""
+        from safetensors.torch import save
+
         names = "visual_dim", "concept_dim", "dim", "heads", "iterations", "guide", "dropout", "streams"
-        save_module(self, {name: getattr(self, name) for name in names}, folder, "adapter", FORMAT)
+        folder, settings = Path(folder).expanduser(), {name: getattr(self, name) for name in names}
+        try:
+            with written_aside(folder / WEIGHTS_NAME) as aside:
+                aside.write_bytes(save(self.state_dict()))
+            write_json(folder / SETTINGS_NAME, {"format": FORMAT, "settings": settings}, indent=2)
+        except OSError as error:
+            raise InputError(f"{folder}: cannot write here: {error.strerror}") from error
 
     @classmethod
     def from_pretrained(cls, folder_or_hub_id: StrPath) -> Self:
         """What `save_pretrained` wrote, on the CPU and in evaluation mode."""
-        return load_module(cls, folder_or_hub_id, "adapter", FORMAT)
+        from safetensors import SafetensorError
+        from safetensors.torch import load
+
+        folder = _find(folder_or_hub_id)
+        head, weights = folder / SETTINGS_NAME, folder / WEIGHTS_NAME
+        settings = read_versioned(head, "saved adapter", FORMAT).get("settings", {})
+        try:
+            with torch.device("meta"):  # takes no memory, whatever sizes the file names
+                adapter = cls(**settings)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"{head}: its settings are wrong: {error}") from error
+        try:
+            adapter.load_state_dict(load(weights.read_bytes()), assign=True)
+        except OSError as error:
+            raise InputError(f"{weights}: cannot be read: {error.strerror}") from error
+        except SafetensorError as error:
+            raise InputError(f"{weights}: not a whole safetensors file") from error
+        except RuntimeError as error:
+            raise InputError(f"{weights}: does not fit {head.name}: {str(error).splitlines()[-1].strip()}") from error
+        return adapter.eval()
 
     def extra_repr(self) -> str:
         return f"heads={self.heads}, iterations={self.iterations}, guide={self.guide!r}"
@@ -247,3 +276,14 @@ def _check_scores(scores: Tensor, mask: Tensor) -> None:
             f"concept {concept} of image {image} has the score {scores[image, concept]:g}; "
             "concept_scores are probabilities from 0 to 1, so put logits through a sigmoid"
         )
+
+
+def _find(name: StrPath) -> Path:
+    path = Path(name).expanduser()
+    if path.is_file():
+        raise InputError(f"{name}: is a file; give the folder that holds {SETTINGS_NAME}")
+    if path.is_dir():
+        return path
+    if not is_hub_id(name):
+        raise InputError(f"{name}: no such folder")
+    return download(str(name), [SETTINGS_NAME, WEIGHTS_NAME])

@@ -17,16 +17,15 @@ from tqdm import tqdm
 
 from mia.errors import InputError, log
 from mia.files import read_json, write_json
-from mia.runs.checkpoints import load_tensors, load_weights, save_tensors
+from mia.runs.checkpoints import load_tensors, save_tensors
 from mia.runs.run import RESULT_NAME, RESUME_NAME, WEIGHTS_NAME
 from mia.training.batches import Loader, plan_epoch
 from mia.training.hardware import Hardware, deterministic_kernels
 from mia.training.log import Callback, TrainingLog
-from mia.training.schedules import learning_rate
 from mia.training.settings import Training
 from mia.training.stages import Stage, note_stage
 from mia.training.task import Examples, Task
-from mia.training.updates import Updater
+from mia.training.updates import Updater, learning_rate
 
 LOG_EVERY = 20
 MOST_SKIPPED_IN_A_ROW = 20
@@ -75,12 +74,12 @@ def fit(
     else:
         with torch.random.fork_rng(devices=[]), torch.enable_grad(), deterministic_kernels(settings.deterministic):
             trainer = _Trainer(task, settings, train, val, folder, hardware, stamp or {}, name, callbacks)
-            with closing(trainer.load):
+            with closing(trainer.load), closing(trainer.log):
                 result = trainer.run(rival, stages)
     if folder:
         if hardware.is_main:
             (folder / RESUME_NAME).unlink(missing_ok=True)
-        load_weights(task.model, load_tensors(folder / WEIGHTS_NAME)[0], folder / WEIGHTS_NAME)
+        task.load_stored(load_tensors(folder / WEIGHTS_NAME)[0], folder / WEIGHTS_NAME)
     task.eval()
     note_stage(name, result)
     return result
@@ -139,10 +138,10 @@ class _Trainer:
     def run(self, rival: Mapping[str, Any] | None, stages: Sequence[Stage]) -> dict[str, Any]:
         stages = self.progress.stages = self.progress.stages or list(stages)
         if rival and self.val and not self.progress.scores:
-            start = copy.deepcopy(self.task.model.state_dict())
-            self.task.model.load_state_dict(rival)
+            start = copy.deepcopy(self.task.stored_state())
+            self.task.load_stored(rival, Path(self.name))
             scores = self._validate(-1)
-            self.task.model.load_state_dict(start)
+            self.task.load_stored(start, Path(self.name))
             if self.hardware.is_main:
                 log.info("%s, before training%s", self.name, scores)
         total = self.settings.epochs * self.steps_per_epoch
@@ -158,7 +157,7 @@ class _Trainer:
                         "%s, epoch %d of %d: loss %.3f%s", self.name, epoch + 1, self.settings.epochs, loss, scores
                     )
         if self.best_weights:
-            self.task.model.load_state_dict(self.best_weights)
+            self.task.load_stored(self.best_weights, Path(self.name))
         result = {
             "validation": self.progress.best,
             "best_epoch": self.progress.best_epoch,
@@ -207,11 +206,11 @@ class _Trainer:
         skipped = int(self.update.skipped_in_a_row)
         every_step = self.settings.epochs * self.steps_per_epoch
         if skipped >= min(MOST_SKIPPED_IN_A_ROW, every_step) or not self._weights_are_finite():
-            place = f"{self.folder}: " if self.folder else ""
-            raise InputError(
-                f"{place}{self.name} stopped at step {self.progress.step}: the loss stays NaN or infinite. The last "
-                "good checkpoint is kept. Try a lower lr, or precision=fp32"
-            )
+            cause = f"{self.name} stopped at step {self.progress.step}: the loss stays NaN or infinite"
+            if not self.folder:
+                raise InputError(f"{cause}. Try precision=fp32, or a lower lr")
+            kept = " The last good checkpoint is kept." if (self.folder / RESUME_NAME).exists() else ""
+            raise InputError(f"{self.folder}: {cause}.{kept} Try precision=fp32, or a lower lr in a new folder")
 
     def _weights_are_finite(self) -> bool:
         return bool(torch.stack([weight.detach().sum() for weight in self.task.model.parameters()]).isfinite().all())
@@ -236,9 +235,9 @@ class _Trainer:
     def _keep_as_best(self, epoch: int, scores: dict[str, float]) -> None:
         self.progress.best, self.progress.best_epoch = scores, epoch + 1
         if self.folder:
-            save_tensors(self.folder / WEIGHTS_NAME, self.task.model.state_dict(), self.stamp)
+            save_tensors(self.folder / WEIGHTS_NAME, self.task.stored_state(), self.stamp)
         elif self.val and not self.keeps_files:
-            self.best_weights = copy.deepcopy(self.task.model.state_dict())
+            self.best_weights = copy.deepcopy(self.task.stored_state())
 
     def _save(self) -> None:
         clocks = (time.monotonic(), time.process_time())
@@ -249,7 +248,7 @@ class _Trainer:
             return
         self.progress.log_length = self.log.length
         moments, record = self.update.state()
-        tensors = {f"model.{name}": tensor for name, tensor in self.task.model.state_dict().items()}
+        tensors = {f"model.{name}": tensor for name, tensor in self.task.stored_state().items()}
         tensors |= {f"optimizer.{name}": tensor for name, tensor in moments.items()}
         save_tensors(self.folder / RESUME_NAME, tensors, {"progress": asdict(self.progress), **record})
 
@@ -261,7 +260,7 @@ class _Trainer:
         def part(prefix: str) -> dict[str, torch.Tensor]:
             return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
-        load_weights(self.task.model, part("model."), path)
+        self.task.load_stored(part("model."), path)
         self.update.restore(part("optimizer."), record)
         self.progress = Progress(**record["progress"])
         if self.hardware.is_main:

@@ -1,5 +1,6 @@
-"""One update of the weights: accumulation, mixed precision, clipping, and skipping what is not finite."""
+"""One update of the weights: its rate, accumulation, mixed precision, clipping, and skipping what is not finite."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,8 @@ from torch import Tensor, nn
 from mia.training.hardware import Hardware, keep_freed_memory
 from mia.training.settings import Training
 from mia.training.task import Task
+
+ONE_CYCLE_START = 1 / 25
 
 
 class Updater:
@@ -111,3 +114,39 @@ def _optimizer(task: Task, settings: Training, hardware: Hardware) -> torch.opti
         return torch.optim.Adamax(groups, settings.lr, betas, settings.eps, foreach=True)
     kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
     return kind(groups, settings.lr, betas, settings.eps, fused=hardware.device.type in ("cpu", "cuda"))
+
+
+def learning_rate(settings: Training, step: int, steps_per_epoch: int, scores: Sequence[float]) -> float:
+    """The rate for update `step`, counted from 0, after validations that gave `scores`. So no scheduler is saved."""
+    epoch = step // steps_per_epoch
+    match settings.schedule:
+        case "one-cycle":
+            factor = _one_cycle(step / (settings.epochs * steps_per_epoch), settings.warmup)
+        case "step":
+            factor = settings.decay ** (max(0, epoch - settings.decay_start) // settings.decay_every)
+        case "inverse-sqrt":
+            factor = min((step + 1) / settings.warmup_steps, math.sqrt(settings.warmup_steps / (step + 1)))
+        case "plateau":
+            factor = settings.decay ** _plateaus(scores, settings.patience)
+        case "table":
+            factor = settings.lr_factors[min(epoch, len(settings.lr_factors) - 1)]
+        case _:
+            factor = 1.0
+    return settings.lr * factor
+
+
+def _one_cycle(done: float, warmup: float) -> float:
+    """Half a cosine up to 1, then half a cosine down to 0."""
+    if done < warmup:
+        return ONE_CYCLE_START + (1 - ONE_CYCLE_START) * (1 - math.cos(math.pi * done / warmup)) / 2
+    return (1 + math.cos(math.pi * (done - warmup) / (1 - warmup))) / 2
+
+
+def _plateaus(scores: Sequence[float], patience: int) -> int:
+    """How often more than `patience` validations in a row have failed to beat the best."""
+    best, waited, plateaus = -math.inf, 0, 0
+    for score in scores:
+        best, waited = (score, 0) if score > best else (best, waited + 1)
+        if waited > patience:
+            plateaus, waited = plateaus + 1, 0
+    return plateaus

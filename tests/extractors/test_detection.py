@@ -1,16 +1,20 @@
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from mia.errors import InputError
-from mia.extractors.detection import Detector, input_size
+from mia.extractors.detectors import Detector, input_size
 from mia.extractors.preprocessing import IMAGENET
 
 
 class Chooser(Detector):
     def __init__(self, regions=36, threshold=0.2):
-        super().__init__(IMAGENET, 64, regions, threshold, "cpu")
+        super().__init__(SimpleNamespace(tensors={}), IMAGENET, regions=regions, threshold=threshold, device="cpu")
+
+    def load(self, weights):
+        return torch.nn.Identity()
 
     def detect(self, pixels):
         raise NotImplementedError

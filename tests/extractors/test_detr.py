@@ -7,7 +7,7 @@ from torchvision.ops import box_convert, box_iou
 
 from mia.errors import InputError
 from mia.extractors import load_extractor, open_extractor
-from mia.extractors.detr import mean_in_boxes
+from mia.extractors.detectors import mean_in_boxes
 from tests.extractors.builders import assert_near, noise_photo, normalised, with_trained_norms
 
 transformers = pytest.importorskip("transformers")

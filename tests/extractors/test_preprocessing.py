@@ -149,6 +149,14 @@ def test_a_checkpoint_runs_at_its_own_size_and_a_stored_spec_at_the_stored_one(t
     assert load_extractor(extractor.spec | {"options": {"size": 224}}).size == 224
 
 
+def test_a_folders_own_file_of_weights_brings_its_settings(tmp_path):
+    save_resnet(tmp_path, config={"architecture": "resnet18", "input_size": [3, 64, 64], **TIMM})
+    save_file(small_resnet(1).state_dict(), tmp_path / "other.safetensors")
+    own, other = (open_extractor(tmp_path / f"{name}.safetensors").spec for name in ("model", "other"))
+    assert (own["options"], own["preprocessing"]) == ({"size": 64}, OWN)
+    assert (other["options"], other["preprocessing"]) == ({"size": 224}, USUAL)
+
+
 def test_a_size_that_cannot_be_used_is_asked_for(tmp_path):
     save_resnet(tmp_path, preprocessor_config={"size": "large"})
     with pytest.raises(InputError, match=r"the size 'large'.*give the option size"):

@@ -1,4 +1,6 @@
+import errno
 import json
+from contextlib import closing
 
 import pytest
 import torch
@@ -8,7 +10,8 @@ from mia import InputError
 from mia.runs.checkpoints import load_tensors
 from mia.training import Hardware, Training, fit, predict
 from mia.training.batches import plan_epoch
-from mia.training.schedules import learning_rate
+from mia.training.log import TrainingLog
+from mia.training.updates import learning_rate
 from tests.fixtures.runs import python
 from tests.training.toy import PROPORTIONAL, Points, Regression
 
@@ -69,10 +72,15 @@ def test_one_bad_step_is_skipped():
 
 
 def test_a_lasting_nan_stops_the_run_and_keeps_the_good_checkpoint(tmp_path):
-    with pytest.raises(InputError, match="stays NaN"):
+    with pytest.raises(InputError, match=r"stays NaN.*checkpoint is kept"):
         weights_after(Regression(poisoned=range(7, 999)), tmp_path, Points(4), epochs=30, checkpoint_seconds=0)
     assert_close(load_tensors(tmp_path / "model.safetensors")[0], weights_after(Regression()), rtol=0, atol=0)
     assert load_tensors(tmp_path / "resume.safetensors")[1]["progress"]["step"] == 6
+
+
+def test_no_checkpoint_is_promised_where_there_is_none(tmp_path):
+    with pytest.raises(InputError, match=r"stays NaN or infinite\. Try"):
+        weights_after(Regression(poisoned=range(999)), tmp_path, epochs=1)
 
 
 def test_tensorboard_reads_the_logs_figures(tmp_path):
@@ -84,6 +92,51 @@ def test_tensorboard_reads_the_logs_figures(tmp_path):
     assert [point.value for point in curve] == pytest.approx(
         [line["val/closeness"] for line in lines if "loss" not in line]
     )
+
+
+def test_tensorboard_forgets_the_steps_that_a_resumed_run_redoes(tmp_path):
+    reading = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    with closing(TrainingLog(tmp_path, 0, 0)) as log:
+        for step in (1, 2, 3):
+            log.write(step, 1, loss=step)
+    (events,) = (tmp_path / "curves").iterdir()
+    events.with_name("events.out.tfevents.0").write_bytes(events.read_bytes()[:-5])  # as a kill leaves it
+    events.unlink()
+    with closing(TrainingLog(tmp_path, 0, 1)) as log:
+        log.write(2, 1, loss=20)
+    curve = reading.EventAccumulator(str(tmp_path / "curves")).Reload().Scalars("loss")
+    assert [(point.step, point.value) for point in curve] == [(1, 1), (2, 20)]
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_disk_that_fills_under_the_curves_stops_the_run_which_then_resumes(tmp_path, monkeypatch):
+    def write(self, data):
+        if b"val/" in data:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    writing = pytest.importorskip("tensorboard.summary.writer.record_writer")
+    with monkeypatch.context() as full:
+        full.setattr(writing.RecordWriter, "write", write)
+        with pytest.raises(OSError, match="No space"):
+            weights_after(Regression(), tmp_path, Points(4), checkpoint_seconds=0)
+    assert_close(weights_after(Regression(), tmp_path, Points(4)), weights_after(Regression(), val=Points(4)))
+
+
+def test_a_checkpoint_holds_only_what_the_task_stores(tmp_path):
+    class Frozen(Regression):
+        def __init__(self, **keys):
+            super().__init__(**keys)
+            self.model[0].requires_grad_(False)
+
+        def is_pretrained(self, tensor_name):
+            return tensor_name.startswith("0.")
+
+    with pytest.raises(KeyboardInterrupt):
+        weights_after(Frozen(stop_at=5), tmp_path)
+    for name, prefix in (("model", ""), ("resume", "model.")):
+        stored = {key for key in load_tensors(tmp_path / f"{name}.safetensors")[0] if key.startswith(prefix)}
+        assert stored == {f"{prefix}3.weight", f"{prefix}3.bias"}
+    assert_close(weights_after(Frozen(), tmp_path), weights_after(Frozen()), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
