@@ -19,7 +19,7 @@ from mia.data.readers import (
     read_questions,
 )
 from mia.data.readers.columns import Layout
-from mia.data.readers.embedded import EmbeddedPhotos, is_embedded
+from mia.data.readers.roles import EmbeddedPhotos, is_embedded
 from mia.data.readers.sources import SHARD_SUFFIXES, names_of
 from mia.data_prep.summary import Summary
 from mia.errors import InputError, a_few

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from mia.data.photos import photo_id
 from mia.data.readers import Entry, PhotoIndex, id_key
-from mia.data.readers.entries import check_guessed_ids
+from mia.data.readers.rows import check_guessed_ids
 from mia.data.records import SPLITS, Id, Question, TrueBox
 from mia.data_prep.inputs import Gathered
 from mia.data_prep.summary import Summary

@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 from mia.data.readers.columns import Layout
-from mia.data.readers.entries import names_photo, photo_of
 from mia.data.readers.questions import about_one_photo
+from mia.data.readers.rows import names_photo, photo_of, texts_of
 from mia.data.readers.tables import Reader
-from mia.data.readers.texts import texts_of
 from mia.data.records import Id
 from mia.files import StrPath
 

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from mia.data.readers.documents import Document
-from mia.data.readers.entries import Entry
 from mia.data.readers.ids import id_key
-from mia.data.readers.rows import Row
+from mia.data.readers.rows import Entry, Row
 from mia.data.readers.sources import Sources, open_sources
 from mia.data.records import TrueBox
 from mia.errors import InputError

@@ -9,9 +9,8 @@ from typing import Any
 from mia.data.readers.columns import PHOTO, Layout, plain
 from mia.data.readers.delimited import opening_lines
 from mia.data.readers.documents import Document
-from mia.data.readers.entries import adopt_plain_ids, photo_of
 from mia.data.readers.ids import id_key, is_photo_name
-from mia.data.readers.rows import Row, unpack_list
+from mia.data.readers.rows import Row, adopt_plain_ids, photo_of, unpack_list
 from mia.data.readers.sources import open_sources
 from mia.data.readers.tables import Reader
 from mia.data.records import Id

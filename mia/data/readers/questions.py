@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mia.data.readers.columns import Columns, Layout
-from mia.data.readers.entries import Entries, Entry, names_photo, photo_of, split_of
 from mia.data.readers.ids import PhotoIndex, id_key, split_named
-from mia.data.readers.rows import Row
+from mia.data.readers.rows import Entries, Entry, Row, names_photo, photo_of, split_of, texts_of
 from mia.data.readers.shapes import holds_records
 from mia.data.readers.sources import Sources, open_sources
 from mia.data.readers.tables import Reader
-from mia.data.readers.texts import texts_of
 from mia.data.records import Id, Question
 from mia.errors import InputError, a_few
 

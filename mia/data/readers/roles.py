@@ -1,21 +1,84 @@
-"""Giving each field of a record its role, and keeping account of the fields that have none."""
+"""Giving a role to each field of a record, to the photo inside it, and to the key that it stands under."""
 
+import hashlib
+import io
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mia.data.photos import open_photo
 from mia.data.readers.columns import NAMES_A_PHOTO, Columns, Found, Layout, plain
-from mia.data.readers.embedded import EmbeddedPhotos, is_embedded
-from mia.data.readers.folders import Part
-from mia.data.readers.ids import is_photo_name, split_named, without_address
-from mia.data.readers.rows import Row, unpack_list
+from mia.data.readers.ids import id_key, is_photo_name, split_named, without_address
+from mia.data.readers.rows import Row, restore_numbers, unpack_list
 from mia.data.readers.shapes import Unfolder
-from mia.errors import a_few
+from mia.data.readers.sources import Part
+from mia.errors import InputError, a_few
+
+_LONGEST_NAME = 150
+_SUFFIXES = {b"\x89PNG": ".png", b"RIFF": ".webp", b"GIF8": ".gif", b"BM": ".bmp", b"II*": ".tif", b"MM": ".tif"}
 
 _LISTS = ("caption", "answer", "concept", "file_name")
 _ROW_NUMBERS = ("index", "unnamed0", "column1", "row")
+
+
+def is_embedded(value: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value) and not isinstance(value[0], list) and is_embedded(value[0])
+    is_image = hasattr(value, "getpixel") or getattr(value, "ndim", 0) > 1
+    return is_image or isinstance(value, bytes) or (isinstance(value, dict) and "bytes" in value)
+
+
+class EmbeddedPhotos:
+    """Names photos, and hands each new one to `keep`. Rows that hold the same bytes are about one photo."""
+
+    def __init__(self, keep: Callable[[str, bytes], None] | None = None) -> None:
+        self.digests: dict[str, str] = {}
+        self._names: dict[str, str] = {}
+        self._keep = keep
+
+    def add(self, photo: Any, name: Any, split: str | None, row: Row) -> str | None:
+        """`name` is what the record calls the photo, if it does. Each split's photos have a folder of their own."""
+        if isinstance(photo, dict):
+            photo, name = photo["bytes"], name or photo.get("path")
+            if photo is None:
+                return name
+        content = photo if isinstance(photo, bytes) else _as_png(photo, row)
+        digest = hashlib.sha256(content).hexdigest()[:16]
+        name = _safe(name or getattr(photo, "filename", "") or "") or digest
+        if not is_photo_name(name):
+            name += next((suffix for mark, suffix in _SUFFIXES.items() if content.startswith(mark)), ".jpg")
+        if split and "/" not in name:
+            name = f"{split}/{name}"
+        # Shards reuse names such as 0.jpg, and some file systems ignore letter case.
+        if self.digests.get(self._names.get(name.casefold(), name), digest) != digest:
+            stem, _, suffix = name.rpartition(".")
+            name = f"{stem}-{digest}.{suffix}"
+        name = self._names.setdefault(name.casefold(), name)
+        if name not in self.digests and self._keep:
+            self._keep(name, content)
+        self.digests[name] = digest
+        return name
+
+
+def _safe(name: object) -> str:
+    """A name that stays inside a folder, on any system. An absolute path keeps only its last part."""
+    parts = str(name).partition("::")[0].replace("\\", "/").split("/")
+    if not parts[0] or ":" in parts[0]:
+        parts = parts[-1:]
+    safe = "/".join(filter(None, (re.sub(r'[<>:"|?*\x00-\x1f\ud800-\udfff]', "_", part).strip(". ") for part in parts)))
+    return safe if len(safe.encode()) <= _LONGEST_NAME else ""
+
+
+def _as_png(photo: Any, row: Row) -> bytes:
+    content = io.BytesIO()
+    try:
+        open_photo(photo).save(content, "PNG", compress_level=1)
+    except InputError as error:
+        raise row.error(str(error)) from error
+    return content.getvalue()
 
 
 @dataclass
@@ -148,3 +211,45 @@ def _filled(cells: Iterable[Any]) -> list[Any]:
 
 def _looks_like_photo(value: Any) -> bool:
     return isinstance(value, str) and "." in value and is_photo_name(without_address(value.strip()))
+
+
+def use_keys(rows: Sequence[Row], layout: Layout, columns: Columns, unread: Sequence[str]) -> str | None:
+    """Give each key the role that its record lacks, and say which that was. An id inside the record wins."""
+    keyed = [row for row in rows if row.key is not None]
+    keys = [Row(row.source, row.unit, row.number, {"id": row.key}) for row in keyed]
+    if all(isinstance(row.key, str) for row in keyed):
+        restore_numbers(keys)
+    count_rows = {key.id("id") for key in keys} == set(range(len(keys)))
+    own_id, used = layout.own_id, None
+    for row, key in zip(keyed, keys, strict=True):
+        name, values = key.values["id"], row.values
+        if row.shares_key and own_id == "image_id":
+            values.pop("id", None)  # it numbers the caption
+        has_photo = "file_name" in values or "image_id" in values
+        if is_photo_name(name) and "file_name" not in values:
+            role = "file_name"
+        elif own_id == "question_id" and layout.lacking(values) == [("file_name", "image_id")]:
+            role = "image_id"
+        elif own_id in values or columns.get(own_id) == "" or (has_photo and (own_id == "image_id" or row.shares_key)):
+            continue
+        elif count_rows and has_photo and "question" in values:
+            continue  # the question and its photo say more than the row's number does
+        elif "id" in values:
+            if not count_rows and id_key(name) != str(row.id("id")):
+                raise row.error(
+                    f"the {own_id} could be its key {name!r} or its id {row.id('id')!r}; "
+                    f"choose with {layout.choice(own_id, 'key')} or {layout.choice(own_id, 'id')}"
+                )
+            continue
+        else:
+            role = own_id
+        if role == "image_id" and count_rows and unread and not row.shares_key:
+            raise row.error(
+                f"the keys may only number the rows; if one of {a_few(unread)} names the photo, add "
+                f"{layout.choice('image_id')}, and otherwise {layout.choice('image_id', 'key')}"
+            )
+        values[role], used = name, role
+    for row in keyed:
+        if layout.lacking(row.values):
+            raise row.error(layout.complaint(["key", *unread], row.values, columns))
+    return used

@@ -7,8 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from mia.data.readers.columns import Columns, Layout
-from mia.data.readers.containers import Stream
-from mia.data.readers.documents import Document
+from mia.data.readers.documents import Document, Stream
 from mia.data.readers.ids import split_named
 from mia.data.readers.rows import Row
 from mia.errors import InputError, a_few, log

@@ -1,19 +1,32 @@
-"""Opening what a user gives as annotations: files of any format, folders of them, or records in memory."""
+"""Opening files, folders and records in memory, and what a file's place says of its photos and their split."""
 
 import os
 import reprlib
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from mia.data.photos import is_hidden, list_folder
-from mia.data.readers import containers
-from mia.data.readers.containers import SIDECAR_SUFFIXES, Record, Stream
-from mia.data.readers.documents import Document, parse_document
+from mia.data.readers.documents import (
+    SIDECAR_SUFFIXES,
+    Document,
+    Record,
+    Stream,
+    arrow_records,
+    in_memory,
+    parquet_records,
+    parse_document,
+    sheets,
+    sidecar_fields,
+    tar_records,
+)
+from mia.data.readers.ids import split_in_folders, split_in_name, split_named
+from mia.data.readers.rows import Row
 from mia.errors import InputError, a_few, log
 from mia.files import StrPath, read_bytes
 
@@ -23,11 +36,7 @@ Sources: TypeAlias = StrPath | Iterable[Any] | None
 IN_MEMORY = Path("the records")
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".parquet", ".arrow")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xlsx", ".gz")
-_STREAMS = {
-    b"PAR1\x15": containers.parquet_records,
-    b"ARROW1\0": containers.arrow_records,
-    b"\xff" * 4: containers.arrow_records,
-}
+_STREAMS = {b"PAR1\x15": parquet_records, b"ARROW1\0": arrow_records, b"\xff" * 4: arrow_records}
 
 
 @dataclass(frozen=True)
@@ -73,7 +82,7 @@ def _open_source(given: Any) -> Source:
     if isinstance(given, Source):
         return given
     if not isinstance(given, str | os.PathLike):
-        return Source(IN_MEMORY, [Document(IN_MEMORY, value=containers.in_memory(given), binary=True)])
+        return Source(IN_MEMORY, [Document(IN_MEMORY, value=in_memory(given), binary=True)])
     path = Path(given)
     return _open_folder(path) if path.is_dir() else Source(path, _open_file(path))
 
@@ -83,7 +92,7 @@ def _open_file(path: Path) -> list[Document]:
         if read := _stream_reader(path):
             return [Document(path, value=Stream(lambda: read(path)), binary=True)]
         if _is_workbook(path):
-            return containers.sheets(path)
+            return sheets(path)
     return [parse_document(read_bytes(path), path)]
 
 
@@ -91,7 +100,7 @@ def _stream_reader(path: Path) -> Callable[[Path], Iterator[Record]] | None:
     with path.open("rb") as file:
         start = file.read(tarfile.BLOCKSIZE)
     if (start[257:262] == b"ustar" and b"\0" in start) or path.name.lower().endswith((".tar.gz", ".tgz")):
-        return containers.tar_records
+        return tar_records
     return next((read for mark, read in _STREAMS.items() if start.startswith(mark)), None)
 
 
@@ -143,5 +152,94 @@ def _sidecars(folder: Path, names: list[str], photos: list[str]) -> list[Documen
         path, stem = folder / name, name.rpartition(".")[0]
         photo = by_stem[stem][0] if len(by_stem.get(stem, ())) == 1 else stem
         record = documents.setdefault(photo, Document(path, value=[{}])).value[0]
-        record |= containers.sidecar_fields(name, read_bytes(path), path) | {"file_name": Path(photo).name}
+        record |= sidecar_fields(name, read_bytes(path), path) | {"file_name": Path(photo).name}
     return list(documents.values())
+
+
+@dataclass
+class Part:
+    """A document among those that are read together.
+
+    `folder` leads to it from the folder of photos, or from the one that all the documents share. If `local`, its
+    names surely start there. `named_split` is what its place or name suggests, and `split` the same if that counts.
+    """
+
+    document: Document
+    folder: Path
+    local: bool
+    named_split: str | None
+    split: str | None = None
+    takes_splits: bool = True
+    rows: list[Row] = field(default_factory=list)
+
+
+def parts_of(sources: Sequence[Source], images: Path | None, *, splits: bool) -> list[list[Part]]:
+    """A lone val.csv is just a file, but beside a train.csv it is a split."""
+    resolved = cache(Path.resolve)
+    folders = {resolved(document.path.parent) for source in sources for document in source.documents}
+    shared = Path(os.path.commonpath(folders)) if len({folder.anchor for folder in folders}) == 1 else None
+
+    def part(document: Document, source: Source) -> Part:
+        here = resolved(document.path.parent)
+        apart = source.sidecars and not (here / document.value[0]["file_name"]).is_file()
+        roots = [resolved(source.path) if apart else images and resolved(images), shared, here]
+        folder = here.relative_to(next(root for root in roots if root and here.is_relative_to(root)))
+        is_metadata = document.path.name.lower().startswith("metadata.")
+        names = [] if source.sidecars else [document.sheet, document.member("data_subtype"), document.path.name]
+        named = [split_in_name(name) for name in names if isinstance(name, str)]
+        split = next(filter(None, [*named, split_in_folders(folder.parts)]), None)
+        return Part(document, folder, is_metadata or source.sidecars, split, split if is_metadata else None, splits)
+
+    parts = [[part(document, source) for document in source.documents] for source in sources]
+    everything = [part for own in parts for part in own]
+    if len({part.named_split for part in everything} - {None}) > 1:
+        for one in everything:
+            one.split = one.named_split
+    return parts
+
+
+def locate(parts: Sequence[Part], images: Path | None, embedded: Container[str]) -> None:
+    """Complete the rows' file names and splits, so that equal names in two folders are two photos."""
+    for part in parts:
+        starts: dict[str | None, str] = {}
+        for row in part.rows:
+            split = split_named(str(row.values["split"])) if "split" in row.values else row.split or part.split
+            name = row.values.get("file_name", row.values.get("image_id") if part.local else None)
+            if isinstance(name, str | int) and name != "" and name not in embedded:
+                if split not in starts:
+                    starts[split] = _start(part, str(name), split, images)
+                if starts[split] and not str(name).startswith(starts[split]):
+                    row.values["file_name"] = starts[split] + str(name).strip()
+            if split and part.takes_splits and "split" not in row.values:
+                row.values["split"] = split
+    rows = [row for part in parts for row in part.rows]
+    if len(parts) > 1 or any(row.split for row in rows):
+        _drop_restarting_ids(rows)
+
+
+def _start(part: Part, name: str, split: str | None, images: Path | None) -> str:
+    """The folder that a part's names start from, judged by one of them."""
+    if part.local or _is_file(part.document.path.parent / name):
+        return "".join(f"{folder}/" for folder in part.folder.parts)
+    if images and split and images.is_dir() and not _is_file(images / name):
+        own = [folder for folder in sorted(images.iterdir()) if split_named(folder.name) == split]
+        if len(own) == 1 and _is_file(own[0] / name):
+            return f"{own[0].name}/"
+    return ""
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 - Path's own raises on a name that is too long
+
+
+def _drop_restarting_ids(rows: Sequence[Row]) -> None:
+    """Exports number each split's photos from the start. Only their file names then tell them apart."""
+    named = [row for row in rows if "image_id" in row.values and row.values.get("file_name")]
+    files: dict[tuple[str, str], str] = {}
+    for row in named:
+        name = str(row.values["file_name"])
+        if files.setdefault((str(row.values.get("split")), str(row.values["image_id"])), name) != name:
+            return  # a contradiction within a split, which is reported later
+    if len({(id_, name) for (_, id_), name in files.items()}) > len({id_ for _, id_ in files}):
+        for row in named:
+            del row.values["image_id"]

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from mia.data.readers.columns import PHOTO, Columns, Layout
 from mia.data.readers.documents import Document
-from mia.data.readers.entries import photo_of, split_of
 from mia.data.readers.ids import id_key, split_in_name
-from mia.data.readers.rows import Row, restore_numbers
+from mia.data.readers.rows import Row, photo_of, restore_numbers, split_of
 from mia.data.readers.sources import Source, Sources, open_sources
 from mia.data.readers.tables import Reader
 from mia.data.records import Id

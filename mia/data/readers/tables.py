@@ -7,15 +7,11 @@ from typing import Any
 
 from mia.data.readers.columns import Columns, Layout, check_roles, plain
 from mia.data.readers.delimited import NoHeaderError, delimited_records
-from mia.data.readers.embedded import EmbeddedPhotos
-from mia.data.readers.entries import photo_of
-from mia.data.readers.folders import Part, locate, parts_of
 from mia.data.readers.ids import id_key, is_photo_name
-from mia.data.readers.keys import use_keys
-from mia.data.readers.roles import Reading, RoleFinder
-from mia.data.readers.rows import Row, restore_numbers
+from mia.data.readers.roles import EmbeddedPhotos, Reading, RoleFinder, use_keys
+from mia.data.readers.rows import Row, photo_of, restore_numbers
 from mia.data.readers.shapes import Unfolder, holds_records
-from mia.data.readers.sources import Source, Sources, open_sources
+from mia.data.readers.sources import Part, Source, Sources, locate, open_sources, parts_of
 from mia.errors import InputError, a_few, log
 
 REJECTED = "records marked as rejected or precanned (--column rejected= keeps them)"

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 
-from mia.data.readers.vectors import read_vectors
+from mia.data.word_vectors import read_vectors
 from mia.errors import InputError
 
 gensim = pytest.importorskip("gensim.models")
