@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from PIL import Image
 from torch.nn.functional import normalize
-from torchvision.transforms.functional import center_crop, resize
 from tqdm import tqdm
 
 from mia.data.photos import PhotoLike, open_photo
@@ -24,7 +23,7 @@ _AT_ONCE = 16
 
 
 class DualEncoder:
-    """Its embeddings are [N, E], in float32 and of unit length."""
+    """A CLIP or a SigLIP, whole. Its embeddings are [N, E], in float32 and of unit length."""
 
     def __init__(self, weights: Weights, device: str | None = None) -> None:
         settings = weights.settings()
@@ -84,6 +83,8 @@ class DualEncoder:
         """CLIP looks at the square in the middle, and SigLIP at the whole photo, stretched."""
         if self._kind == "siglip":
             return photo
+        from torchvision.transforms.functional import center_crop, resize  # it takes seconds to import
+
         return center_crop(resize(photo, self._side, Image.Resampling.BICUBIC), self._side)
 
     @torch.inference_mode()

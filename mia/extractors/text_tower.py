@@ -19,7 +19,10 @@ TEXTS_AT_ONCE = 32
 
 
 class TextTower:
-    """The probability that a text fits a photo is σ(scale · x·y + bias), for their unit embeddings x and y."""
+    """SigLIP's text half, whose vectors lie in the same space as `Regions.embedding`.
+
+    The probability that a text fits a photo is σ(scale · x·y + bias), for their unit embeddings x and y.
+    """
 
     def __init__(self, weights: Weights, spec: Mapping[str, Any], device: str | None = None) -> None:
         self._weights, self._spec, self.device = weights, spec, choose_device(device)

@@ -1,4 +1,4 @@
-"""A frozen linear layer in 8-bit integers, whose product takes half of float32's time on an x86 processor."""
+"""Products of 8-bit integers."""
 
 import torch
 from torch import Tensor
@@ -12,8 +12,9 @@ _TINY = 1e-12
 
 
 class Int8Linear:
-    """Each output's weights have a scale of their own, and each input row has its own scale and offset.
+    """A frozen linear layer in 8-bit integers, whose product takes half of float32's time on an x86 processor.
 
+    Each output's weights have a scale of their own, and each input row has its own scale and offset.
     Other devices compute the same from the same integers, in float32, and so gain no time.
     """
 
