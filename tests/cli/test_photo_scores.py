@@ -177,15 +177,15 @@ def test_embeddings_made_at_another_size_are_not_the_scorers(data):
 
 @pytest.mark.parametrize(("reachable", "key"), [(True, "CLIPScore"), (False, "PhotoText")])
 def test_the_default_is_the_papers_model_and_no_other_takes_its_name(reachable, key, monkeypatch, caplog):
-    def download(repository, file_name, revision):
+    def download(repository, names):
         if repository == PAPERS_MODEL and not reachable:
             raise InputError("403")
-        return Path("models", "clip" if repository == PAPERS_MODEL else "siglip", file_name)
+        return Path("models", "clip" if repository == PAPERS_MODEL else "siglip", names[0])
 
     def tokenizer(found):
         return transformers.AutoTokenizer.from_pretrained(found.file("config.json").parent)
 
-    monkeypatch.setattr(weights, "_download", download)
+    monkeypatch.setattr(weights, "download_file", download)
     monkeypatch.setattr(dual_encoder, "load_tokenizer", tokenizer)
     assert list(photo_text.score_photo_text(CAPTIONS, "photos").values) == [key]
     assert ("not CLIPScore" in caplog.text) != reachable
