@@ -80,7 +80,7 @@ def _is_word_list(document: Document) -> bool:
 
 def _tags(row: Row) -> list[_Tag]:
     value, score = row.values["concept"], row.values.get("score")
-    if value is None or isinstance(value, str):
+    if value is None or (isinstance(value, str) and not value.startswith(("[{", '["', "['"))):
         items = [(value or "", score)] if score not in (None, "") else re.split(r"[,;|]", value or "")
     elif isinstance(value, dict):
         items = list(value.items())

@@ -36,7 +36,8 @@ _OTHER_FORMATS = {
     b"\x89PNG": "a photo",
     **{bytes([0x80, protocol]): "a pickle, which could run code; save it as JSON" for protocol in range(2, 6)},
 }
-_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*["{\[\]0-9-])')
+# Not `[2024] trip.jpg`.
+_JSON_START = re.compile(r'\s*(?!\[[^][{"\n]*\] *\S)(\{\s*["}]|\[\s*["{\[\]0-9-])')
 _ONE_LIST = re.compile(r'\[(?![^\n]*\][ \t]*\n\s*[\["])')
 # As `mia caption` prints them. Nothing is quoted there, so a name may begin as JSON or a quoted cell does.
 _NAMED_TEXT = rf"[^\t\n]+{PHOTO_SUFFIX}\t[^\t\n]*+"

@@ -129,6 +129,7 @@ def test_a_damaged_file_is_read_or_refused_by_name(saved, read):
         ({"007": ["a"], "7": ["b"]}, ["007", "7"]),
         ({"42": ["a"], "7": "b"}, [42, 7]),
         ("id,image,caption\n1,a.jpg,a\n2,a.jpg,b", ["a.jpg"]),
+        ("[2024] trip.jpg,a\nb.jpg,b", ["[2024] trip.jpg", "b.jpg"]),
         ("image,caption\nsub\\a.jpg,a", ["sub/a.jpg"]),
         ('{"file_name": "a.jpg", "text": ["a", "b"]}\n', ["a.jpg"]),
     ],

@@ -39,6 +39,7 @@ def test_every_form_gives_the_concepts_by_falling_score(saved, content):
         (f"1\t{TAGS}\n1\t[]", "line 2: photo 1 already has concepts, at line 1"),
         (f"1\t{TAGS}\n2\t{TAGS[:-9]}", "line 2: the list .* is cut short"),
         (f"Tags\n\t{TAGS}\n2\t[]", "line 2: without a header, a row is an id"),
+        (f"1\t{TAGS} and more", "line 1: expected a list of concepts"),
         ("image_id,found\n1,dog", "name it with the heading 'concept'"),
         ("image_id,tag,score\n1,dog,NaN", "line 2: the score of 'dog' must be a number"),
         ("image_id,tag,score\n1,dog,0.5\n1,cat,", "some have none"),
