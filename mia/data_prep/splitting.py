@@ -207,6 +207,7 @@ def note_overlaps(rows: Sequence[Sample], pictures: Mapping[str, str], summary: 
         elif twin.file_name != row.file_name:
             copies.add(row.file_name)
     for (split, other), pairs in twins.items():
-        summary.notes.append(f"{len(pairs):,} {split} photos have a twin in {other}: {a_few(pairs, _MOST_NAMED_TWINS)}")
+        note = f"{len(pairs):,} {split} photos have a twin in {other}, so they are shared"
+        summary.notes.append(f"{note}: {a_few(pairs, _MOST_NAMED_TWINS)}")
     if copies:
         summary.notes.append(f"{len(copies):,} photos are copies of others in their split: {a_few(sorted(copies), 3)}")

@@ -1,6 +1,7 @@
 """The user's splits are kept however they are spelt, and equal photos are never drawn apart."""
 
 import hashlib
+import random
 import shutil
 from collections import Counter
 
@@ -9,6 +10,8 @@ from PIL import Image, PngImagePlugin
 
 from mia.data.readers import PhotoIndex
 from mia.data.records import Photo
+from mia.data_prep.samples import Sample
+from mia.data_prep.splitting import Draw
 from mia.data_prep.summary import format_summary
 from mia.errors import InputError
 from mia.extractors.pixels import Pixels
@@ -158,7 +161,9 @@ def test_twins_in_given_splits_are_counted_and_named(six):
     shutil.copy(six.images / "a.png", six.images / "e.png")
     with_a_comment(six.images / "b.png", six.images / "f.png")
     data = six.prepare(captions=[table(six, "train.csv", "abc"), table(six, "test.csv", "def")])
-    assert "2 test photos have a twin in train: 'e.png = a.png', 'f.png = b.png'" in format_summary(data)
+    assert "2 test photos have a twin in train, so they are shared: 'e.png = a.png', 'f.png = b.png'" in format_summary(
+        data
+    )
     assert [data.pictures.index(picture) for picture in data.pictures] == [0, 1, 2, 3, 0, 1]
 
 
@@ -166,3 +171,14 @@ def test_without_twins_the_draw_is_the_order_of_a_hash(six):
     order = sorted(six.names, key=lambda name: hashlib.sha256(f"3 {name}".encode()).digest())
     drawn = splits_of(six.prepare(captions=six.captions(), seed=3, hold_out=2))
     assert [drawn[name] for name in order] == ["val", "val", "test", "test", "train", "train"]
+
+
+def test_any_draw_keeps_twins_together_and_leaves_photos_to_train_on():
+    chance = random.Random(0)
+    for seed in range(300):
+        rows = [Sample(number, f"{number}.jpg", True) for number in range(chance.randint(3, 30))]
+        kinds = chance.randint(1, 30)
+        pictures = {row.file_name: str(chance.randrange(kinds)) for row in rows}
+        Draw(rows, ["val", "test"], chance.randint(0, (len(rows) - 1) // 2), seed).apply(pictures)
+        assert len({(pictures[row.file_name], row.split) for row in rows}) == len(set(pictures.values()))
+        assert any(row.split == "train" for row in rows)

@@ -78,6 +78,11 @@ def test_a_photos_only_row_is_refused_with_its_place(saved, damaged, message):
         source.read(9)
 
 
+def test_a_first_row_without_sizes_is_no_title_and_an_id_may_end_in_a_point_and_zero(saved):
+    source = open_features(saved(row(9, VALUES["7"]).replace("200\t100", "nan\tnan") + "\n" + row(7.0, VALUES["7"])))
+    assert (source.names, len(source.skipped)) == (["9", "7"], 1)
+
+
 def test_a_row_without_an_id_is_reported(saved):
     [fault] = open_features(saved(f"{row(7, VALUES['7'])}\n{row('', VALUES['7'])}")).skipped
     assert "line 2" in fault and "no id" in fault

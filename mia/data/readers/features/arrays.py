@@ -59,7 +59,8 @@ def _read_file(path: Path) -> Arrays:
             values, *others = (_first_key(keys, names) for keys in _PARTS)
             if (values := next(iter(names)) if len(names) == 1 else values) is None:
                 raise InputError(f"{path}: none of the arrays ({a_few(names)}) is named {', '.join(_VALUE_KEYS)}")
-            return Arrays(str(path), np.asarray(found[names[values]]), *(key and found[names[key]] for key in others))
+            boxes, width, height = (found[names[key]] if key else None for key in others)
+            return Arrays(str(path), np.asarray(found[names[values]]), boxes, width, height)
     except InputError:
         raise
     except Exception as error:  # NumPy, zipfile and zlib each fail in ways of their own.

@@ -92,9 +92,10 @@ def _scan(path: Path, progress: tqdm) -> Iterator[_Line]:
             if number == 1 and (b"\0" in raw[:4] or raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))):
                 raise InputError(f"{path}: this is UTF-16 or not text; a bottom-up TSV must be saved as UTF-8")
             cells = _cells(raw)
-            in_title = in_title and number <= _MAX_TITLE_LINES and not any(map(_WHOLE.fullmatch, cells[1:3]))
+            in_title = in_title and number <= _MAX_TITLE_LINES and not any(map(_WHOLE.fullmatch, cells[1:4]))
             if cells and not in_title:
-                yield _checked(_Line(path, number, offset, len(raw), cells[0][:255].decode(errors="replace")), cells)
+                name = cells[0].partition(b".")[0] if _WHOLE.fullmatch(cells[0]) else cells[0][:255]
+                yield _checked(_Line(path, number, offset, len(raw), name.decode(errors="replace")), cells)
             offset += len(raw)
             progress.update(len(raw))
     if in_title and offset:
