@@ -17,8 +17,10 @@ import numpy as np
 from tqdm import trange
 
 from mia.data.dataset import FEATURES, MANIFEST, PreparedData, encode_tables, write_data
+from mia.data.journal import Journal, Receipt
 from mia.data.records import Photo, Question, Regions
 from mia.data.store import FeatureWriter
+from mia.files import check_destination
 
 REGIONS, CAPTIONS, HELD_OUT_SHARE = 36, 5, 25
 WORDS = [f"word{rank}" for rank in range(10_000)]
@@ -26,6 +28,7 @@ ZIPF = np.cumsum(1 / np.arange(1, len(WORDS) + 1)).tolist()
 
 
 def simulate(folder: Path, photos: int, questions: int, dim: int) -> None:
+    check_destination(folder, "a simulated data set")
     draw, numbers = random.Random(0), np.random.default_rng(0)
     boxes = np.sort(numbers.random((REGIONS, 2, 2)), axis=1).reshape(REGIONS, 4)
     with FeatureWriter(folder / FEATURES, dim=dim) as writer:
@@ -49,6 +52,9 @@ def simulate(folder: Path, photos: int, questions: int, dim: int) -> None:
     )
     name = f"simulated-{photos}-{questions}-{dim}"
     extractor = {"kind": "imported", "name": name, "dim": dim}
+    journal = Journal(folder)
+    journal.restart(extractor, 0)
+    journal.append([Receipt(f"{id:012}.jpg", f"{id:016x}") for id in range(photos)])
     write_data(folder, tables, fingerprint=name, extractor=extractor, label_names=[], images_dir=None, summary={})
 
 

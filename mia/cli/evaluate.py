@@ -7,15 +7,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from mia.cli.options import SPLITS, add_overrides, add_run_options, is_main_process, load_run
-from mia.cli.photo_scores import open_photos
+from mia.cli.photo_scores import captioned_photos, open_photos
 from mia.cli.score import DEFAULT_METRICS, add_scoring_options, check_options_fit, checked_tokenizer
 from mia.config import parse_overrides
 from mia.errors import InputError
 from mia.outputs import Output
 
 if TYPE_CHECKING:
-    from mia.data.dataset import PreparedData
-    from mia.data.readers import Entry
     from mia.data.records import Id
 
 
@@ -50,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
     if "chair" in metrics and data.true_boxes is None:
         raise InputError(f"{data.folder}: chair needs each photo's true objects; prepare it with --boxes FILE")
     if photos := open_photos(arguments):
-        photos.find(_entries(data, arguments.split))  # a missing one shows before any predicting
+        photos.find(captioned_photos(data, arguments.split))  # a missing one shows before any predicting
         photos.warn_if_backbone(model.run.extractor, arguments.folder)
 
     references, predictions = model.predict_split(data, arguments.split, **decoding)
@@ -62,7 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
     if kind == "answers":
         scores = score_answers(references, predictions, arguments.rules or "current")
     else:
-        entries = [entry for entry in _entries(data, arguments.split) if entry.id in predictions]
+        entries = [entry for entry in captioned_photos(data, arguments.split) if entry.id in predictions]
         each = photos.score(entries, [predictions]) if photos else []
         if metrics:
             each.insert(
@@ -83,13 +81,6 @@ def _metrics_of_texts(arguments: argparse.Namespace) -> Sequence[str]:
     if arguments.images and arguments.metrics and "clipscore" not in names:
         raise InputError("--images is read only by clipscore, which --metrics leaves out")
     return () if names == ["clipscore"] else check_metrics([name for name in names if name != "clipscore"])
-
-
-def _entries(data: "PreparedData", split: str) -> list["Entry"]:
-    from mia.data.readers import Entry
-
-    captioned = ((data.photos[row], data.captions[row]) for row in data.rows(split) if data.captions[row])
-    return [Entry(photo.id, photo.file_name, captions=tuple(captions)) for photo, captions in captioned]
 
 
 def result_records(kind: str, predictions: Mapping["Id", str]) -> list[dict[str, Any]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mia.cli import PartlyFailedError, parse, run_command
-from mia.cli.options import add_overrides
+from mia.cli.options import add_encoding, add_overrides
 from mia.config import parse_overrides
 from mia.errors import InputError, log
 
@@ -56,9 +56,13 @@ def main(table: "Table", description: str | None = None, argv: Sequence[str] | N
     """Run `table` as the arguments say, and print it. The exit status is 1 if any of its runs failed."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     _add_options(parser, required=True)
-    parser.set_defaults(from_records=False)
+    add_encoding(parser)
     arguments = parse(parser, argv)
-    return run_command(lambda: _run([table], parse_overrides(arguments.overrides), arguments))
+    return run_command(
+        lambda: _run([table], parse_overrides(arguments.overrides), arguments),
+        encoding=arguments.encoding,
+        resumable=True,
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
     weights = arguments.weights and Output(arguments.weights, "explain", inputs=inputs, force=force)
     if arguments.concepts < 1:
         raise InputError(f"--concepts must be at least 1, not {arguments.concepts}")
-    from mia.explain import explain, pages, pictures
+    from mia.explain import explain, pictures
     from mia.metrics.scores import one_line
 
     explanation = explain(load_run(arguments), arguments.photo, " ".join(arguments.overrides) or None)
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
         with out.writing() as aside:
             pictures.save_png(explanation, aside, arguments.concepts)
     else:
-        out.write_text(pages.render("explanation.html", explanation=explanation, concepts=arguments.concepts))
+        out.write_text(pictures.render("explanation.html", explanation=explanation, concepts=arguments.concepts))
     if weights:
         weights.write_json(explanation.to_json())
     print(one_line(explanation.text))

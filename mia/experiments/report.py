@@ -11,8 +11,7 @@ from mia.experiments.records import Records
 from mia.experiments.rendering import cells, method
 from mia.experiments.results import Results
 from mia.explain.explanation import explain_stored
-from mia.explain.pages import as_address, render
-from mia.explain.pictures import TILE, concept_tiles, thumbnail
+from mia.explain.pictures import TILE, as_address, concept_tiles, render, thumbnail
 from mia.files import locked, write_text
 from mia.metrics.scores import one_line
 from mia.outputs import Output

@@ -1,5 +1,7 @@
-"""Attention drawn on a photo, for grid cells and for boxes that overlap."""
+"""Attention drawn on a photo, for grid cells and for boxes that overlap: as a PNG, or in an HTML page."""
 
+import base64
+import io
 import math
 import warnings
 from collections.abc import Sequence
@@ -119,3 +121,25 @@ def _draw_moves(panel: Any, moves: Sequence[Move]) -> None:
 
 def _columns(labels: list[Label] | None) -> int:
     return COLUMNS - 2 if labels else COLUMNS
+
+
+def as_address(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _inline(picture: Image.Image, side: int | None = None) -> str:
+    file = io.BytesIO()
+    (thumbnail(picture, side) if side else picture).save(file, "JPEG", quality=85)
+    return as_address(file.getvalue(), "jpeg")
+
+
+def render(template: str, **values: Any) -> str:
+    """A page that holds its own pictures, runs no script and asks for nothing from outside."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    pages = Environment(
+        loader=PackageLoader("mia.explain"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    pages.filters["inline"] = _inline
+    pages.globals |= {draw.__name__: draw for draw in (word_tiles, concept_tiles, region_labels)}
+    return pages.get_template(template).render(**values)

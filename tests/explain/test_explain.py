@@ -8,8 +8,8 @@ from PIL import Image
 
 import mia
 from mia.encoding import OpenedPhotos
-from mia.explain import explain, pages
-from mia.explain.pictures import spotlight
+from mia.explain import explain
+from mia.explain.pictures import render, spotlight
 
 MARKUP = '<script>alert(1)</script><img src=x onerror="alert(2)"> $\\frac{$ 狗'
 
@@ -57,7 +57,7 @@ def test_in_a_browser_the_page_is_whole_and_markup_stays_text(captioner, photo, 
     found = explain(mia.load(captioner), photo)
     found = dataclasses.replace(found, words=[MARKUP, *found.words[1:]], concepts=[MARKUP[:20]] * len(found.concepts))
     (tmp_path / "page.html").write_text(
-        pages.render("explanation.html", explanation=found, concepts=3), encoding="utf-8"
+        render("explanation.html", explanation=found, concepts=3), encoding="utf-8"
     )
     page = browse(tmp_path / "page.html")
     assert page.locator("h1").inner_text() == found.text
