@@ -57,10 +57,6 @@ def describe(spec: Mapping[str, Any]) -> str:
     return f"{name} ({options})" if options else name
 
 
-def without_optional_keys(spec: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in spec.items() if key not in (*_PLACES, "preprocessing")}
-
-
 def essentials(spec: Mapping[str, Any]) -> dict[str, Any]:
     """What goes into digests: no revision or copy, and a preprocessing only if it is unusual for its kind."""
     essential = {key: value for key, value in spec.items() if key not in _PLACES}
