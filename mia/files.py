@@ -59,8 +59,8 @@ def check_unpacked_size(unpacked: int, packed: int, place: StrPath) -> None:
     """Real text packs to about a tenth, so a small file that would fill memory is known early."""
     if unpacked > (limit := min(max(100 * packed, 256 << 20), MAX_TEXT_BYTES)):
         raise InputError(
-            f"{place}: unpacks to more than {limit >> 20:,} MiB; a packed file may hold 256 MiB or 100 times "
-            f"its size, and any text file at most {MAX_TEXT_BYTES >> 30} GiB"
+            f"{place}: unpacks to more than {limit >> 20:,} MiB. A packed file may hold 256 MiB or 100 times "
+            f"its size; unpack a larger one first, if it holds at most {MAX_TEXT_BYTES >> 30} GiB"
         )
 
 
