@@ -324,10 +324,13 @@ NAMES = [
 def printed(names, form):
     if form == "json":
         return [{"image_id": name, "file_name": name, "caption": f"word{at}"} for at, name in enumerate(names)]
+    if form == "top":
+        lines = "{0}\tword{1}\t-0.250\n{0}\tsecond\t-1.500\n"
+        return "".join(lines.format(one_line(name), at) for at, name in enumerate(names))
     return "".join(f"{one_line(name)}\tword{at}\n" for at, name in enumerate(names))
 
 
-@pytest.mark.parametrize("form", ["text", "json"])
+@pytest.mark.parametrize("form", ["text", "top", "json"])
 @pytest.mark.parametrize("name", NAMES, ids=ascii)
 def test_a_printed_name_comes_back(score, name, form):
     names = [f"{name}.jpg", "a.jpg", "café.jpg", "tb.jpg", "Screenshot at 9.41 AM.jpg"]

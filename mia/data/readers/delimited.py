@@ -33,7 +33,7 @@ class NoHeaderError(InputError):
 def delimited_records(document: Document, layout: Layout, columns: Columns) -> Iterator[Row]:
     """The rows under the first line that names the layout's columns, or else a name and a value on each line."""
     if layout.text and document.is_named_texts:
-        return _named_texts(document)
+        return _named_texts(document, layout)
     nearest: tuple[list[str], Found] = ([], {})
     for delimiter, (number, cells) in opening_lines(document):
         header = _distinct(cells)
@@ -58,13 +58,20 @@ def delimited_records(document: Document, layout: Layout, columns: Columns) -> I
     raise NoHeaderError(f"{document.place}: {layout.complaint(*nearest, columns)}")
 
 
-def _named_texts(document: Document) -> Iterator[Row]:
+def _named_texts(document: Document, layout: Layout) -> Iterator[Row]:
+    """Of a photo's scored predictions, as `mia caption --top` prints them, the first is the best."""
+    previous = None
     for number, line in enumerate(document.text.split("\n"), 1):
         if line:
-            name, text = line.split("\t")
+            name, text, *score = line.split("\t")
             quoted = re.fullmatch(r'"((?:[^"]|"")*+)"', text := text.strip())
             values = {"value": quoted[1].replace('""', '"') if quoted else text}
-            yield Row(document.place, "line", number, values, key=re.sub("#[0-9]+$", "", name), shares_key=True)
+            row = Row(document.place, "line", number, values, key=re.sub("#[0-9]+$", "", name), shares_key=True)
+            if score and layout.option != PREDICTION_OPTION:
+                raise row.error("a table of three columns needs a header")
+            if not (score and name == previous):
+                yield row
+            previous = name
 
 
 def _distinct(header: list[str]) -> list[str]:

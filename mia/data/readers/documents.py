@@ -40,7 +40,7 @@ _OTHER_FORMATS = {
 _JSON_START = re.compile(r'\s*(?!\[[^][{"\n]*\] *\S)(\{\s*["}]|\[\s*["{\[\]0-9-])')
 _ONE_LIST = re.compile(r'\[(?![^\n]*\][ \t]*\n\s*[\["])')
 # As `mia caption` prints them. Nothing is quoted there, so a name may begin as JSON or a quoted cell does.
-_NAMED_TEXT = rf"[^\t\n]+{PHOTO_SUFFIX}\t[^\t\n]*+"
+_NAMED_TEXT = rf"[^\t\n]+{PHOTO_SUFFIX}\t[^\t\n]*+(?:\t-?(?:[0-9]+\.[0-9]{{3}}|inf))?"
 _NAMED_TEXTS = re.compile(rf'{_NAMED_TEXT}(?:\n+(?:{_NAMED_TEXT}|[^"\t\n]+\t[^\t\n]*+))*+\n*', re.IGNORECASE)
 _TWO_JSON_LINES = re.compile(r"\s*\{[^\n]*\}[ \t]*\n\s*\{")
 _ROWS_AT_ONCE = 32
@@ -68,7 +68,7 @@ class Document:
 
     @property
     def is_named_texts(self) -> bool:
-        """Whether each line is a photo's name, a tab and a text."""
+        """Whether each line is a photo's name, a tab and a text, and perhaps a tab and its score."""
         return bool(_NAMED_TEXTS.fullmatch(self.text))
 
     def lines(self) -> Iterator[tuple[int, str]]:
