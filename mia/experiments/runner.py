@@ -123,9 +123,12 @@ class Experiment:
             )
 
     def _learnt_by(self, init: str) -> int:
-        model = load(init, device="cpu")
-        check_same_extractor(model.run.extractor, self.data.extractor, self.data.folder)
-        return sum(model.left_out(self.data, self.split).values())
+        """How many photos a row loses by starting from `init`. Every row loses the twins of training photos."""
+        model, data = load(init, device="cpu"), self.data
+        check_same_extractor(model.run.extractor, data.extractor, data.folder)
+        trained_on = {data.pictures[row] for row in data.rows("train")}
+        twins = sum(data.pictures[row] in trained_on for row in data.rows(self.split))
+        return max(0, sum(model.left_out(data, self.split).values()) - twins)
 
     def trials(self) -> list[Trial]:
         """Seed by seed, so that an interrupted experiment has whole tables; each trial once, after those it needs."""
