@@ -147,6 +147,7 @@ def _run(tables: Sequence["Table"], overrides: dict[str, str], arguments: argpar
     from mia.experiments import runner
     from mia.experiments.design import task_of
     from mia.experiments.records import Records, rescore
+    from mia.experiments.rendering import check_table_files
 
     if arguments.jobs < 1:
         raise InputError(f"--jobs must be at least 1, not {arguments.jobs}")
@@ -160,6 +161,8 @@ def _run(tables: Sequence["Table"], overrides: dict[str, str], arguments: argpar
         runner.Experiment(table, *options, split=arguments.split, voted=voted, force=arguments.force)
         for table in tables
     ]
+    for experiment in experiments if voted else ():  # an Experiment gets the answers, and not their file
+        check_table_files(experiment.table.name, experiment.out, [arguments.answers], arguments.force)
     _check_report(arguments)
     if arguments.dry_run:
         print(runner.plan(experiments))

@@ -128,6 +128,13 @@ def test_a_file_of_the_users_is_kept(name, scenes, tmp_path, cli):
         mine.unlink()
 
 
+def test_no_force_replaces_the_file_of_answers(scenes, scene_files, tmp_path, cli):
+    (tmp_path / "tables").mkdir()
+    answers = shutil.copy(scene_files / "answers.json", tmp_path / "tables/vqa_up_down.json")
+    options = ["--data", scenes.folder, "--out", tmp_path, "--answers", answers, "--force"]
+    assert "would overwrite" in cli("experiment", *ANSWERER, *options, fails=True)
+
+
 def test_force_replaces_it_and_a_moved_folder_needs_none(scenes, tmp_path, cli):
     (tmp_path / "a/tables").mkdir(parents=True)
     for name in ("report.html", "tables/visual_condition.json", "tables/other.json"):
