@@ -18,7 +18,7 @@ setup(
     entry_points={"console_scripts": ["mia = mia.cli:main"]},
     install_requires=[
         "accelerate>=1.0,<2",
-        "chardet>=7,<8",
+        "chardet>=7.8,<8",
         "cloudpickle>=3.0,<4",
         "filelock>=3.12",
         'gensim>=4.3.3,<5; python_version < "3.14"',  # it has no wheel for 3.14

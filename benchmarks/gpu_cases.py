@@ -156,9 +156,9 @@ class Case:
             return {}
         losses = []
         for each in (model, on_cpu):
-            batch = each.task.training_examples(each.encoded(each.open_data(None))).batch(range(8), 0)
+            batch = each.task.training_examples(each.text_model, each.encoded(each.open_data(None))).batch(range(8), 0)
             with each.predicting():
-                total, terms = each.task.loss(batch.to(each.hardware.device), 0)
+                total, terms = each.text_model.loss(batch.to(each.hardware.device), 0)
             losses.append(float(total / terms))
         here, there = losses
         require(abs(here - there) <= TOLERANCE[self.precision] * there, f"the loss is {here}, and {there} on the CPU")
@@ -182,7 +182,7 @@ def _no_spacy() -> Iterator[None]:
     """SGAE's parser needs a download, and runs on the CPU. The scenes' few words can be read without it."""
     with (
         mock.patch("mia.text.graphs.load_tagger", lambda: SimpleNamespace(name="scenes")),
-        mock.patch("mia.tasks.captioning.sgae.sentences.parse_captions", _scene_graphs),
+        mock.patch("mia.models.captioning.sgae.reading.parse_captions", _scene_graphs),
     ):
         yield
 

@@ -27,11 +27,11 @@ from mia import MIA
 from mia.api.recipes import resolve_recipe
 from mia.data.collate import pad_groups
 from mia.data.readers import read_captions
-from mia.decoding import Judge
+from mia.decoding import CiderScorer
+from mia.models.captioning.batches import CaptionBatch
+from mia.models.captioning.objectives import SelfCritical
 from mia.nn.packing import Captions
 from mia.structures import Features, Images
-from mia.tasks.captioning.examples import CaptionBatch
-from mia.tasks.captioning.objectives import SelfCritical
 from mia.text.ptb import tokenize
 from mia.text.vocabulary import Vocabulary
 from mia.training import Hardware, fit, predict
@@ -118,10 +118,10 @@ class BeamWork:
 def time_mia(name: str, work: Work, precision: str) -> dict[str, float]:
     keys = {"refiner": "none", "epochs": 1, "lr": 1e-6, "max_length": STEPS, "validation_beam": BEAM}
     kind, recipe = resolve_recipe(name, keys | {"device": work.device, "precision": precision, "workers": 0})
-    task: Any = kind(recipe, 2048, {"words": work.words})
-    task.model.to_words[-1].bias.data[SPECIAL.eos] = -100
+    task: Any = kind.model_type(recipe, 2048, {"words": work.words})
+    task.network.to_words[-1].bias.data[SPECIAL.eos] = -100
     times = {"xe": work.lap(task, recipe)}
-    task.objective = SelfCritical(Judge.of(task.tokenizer, work.references), 5, "greedy", STEPS)
+    task.objective = SelfCritical(CiderScorer.of(task.tokenizer, work.references), 5, "greedy", STEPS)
     times["scst"] = work.lap(task, recipe)
     hardware, examples = Hardware.choose(work.device, precision), BeamWork(work)
     assert all(len(caption.split()) == STEPS for caption in predict(task, task.predict, examples, hardware))

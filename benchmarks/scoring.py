@@ -22,11 +22,11 @@ from tqdm import trange
 
 from mia.data.collate import pad_groups
 from mia.data.readers import read_captions, read_predictions
-from mia.decoding import Judge
+from mia.decoding import CiderScorer
 from mia.metrics import Scores, compare_scores, score_captions
 from mia.metrics.scores import Measure
-from mia.tasks.captioning.examples import encode_captions
-from mia.tasks.captioning.objectives import reward
+from mia.models.captioning.batches import encode_captions
+from mia.models.captioning.objectives import reward
 from mia.text import ptb
 from mia.text.tokenizers import WordTokenizer
 from mia.text.vocabulary import Vocabulary
@@ -73,10 +73,10 @@ def time_reward(references: Sequence[Sequence[str]], predictions: Sequence[str],
     """What a self-critical step calls: from five samples' ids for each photo to their rewards."""
     tokenizer = WordTokenizer(Vocabulary.from_sentences(ptb.tokenize(text) for own in references for text in own))
     encoded = [encode_captions(own, tokenizer) for own in references]
-    judge, photos = Judge.of(tokenizer, encoded), min(photos, len(references))
+    cider_scorer, photos = CiderScorer.of(tokenizer, encoded), min(photos, len(references))
     samples = [encode_captions(predictions[photo : photo + 5], tokenizer) for photo in range(photos)]
     tokens = pad_groups(samples, tokenizer.special.pad)
-    seconds = statistics.median(timed(lambda: reward(judge, tokens, encoded[:photos]))[0] for _ in range(50))
+    seconds = statistics.median(timed(lambda: reward(cider_scorer, tokens, encoded[:photos]))[0] for _ in range(50))
     print(f"self-critical reward for {photos} photos, five captions each: {seconds * 1000:.1f} ms")
 
 

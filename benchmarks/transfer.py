@@ -13,7 +13,6 @@ from pathlib import Path
 
 import mia
 from mia.api.recipes import keys_for_small_set, resolve_recipe
-from mia.config.former import UNSPLICED
 from mia.data.dataset import PreparedData
 from mia.files import read_text
 
@@ -41,7 +40,10 @@ def measure(data, start, out):
         keys |= {"concepts": "logistic"}
     began = time.process_time()
     mia.train(RECIPE, data, out, **keys)
-    seconds, scores = time.process_time() - began, mia.load(out).evaluate(**UNSPLICED).values
+    seconds, scores = (
+        time.process_time() - began,
+        mia.load(out).evaluate(consensus=128, consensus_temperature=0.7).values,
+    )
     return {"cpu_seconds": round(seconds), **{key: round(100 * scores[key], 1) for key in ("Bleu_4", "CIDEr")}}
 
 

@@ -14,7 +14,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +76,7 @@ def extraction(options: Any) -> Rows:
     for precision in ("fp32", "int8", *(["bf16"] if network.has_bfloat16(torch.device("cpu")) else [])):
         network.has_bfloat16 = lambda _, is_short=precision == "bf16": is_short
         # A release without int8 has only fp32 to offer in that row.
-        options_of_row = {"int8": True} if precision == "int8" and find_spec("mia.nn.int8") else {}
+        options_of_row = {"int8": True} if precision == "int8" else {}
         extractor = open_extractor("google/siglip-base-patch16-224", device="cpu", **options_of_row)
         times = [
             timed(lambda own=extractor: own([*map(open_photo, itertools.islice(paths, BATCH))]))[0]

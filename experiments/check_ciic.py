@@ -17,10 +17,10 @@ import mia
 from mia.cli import run_command
 from mia.data.dataset import PreparedData
 from mia.data_prep.scenes import CONFOUNDED_PAIR
-from mia.models.captioning.ciic.confounders import Intervention
 from mia.models.captioning.ciic.detector import DetectorHead
+from mia.models.captioning.ciic.labels import LabelledRegions, class_names
+from mia.models.captioning.ciic.model import Intervention
 from mia.runs.checkpoints import load_tensors
-from mia.tasks.captioning.ciic.labels import LabelledRegions, class_names
 
 MOST_ROWS = 500
 

@@ -9,8 +9,8 @@ from mia.version import __version__
 if TYPE_CHECKING:
     from mia.api import export, load, train
     from mia.api.photo_text import score_photo_text
+    from mia.concepts import PhotoEncoder
     from mia.data_prep import prepare
-    from mia.encoding import PhotoEncoder
     from mia.nn.adapter import Adapter
     from mia.nn.mia import MIA
 
@@ -30,7 +30,7 @@ __all__ = [
 _HOMES = {
     "MIA": "mia.nn.mia",
     "Adapter": "mia.nn.adapter",
-    "PhotoEncoder": "mia.encoding",
+    "PhotoEncoder": "mia.concepts",
     "export": "mia.api",
     "load": "mia.api",
     "prepare": "mia.data_prep",

@@ -13,10 +13,10 @@ from mia.api.recipes import resolve_recipe
 from mia.concepts.choosing import source_keys
 from mia.config import built_in_recipes
 from mia.config.settings import LARGEST_SIZE, Key, keys_of, keywords_of
+from mia.models.captioning.recipe import feature_heads
+from mia.models.recipe import Recipe, refiner_keys
 from mia.registry import answerers, captioners, concept_sources, refiners
-from mia.tasks.captioning.recipe import CaptioningRecipe
-from mia.tasks.recipe import Recipe
-from mia.tasks.refining import refiner_keys
+from mia.tasks.captioning.bare_text import CaptioningRecipe
 from mia.tasks.vqa.task import VQARecipe
 
 MEANINGS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
@@ -41,10 +41,14 @@ def page() -> list[str]:
     parts = {
         **{name: keywords_of(captioners[name], keys_of(CaptioningRecipe)) for name in _ours(captioners)},
         **{name: keywords_of(answerers[name], keys_of(VQARecipe)) for name in _ours(answerers)},
+        f"features={', '.join(feature_heads.names())}": keywords_of(feature_heads["+iod"]),
         **{f"refiner={name}": refiner_keys(name, shared) for name in _ours(refiners)},
         **{f"concepts={name}": source_keys(name) for name in _ours(concept_sources)},
     }
-    blocks += ["## Keys of one part", "Each of these exists only in a recipe that uses that model, refiner or source."]
+    blocks += [
+        "## Keys of one part",
+        "Each of these exists only in a recipe that uses that model, head, refiner or source.",
+    ]
     for title, own in parts.items():
         blocks += [f"### `{title}`", _table(own, title, all_network=True)] if own else []
     rows = [(f"`{name}`", f"`{file.model}`", escaped(file.description), _size(name)) for name, file in recipes.items()]

@@ -18,7 +18,7 @@ PUBLIC = {
     "mia.api": ["CaptioningModel", "VQAModel"],
     "mia.nn.attachment": ["Attachment"],
     "mia.nn.mia": ["MIAOutput"],
-    "mia.encoding.encoder": ["SeenPhotos"],
+    "mia.concepts.encoder": ["SeenPhotos"],
     "mia.explain": ALL,
     "mia.metrics": ALL,
     "mia.metrics.comparison": ["Difference"],

@@ -61,7 +61,7 @@ Pretrained parts keep their own licences.
 def model_card(run: Run, parts: Sequence[str]) -> str:
     """`parts` names the pretrained models that the run needs."""
     result, (tag, title, use) = read_json(run.folder / RESULT_NAME), _TASKS[run.task]
-    learnt, answers = len(run.trained_on()), run.vocabularies.get("answers")
+    learnt, answers = len(run.learnt()), run.vocabularies.get("answers")
     return _CARD.format(
         tag=tag,
         bases=json.dumps([name for name in parts if is_hub_id(name)]),

@@ -1,11 +1,9 @@
-"""`mia export`: a run as a folder to share. It is still a run, and says nothing of this machine's folders."""
+"""`mia export`: a run as a folder to share. It names neither this machine's folders nor any photo."""
 
 import contextlib
-import os
 import re
 import shutil
-import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -18,28 +16,27 @@ from mia.api.model import Model
 from mia.concepts.sources import HEAD_NAME, RECORD_NAME, Head
 from mia.digests import short_digest
 from mia.errors import InputError, a_few, log
-from mia.extractors.hub_models import load_tokenizer
+from mia.extractors.network import load_tokenizer
 from mia.extractors.opening import REGISTERED
 from mia.extractors.vision_transformers import SIGLIP_KINDS
 from mia.extractors.weights import MOVED_WEIGHTS, WEIGHT_SUFFIXES, find_again, weights_of
-from mia.files import check_destination, read_json, write_json, write_text
+from mia.files import LOCK_NAME, check_destination, locked, read_json, write_json, write_text
 from mia.hub import CARD_NAME, place_of_copy
 from mia.runs.checkpoints import load_tensors, save_tensors
 from mia.runs.run import (
     CONCEPTS_NAME,
     CONFIG_NAME,
+    NGRAMS_NAME,
     RESULT_NAME,
-    RESUME_NAME,
     SPELLING_NAME,
     TRAINED_ON_NAME,
     WEIGHTS_NAME,
     Run,
 )
 
-#: Keys that may name a file or a folder which only training reads.
-_PATH_KEYS = ("init", "concepts", "word_vectors", "graphs", "text", "tokenizer")
 #: Besides the tensors. A folder may also hold a user's own files, such as predictions, which are not for sharing.
-_KEPT = (CARD_NAME, RESULT_NAME, TRAINED_ON_NAME, SPELLING_NAME)
+_KEPT = (CARD_NAME, RESULT_NAME, SPELLING_NAME)
+_SCRATCH, _MOVING = ".export.partial", ".export.moving"
 _SETTINGS_SUFFIXES = (".json", ".txt", ".model", ".jinja")
 
 #: The revision of each pretrained part, by its name.
@@ -50,25 +47,48 @@ def export_model(model: Model, out: Path, *, offline: bool, half: bool) -> None:
     run = model.run
     if not run.finished:
         raise InputError(f"{run.folder}: has not finished training; run its `mia train` command again first")
-    check_destination(out, "an exported run")
-    parts = _parts_of(model, fetch=offline)
-    renamed = {name: _without_folders(name) for name in parts if _is_absolute(name)}
-    if renamed and not offline:
-        message = "Others will need %s in their %s, since it is not on the hub; --offline adds it"
-        log.warning(message, a_few(PureWindowsPath(name).name for name in renamed), MOVED_WEIGHTS)
-    out.mkdir(parents=True, exist_ok=True)
-    # `out` may be a clone of a hub repository, so the files move into it, and only once all are written.
-    with tempfile.TemporaryDirectory(prefix=".", dir=out) as scratch:
-        shared = _shared(run, Path(scratch, "run"), renamed)
-        _copy_files(run, shared, renamed, half)
-        with contextlib.suppress(InputError):  # an older run may lack what predicting needs from its data set
-            model.task.run_files(shared, model.open_data(None))
+    with _claimed(out):
+        parts = _parts_of(model, fetch=offline)
+        renamed = {name: _without_folders(name) for name in parts if _is_absolute(name)}
+        if renamed and not offline:
+            message = "Others will need %s in their %s, since it is not on the hub; --offline adds it"
+            log.warning(message, a_few(PureWindowsPath(name).name for name in renamed), MOVED_WEIGHTS)
+        shared = _shared(model, out / _SCRATCH, renamed)
+        _copy_files(model, shared, renamed, half)
+        if data := run.own_data():  # in case the run lacks what predicting needs from it
+            model.text_model.write_files(shared, data)
         for name, revision in parts.items() if offline else ():
             _copy_part(name, revision, run, place_of_copy(shared.folder, renamed.get(name, name), revision))
         if not (shared.folder / CARD_NAME).exists():
             write_text(shared.folder / CARD_NAME, model_card(shared, [renamed.get(name, name) for name in parts]))
-        for path in sorted(shared.folder.iterdir(), key=lambda path: path.name == CONFIG_NAME):
-            path.replace(out / path.name)
+        # `out` may be a clone of a hub repository, so the files move into it, and only once all are written.
+        names = sorted((path.name for path in shared.folder.iterdir()), key=lambda name: name == CONFIG_NAME)
+        write_json(out / _MOVING, names)
+        for name in names:
+            (shared.folder / name).replace(out / name)
+        (out / _MOVING).unlink()
+
+
+@contextlib.contextmanager
+def _claimed(out: Path) -> Iterator[None]:
+    """`out` for this export alone, and free of all that an unfinished one has left, before and after."""
+
+    def clear() -> None:
+        moved = read_json(out / _MOVING) if (out / _MOVING).exists() else []
+        for path in [path for path in out.iterdir() if path.name in (*moved, _SCRATCH)] + [out / _MOVING]:
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+    if not (out / _MOVING).exists():
+        check_destination(out, "an exported run")
+    with locked(out):
+        try:
+            clear()
+            check_destination(out, "an exported run")
+            yield
+        finally:
+            clear()
+            with contextlib.suppress(OSError):  # Windows keeps a file that is open
+                (out / LOCK_NAME).unlink()
 
 
 def _parts_of(model: Model, *, fetch: bool) -> Parts:
@@ -81,7 +101,8 @@ def _parts_of(model: Model, *, fetch: bool) -> Parts:
             with contextlib.suppress(InputError):  # a vision tower alone has none
                 load_tokenizer(weights_of(spec))
     pretrained = (spec for spec in specs if spec.get("weights") and spec.get("kind") != REGISTERED)
-    return {spec["name"]: spec.get("revision") for spec in pretrained} | dict(model.task.pretrained_parts())
+    of_keys = model.task.model_type.pretrained_parts(model.recipe, model.run.vocabularies)
+    return {spec["name"]: spec.get("revision") for spec in pretrained} | dict(of_keys)
 
 
 def _is_absolute(name: object) -> bool:
@@ -103,36 +124,35 @@ def _renamed(value: Any, names: Mapping[str, str]) -> Any:
     return value
 
 
-def _shared(run: Run, folder: Path, renamed: Mapping[str, str]) -> Run:
+def _shared(model: Model, folder: Path, renamed: Mapping[str, str]) -> Run:
+    run, private = model.run, model.recipe.without_folders(model.run.inputs or ())
     recipe = _renamed(run.recipe, renamed)
-    for key in filter(recipe.get, _PATH_KEYS):
-        may_be_hub_id = key in ("init", "concepts", "tokenizer") and not os.path.exists(recipe[key])  # noqa: PTH110
-        if _is_absolute(recipe[key]) or not may_be_hub_id:
-            recipe[key] = PureWindowsPath(recipe[key]).name
-    if left := [
-        f"{key}={value}" for key, value in recipe.items() if _is_absolute(value) and value not in renamed.values()
-    ]:
-        log.warning("The model may need these paths, so they stay in %s: %s", CONFIG_NAME, a_few(left))
+    recipe |= {key: name for key, name in private.items() if recipe[key] not in renamed.values()}
     extractor = _renamed(run.extractor, renamed)
     return replace(
-        run, folder=folder, recipe=recipe, data=run.data | {"path": ""}, extractor=extractor, stored_stamp=None
+        run, folder=folder, recipe=recipe, data=run.data | {"path": ""}, extractor=extractor, stored_digests=None
     )
 
 
-def _copy_files(run: Run, shared: Run, renamed: Mapping[str, str], half: bool) -> None:
-    for path in [*run.folder.glob("[!.]*"), *(run.folder / CONCEPTS_NAME).glob("[!.]*")]:
-        place = shared.folder / path.relative_to(run.folder)
-        place.parent.mkdir(parents=True, exist_ok=True)
-        if path.suffix == ".safetensors" and path.name != RESUME_NAME:
-            tensors, stamp = load_tensors(path)
-            if half and path.name in (WEIGHTS_NAME, HEAD_NAME):
-                tensors = {name: _halved(tensor) for name, tensor in tensors.items()}
-            save_tensors(place, tensors, shared.stamp if stamp == run.stamp else stamp)
-        elif path.name == RECORD_NAME:
-            write_json(place, _renamed(read_json(path), renamed))
-        elif path.name in _KEPT:
-            shutil.copyfile(path, place)
+def _copy_files(model: Model, shared: Run, renamed: Mapping[str, str], half: bool) -> None:
+    run, source = model.run, model.encoder.source
     shared.write()
+    write_json(shared.folder / TRAINED_ON_NAME, run.learnt().nameless().marks)
+    if source:
+        replace(source, learnt=source.learnt.nameless()).save(shared.folder / CONCEPTS_NAME)
+        record = shared.folder / CONCEPTS_NAME / RECORD_NAME
+        write_json(record, _renamed(read_json(record), renamed))
+    for path in (run.folder / name for name in _KEPT):
+        if path.exists():
+            shutil.copyfile(path, shared.folder / path.name)
+    for name in (WEIGHTS_NAME, NGRAMS_NAME, f"{CONCEPTS_NAME}/{HEAD_NAME}"):
+        if (run.folder / name).exists():
+            tensors, trained_with = load_tensors(run.folder / name)
+            if half and name != NGRAMS_NAME:
+                tensors = {key: _halved(tensor) for key, tensor in tensors.items()}
+            save_tensors(
+                shared.folder / name, tensors, shared.trained_with if trained_with == run.trained_with else trained_with
+            )
 
 
 def _halved(tensor: Tensor) -> Tensor:

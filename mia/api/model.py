@@ -1,6 +1,6 @@
 """What every loaded run can do: turn photos into its inputs, and predict and score a prepared data set."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -9,17 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from mia.api.concepts import encode_data
-from mia.api.recipes import TASKS, recipe_of
-from mia.concepts.photos import names_of
-from mia.concepts.sources import ScoredWords, load_source
+from mia.api.recipes import TASKS, recipe_of, with_copies
+from mia.concepts import Concepts, EncodedData, OpenedPhotos, PhotoEncoder, as_images
+from mia.concepts.choosing import concepts_of_run
+from mia.concepts.sources import load_source
 from mia.data.dataset import PreparedData
 from mia.data.records import Id
-from mia.encoding import EncodedData, OpenedPhotos, PhotoEncoder, as_images
 from mia.errors import InputError, a_few, log
-from mia.extractors import check_same_extractor
 from mia.files import StrPath
-from mia.runs.checkpoints import load_weights
 from mia.runs.run import CONCEPTS_NAME, WEIGHTS_NAME, Run
 from mia.structures import Images
 from mia.training import Hardware, predict
@@ -33,11 +30,12 @@ class Model:
     """A trained run. `mia.load` gives one that captions or one that answers; `network` is its torch module."""
 
     def __init__(self, run: Run, hardware: Hardware) -> None:
-        self.run, self.hardware, self.recipe = run, hardware, recipe_of(run)
+        self.run, self.hardware, self.recipe, self.task = run, hardware, recipe_of(run), TASKS[run.task]
         with torch.random.fork_rng(devices=[]):
-            self.task: Any = TASKS[run.task](self.recipe, run.feature_dim, run.vocabularies, run)
-        load_weights(self.task.model, run.weights(), run.folder / WEIGHTS_NAME)
-        self.task.to(hardware.device).eval()
+            recipe = with_copies(self.recipe, run)
+            self.text_model: Any = self.task.model_type(recipe, run.feature_dim, run.vocabularies, run)
+        self.text_model.load_stored(run.weights(), run.folder / WEIGHTS_NAME)
+        self.text_model.to(hardware.device).eval()
         if not run.finished:
             log.warning("%s has not finished training; using its best weights so far", run.folder)
 
@@ -47,7 +45,7 @@ class Model:
     @property
     def network(self) -> torch.nn.Module:
         """The torch module. Its inner names are not public."""
-        return self.task.model
+        return self.text_model.network
 
     def caption(self, photos: "Iterable[PhotoLike]", **decoding: Any) -> list[str]:
         raise InputError(f"{self.run.folder}: this run answers questions; use `mia ask`")
@@ -56,28 +54,48 @@ class Model:
         raise InputError(f"{self.run.folder}: this run writes captions; use `mia caption`")
 
     def evaluate(self, data: StrPath | PreparedData | None = None, split: str = "test", **decoding: Any) -> "Scores":
-        """The task's usual scores on a split of `data`, by default the data set that the run was trained on."""
-        return self.task.scores(*self.predict_split(data, split, **decoding))
+        """The task's usual scores on a split of `data`, by default the data set that the run was trained on.
+
+        Validation and test photos that the run has learnt are left out, and the scores say how many.
+        """
+        data = self.open_data(data)
+        scores = self.task.scores(*self.predict_split(data, split, **decoding))
+        return replace(scores, left_out=self.left_out(data, split))
 
     def predict_split(
         self, data: StrPath | PreparedData | None = None, split: str = "test", **decoding: Any
     ) -> tuple[Any, dict[Id, str]]:
-        """The references, and the predictions by id, for the part of a split that has references."""
+        """The references, and the predictions by id, for the part of a split that can be scored."""
         data = self.open_data(data)
-        self._warn_of_learnt_photos(data, split)
-        examples = self.examples(data, split, scored=True)
-        return self.task.by_id(self._predict(examples, data, decoding), examples)
+        rows, learnt = self.task.rows_with_references(data, split), self._rows_left_out(data, split)
+        if learnt:
+            names = a_few((data.photos[row].file_name for row in sorted(learnt)), 3)
+            if len(learnt) == len(rows):
+                raise InputError(
+                    f"{self.run.folder}: has learnt every photo of the {split} split of {data.folder} ({names}), so a "
+                    "score there would mean nothing; score it on other photos"
+                )
+            message = "%s has learnt %d of the %d photos of the %s split, and is scored without them: %s"
+            log.warning(message, self.run.folder, len(learnt), len(rows), split, names)
+        examples = self.examples(data, split, [row for row in rows if row not in learnt])
+        return examples.by_id(self._predict(examples, data, decoding))
 
     def left_out(self, data: PreparedData, split: str) -> dict[str, int]:
         """How many photos of a split `predict_split` leaves out, by cause."""
-        return {}
+        return {"learnt photos": len(rows)} if (rows := self._rows_left_out(data, split)) else {}
+
+    def learnt_rows(self, data: PreparedData, split: str) -> set[int]:
+        return self.task.learnt_rows(self.run, data, split)
+
+    def _rows_left_out(self, data: PreparedData, split: str) -> set[int]:
+        return set() if split == "train" else self.learnt_rows(data, split)
 
     def predict_all(
         self, data: StrPath | PreparedData | None = None, split: str = "test", **decoding: Any
     ) -> dict[Id, str]:
         """The predictions by id for a whole split, with references or without, from its stored features."""
-        examples = self.examples(data := self.open_data(data), split, scored=False)
-        return self.task.by_id(self._predict(examples, data, decoding), examples)[1]
+        examples = self.examples(data := self.open_data(data), split)
+        return examples.by_id(self._predict(examples, data, decoding))[1]
 
     def open_data(self, data: StrPath | PreparedData | None) -> PreparedData:
         if data is None:
@@ -96,11 +114,17 @@ class Model:
         self.network.to(self.hardware.device)
 
     def encoded(self, data: PreparedData) -> EncodedData:
-        check_same_extractor(self.run.extractor, data.extractor, data.folder)
-        return encode_data(data, self.recipe, str(self.hardware.device), self.run, to_train=False)
+        data, device = self.run.reading(data), str(self.hardware.device)
+        if not self.recipe.reads_concepts:
+            return EncodedData(data)
+        return EncodedData.of(
+            data, concepts_of_run(data, self.run, self.recipe.concept_folds, device), self.recipe, device
+        )
 
-    def examples(self, data: PreparedData, split: str, *, scored: bool) -> Any:
-        if not len(examples := self.task.examples(self.encoded(data), split, scored=scored)):
+    def examples(self, data: PreparedData, split: str, to_score: Sequence[int] | None = None) -> Any:
+        """A whole split, or only what has references among the rows `to_score`."""
+        rows, scored = data.rows(split) if to_score is None else to_score, to_score is not None
+        if not len(examples := self.task.examples(self.text_model, self.encoded(data), rows, scored=scored)):
             wanted = "with references to score against" if scored else "to predict"
             raise InputError(f"{data.folder}: its {split} split has nothing {wanted}")
         return examples
@@ -108,19 +132,7 @@ class Model:
     def _predict(self, examples: Any, data: PreparedData, decoding: dict[str, Any]) -> list[Any]:
         if decoding:
             raise InputError(f"{next(iter(decoding))} is a setting of captioners, and {self.run.folder} is none")
-        return predict(self.network, self.task.predict, examples, self.hardware)
-
-    def _warn_of_learnt_photos(self, data: PreparedData, split: str) -> None:
-        """A parent's photos count too. Two photos of one data set may share a name, so that much is allowed for."""
-        learnt = set(self.run.trained_on())
-        if self.run.was_trained_on(data.fingerprint):
-            learnt -= {*names_of(data, data.rows("train"))}
-        if seen := sorted(learnt.intersection(names_of(data, data.rows(split)))):
-            log.warning(
-                "%s was trained on photos named like %d of the %s split of %s (%s). "
-                "If they are the same photos, its scores will be too high.",
-                *(self.run.folder, len(seen), split, data.folder, a_few(seen, 3)),
-            )
+        return predict(self.network, self.text_model.predict, examples, self.hardware)
 
     @cached_property
     def encoder(self) -> PhotoEncoder:
@@ -128,12 +140,13 @@ class Model:
         source = load_source(self.run.folder / CONCEPTS_NAME, device) if self.recipe.reads_concepts else None
         return PhotoEncoder.of(self.run.extractor, source, device)
 
-    def read_photos(self, photos: OpenedPhotos) -> tuple[Images, list[ScoredWords]]:
+    def read_photos(self, photos: OpenedPhotos) -> tuple[Images, Concepts]:
         """Photos as the network's input, and each one's concepts."""
         regions, concepts = self.encoder.look(photos)
         vectors = self.encoder.vectors if self.recipe.concept_embedding == "vectors" else None
-        images = as_images(regions, concepts, self.task.concept_vocabulary, vectors)
-        return replace(images, extras=self.task.extras_of_photos(photos.images)).to(self.hardware.device), concepts
+        images = as_images(regions, concepts, self.text_model.concept_vocabulary, vectors)
+        extras = self.text_model.extras_of_photos(photos.images)
+        return replace(images, extras=extras).to(self.hardware.device), concepts
 
     @contextmanager
     def predicting(self) -> Iterator[None]:

@@ -6,51 +6,72 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mia.concepts.embedding import ConceptSettings
+from mia.concepts.choosing import concepts_digest
+from mia.concepts.inputs import ConceptSettings
 from mia.concepts.texts import SMALL_SET
 from mia.config import read_recipe
-from mia.config.former import former_values
 from mia.config.recipes import FOLDER, entries
 from mia.config.settings import keys_of
 from mia.data.dataset import PreparedData
 from mia.errors import InputError, unknown
-from mia.hub import is_hub_id, is_ready_model
+from mia.hub import is_hub_id, is_ready_model, place_of_copy
+from mia.models.recipe import Recipe, RefinerSettings
 from mia.runs.run import CONFIG_NAME, Run
-from mia.tasks.base import RecipeTask
-from mia.tasks.captioning.task import CaptioningTask
-from mia.tasks.recipe import Recipe
-from mia.tasks.refining import RefinerSettings
-from mia.tasks.vqa.task import VQATask
+from mia.tasks.base import Task
+from mia.tasks.captioning.task import Captioning
+from mia.tasks.vqa.task import VQA
 
-TASKS: dict[str, type[RecipeTask]] = {task.name: task for task in (CaptioningTask, VQATask)}
+TASKS: dict[str, Task] = {task.name: task for task in (Captioning(), VQA())}
 _PHOTOS_SEEN, _MOST_EPOCHS, _VALIDATIONS = 2500, 20, 4
 _LEAST_SMALL_LR = 1.5e-3
 _SMALL_SET_LIMITS = {"batch_size": 16, "min_count": 2, "min_answer_count": 1}
 
 
-def resolve_recipe(
-    name: str, overrides: Mapping[str, Any], begun: Run | None = None
-) -> tuple[type[RecipeTask], Recipe]:
+def resolve_recipe(name: str, overrides: Mapping[str, Any], begun: Run | None = None) -> tuple[Task, Recipe]:
     """A run that starts from another (`init`) takes that one's network unless the overrides say otherwise.
 
-    The command that made the run `begun` goes on meaning that run, though the recipe be tuned or the parent moved.
+    `begun` is the run that this command has begun, which knows that network if the parent is gone.
     """
     file = read_recipe(name)
     if file.task not in TASKS:
         raise InputError(f"{name}: {unknown('task', file.task, TASKS)}")
     task = TASKS[file.task]
-    overrides = (former_values(file, begun.release, recipe_of(begun).keys()) if begun else {}) | dict(overrides)
     if not (init := task.recipe_type.peek(file, overrides, "init")):
         return task, task.recipe_type.resolve(file, overrides)
-    start = init if is_ready_model(init) or is_hub_id(init) else str(Path(init).resolve())
-    if begun and begun.has_weights and _is_out_of_reach(former := begun.recipe.get("init", ""), start):
-        parent, start = begun, former
-    else:
-        parent = Run.open(init)
+    init = init if is_ready_model(init) or is_hub_id(init) else str(Path(init).resolve())
+    parent = parent_of(init, begun) or begun
+    assert parent is not None
     if parent.recipe.get("model") != file.model:
         raise InputError(f"init={init}: that run is a {parent.recipe.get('model')}, not a {file.model}")
     inherited = _inherited(recipe_of(parent), str(overrides.get("refiner", parent.recipe.get("refiner"))))
-    return task, task.recipe_type.resolve(file, overrides | {"init": start}, inherited)
+    return task, task.recipe_type.resolve(file, {**overrides, "init": init}, inherited)
+
+
+def parent_of(init: str, begun: Run | None = None) -> Run | None:
+    """None if a `begun` run goes on without it: it is gone, or is known by a name that may mean another model now."""
+    goes_on = begun is not None and begun.has_weights and begun.recipe["init"] == init
+    if begun and goes_on and not begun.finished and not Path(init).is_absolute():
+        return None
+    try:
+        return Run.open(init)
+    except InputError:
+        if not goes_on:
+            raise
+        return None
+
+
+def takes_parents_concepts(recipe: Recipe, overrides: Mapping[str, Any], parent: Run | None) -> bool:
+    return bool(recipe.init and "concepts" not in overrides and (parent is None or parent.data["concepts"]))
+
+
+def input_digests(
+    recipe: Recipe, overrides: Mapping[str, Any], data: PreparedData, parent: Run | None
+) -> dict[str, str]:
+    """The content behind the keys that name a file, a parent or concepts. It tells a run from any other."""
+    digests = recipe.file_digests() | ({"init": parent.digest} if parent else {})
+    if recipe.reads_concepts and not takes_parents_concepts(recipe, overrides, parent):
+        digests["concepts"] = concepts_digest(data, recipe.concepts, recipe.options)
+    return digests
 
 
 def keys_for_small_set(name: str, overrides: Mapping[str, Any], recipe: Recipe, data: PreparedData) -> dict[str, Any]:
@@ -76,11 +97,6 @@ def keys_for_small_set(name: str, overrides: Mapping[str, Any], recipe: Recipe, 
     return {key: value for key, value in keys.items() if key not in stated and value != getattr(recipe, key)}
 
 
-def _is_out_of_reach(former: str, start: str) -> bool:
-    """Whether a begun run's parent has moved, or else is known by a name, which may mean another model by now."""
-    return not Path(former).exists() if Path(former).is_absolute() else former == start
-
-
 def _inherited(parent: Recipe, refiner: str) -> dict[str, Any]:
     """A refiner that is new to the network takes its keys from the recipe, and so do concepts that are new to it."""
     new = {} if refiner == parent.refiner else keys_of(RefinerSettings)
@@ -90,8 +106,15 @@ def _inherited(parent: Recipe, refiner: str) -> dict[str, Any]:
 
 
 def recipe_of(run: Run) -> Recipe:
-    """The recipe that a run saved. Keys that are newer than the run take their defaults."""
     try:
         return TASKS[run.task].recipe_type.from_keys(run.recipe)
     except (KeyError, TypeError, InputError) as error:
         raise InputError(f"{run.folder / CONFIG_NAME}: its recipe cannot be used: {error}") from error
+
+
+def with_copies(recipe: Recipe, run: Run) -> Recipe:
+    """`recipe`, but a key that names a pretrained model of which `run` holds a copy names that copy."""
+    parts = TASKS[run.task].model_type.pretrained_parts(recipe, run.vocabularies)
+    places = {name: place_of_copy(run.folder, name, revision).absolute() for name, revision in parts}
+    copies = {name: str(place) for name, place in places.items() if place.is_dir()}
+    return replace(recipe, options={key: copies.get(value, value) for key, value in recipe.options.items()})

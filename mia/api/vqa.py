@@ -4,11 +4,10 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from torch import Tensor
-
 from mia.api.model import Model
-from mia.encoding import opened_in_batches
-from mia.errors import InputError
+from mia.concepts import opened_in_batches
+from mia.errors import InputError, a_few, log
+from mia.models.vqa.batches import QuestionBatch
 
 if TYPE_CHECKING:
     from mia.data.photos import PhotoLike
@@ -39,6 +38,7 @@ class VQAModel(Model):
             raise InputError("a question must be one string; for several photos or questions, use answer_all")
         if not all(text.strip() for own in questions for text in own):
             raise InputError("a question is empty")
+        self.check_questions([text for own in questions for text in own])
         ranked, waiting = [], iter(questions)
         for batch in opened_in_batches(photos, "Answering"):
             images, _ = self.read_photos(batch)
@@ -47,16 +47,23 @@ class VQAModel(Model):
             ]
             for start in range(0, len(asked), QUESTIONS_AT_ONCE):
                 texts, rows = zip(*asked[start : start + QUESTIONS_AT_ONCE], strict=True)
-                tokens = self.task.read_questions(texts, rows)
+                tokens = self.text_model.read_questions(texts, rows).to(self.hardware.device)
                 with self.predicting():
-                    ranked += self._ranked(self.task.model(images, tokens.to(self.hardware.device)).logits, top)
+                    ranked += self.text_model.write(QuestionBatch(images, tokens), top)
         each = iter(ranked)
         return [list(itertools.islice(each, len(own))) for own in questions]
 
-    def _ranked(self, logits: Tensor, top: int) -> list[list[tuple[str, float]]]:
-        logits, best = (part[:, :top] for part in logits.float().sort(dim=1, descending=True, stable=True))
-        names = self.task.answers.answers
-        return [
-            [(names[index], score) for index, score in zip(indices, scores, strict=True)]
-            for indices, scores in zip(best.tolist(), logits.sigmoid().tolist(), strict=True)
-        ]
+    def check_questions(self, texts: Sequence[str]) -> None:
+        """Refuse a question of which the model knows no word, and say which words of the others it does not read."""
+        read = {text: self.text_model.read_questions.read(text) for text in texts}
+        if unread := [text for text, own in read.items() if len(own.unknown) == len(own.tokens)]:
+            example = " ".join(self.text_model.vocabulary.words[:5])
+            raise InputError(
+                f"{self.run.folder}: knows no word of {a_few(unread, 3)}; "
+                f"ask in the language that it has learnt ({example} ...)"
+            )
+        if cut := [own.cut for own in read.values() if own.cut]:
+            message = "The model reads %d words of a question. Cut from %d of these %d: %s"
+            log.warning(message, self.recipe.max_words, len(cut), len(read), a_few(map(" ".join, cut), 3))
+        if unknown := dict.fromkeys(word for own in read.values() for word in own.unknown):
+            log.warning("The model does not know, and so cannot read: %s", a_few(unknown))

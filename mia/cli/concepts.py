@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.top < 1:
         raise InputError(f"--top must be at least 1, not {arguments.top}")
     photos = readable(named_photos(arguments.overrides), arguments.skip_broken)
-    from mia.encoding import PhotoEncoder, opened_in_batches
+    from mia.concepts import PhotoEncoder, opened_in_batches
     from mia.metrics.scores import one_line
 
     encoder = PhotoEncoder.load(arguments.folder, device=arguments.device)

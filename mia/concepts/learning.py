@@ -8,8 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from mia.concepts.noisy_or import NoisyOr, noisy_or_loss
-from mia.concepts.start import Start
+from mia.concepts.scorers import NoisyOr, Start, noisy_or_loss
 from mia.concepts.texts import SMALL_SET
 from mia.data.collate import collate_regions
 from mia.data.store import FeatureStore

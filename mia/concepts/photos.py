@@ -1,9 +1,11 @@
 """What a concept source looks at: some photos, new or of a data set, and any extractor's features of them."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import PurePosixPath
-from typing import Any, Protocol
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
+import torch
 from PIL import Image
 from tqdm import tqdm
 
@@ -11,12 +13,14 @@ from mia.data.dataset import PreparedData
 from mia.data.photos import open_photo
 from mia.data.records import Regions
 from mia.data.store import HEADER, FeatureStore, FeatureWriter
-from mia.errors import InputError
 from mia.extractors import load_extractor
-from mia.extractors.specs import describe, same_extractor, spec_digest
+from mia.extractors.specs import same_extractor, spec_digest
 from mia.files import locked, read_json, write_json
 
-BATCH_SIZE = 8
+if TYPE_CHECKING:
+    from mia.data.photos import PhotoLike
+
+PHOTOS_AT_ONCE = 8
 
 
 class Photos(Protocol):
@@ -39,23 +43,11 @@ class StoredPhotos:
 
     @property
     def images(self) -> list[Image.Image]:
-        return _open(self.data, self.rows, "these concepts")
+        return list(map(self.data.open_photo, self.rows))
 
     def regions(self, extractor: Mapping[str, Any] | None = None, *, embedded: bool = False) -> list[Regions]:
         store = features_of(self.data, extractor or self.data.extractor, self.device, embedded=embedded)
         return [store[row] for row in self.rows]
-
-
-def names_of(data: PreparedData, rows: Sequence[int]) -> list[str]:
-    """Without their folders, to tell whether two data sets may share a photo."""
-    return [PurePosixPath(data.photos[row].file_name).name for row in rows]
-
-
-def _open(data: PreparedData, rows: Sequence[int], purpose: str) -> list[Image.Image]:
-    if data.images_dir is None or not data.images_dir.is_dir():
-        cause = f"they are no longer in {data.images_dir}" if data.images_dir else "it was prepared without --images"
-        raise InputError(f"{data.folder}: {purpose} need the photos, and {cause}")
-    return [open_photo(data.images_dir / data.photos[row].file_name) for row in rows]
 
 
 def features_of(
@@ -67,18 +59,40 @@ def features_of(
     folder = data.derived_path(f"{'embedded-' * embedded}features-{spec_digest(spec)}")
     if (folder / HEADER).exists():
         return FeatureStore(folder)
-    purpose = f"concepts from {describe(spec)}"
-    _open(data, (), purpose)
+    data.open_photo(0)  # so that missing photos leave no folder behind
     with locked(folder, wait=True):
         if not (folder / HEADER).exists():
             extractor, progress = load_extractor(spec, device=device), folder / "progress.json"
             done, total = read_json(progress) if progress.exists() else 0, len(data.photos)
             with FeatureWriter(folder, dim=extractor.dim, keep=done) as writer:
-                for start in tqdm(range(done, total, BATCH_SIZE), "Features for concepts", delay=1, disable=None):
-                    rows = range(start, min(start + BATCH_SIZE, total))
-                    for row, regions in zip(rows, extractor(_open(data, rows, purpose)), strict=True):
+                for start in tqdm(range(done, total, PHOTOS_AT_ONCE), "Features for concepts", delay=1, disable=None):
+                    rows = range(start, min(start + PHOTOS_AT_ONCE, total))
+                    for row, regions in zip(rows, extractor([*map(data.open_photo, rows)]), strict=True):
                         writer.append(regions, data.photos[row].file_name)
                     writer.flush()
                     write_json(progress, rows.stop)
                 writer.finish()
     return FeatureStore(folder)
+
+
+def mean_regions(data: PreparedData, rows: Iterable[int]) -> np.ndarray:
+    """[rows, F]."""
+    return np.stack([torch.tensor(data.features[row].values).mean(0, dtype=torch.float).numpy() for row in rows])
+
+
+class OpenedPhotos:
+    """A few photos, with whatever features any encoder has extracted from them so far."""
+
+    def __init__(self, photos: "Sequence[PhotoLike]") -> None:
+        self.images = [open_photo(photo) for photo in photos]
+        self.extracted: dict[str, list[Regions]] = {}
+
+
+def opened_in_batches(photos: "Iterable[PhotoLike]", doing: str) -> Iterator[OpenedPhotos]:
+    """A few photos at a time, so that memory does not grow with their number. One photo counts as a list of one."""
+    alone = isinstance(photos, str | bytes | os.PathLike | Image.Image) or getattr(photos, "ndim", 0) in (2, 3)
+    listed: list[Any] = [photos] if alone else list(photos)
+    with tqdm(desc=doing, total=len(listed), unit="photo", delay=2, leave=False, disable=None) as bar:
+        for start in range(0, len(listed), PHOTOS_AT_ONCE):
+            yield (batch := OpenedPhotos(listed[start : start + PHOTOS_AT_ONCE]))
+            bar.update(len(batch.images))

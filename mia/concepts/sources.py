@@ -1,93 +1,91 @@
 """What gives a photo its concepts, and the folder that keeps it: predictor.json and, for a head, head.safetensors."""
 
-import math
-from collections.abc import Mapping, Sequence
+import contextlib
+import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mia.concepts.logistic import Logistic
-from mia.concepts.noisy_or import NoisyOr
+from mia.concepts.batch import CONCEPTS_KEPT, Concepts
 from mia.concepts.photos import Photos
-from mia.concepts.ridge import Ridge
 from mia.config.settings import call_with
 from mia.data.collate import collate_regions
 from mia.data.records import Regions, whole_photo_boxes
-from mia.digests import short_digest
+from mia.digests import digests_of_files, short_digest
 from mia.errors import InputError
 from mia.extractors.weights import digest_of
 from mia.files import read_versioned, write_json
 from mia.hub import with_copy, without_copy
-from mia.migrations import upgraded_spec
+from mia.migrations import upgraded_source
 from mia.registry import concept_sources
 from mia.runs.checkpoints import load_tensors, load_weights, save_tensors
+from mia.runs.learnt import Learnt
 from mia.structures import Features
 
-FORMAT = 1
+FORMAT = 2
 RECORD_NAME, HEAD_NAME = "predictor.json", "head.safetensors"
-CONCEPTS_KEPT = 100  # one for each region of the largest usual set
-_FIELDS = {"source": str, "words": list, "extractor": dict, "trained_on": list, "has_head": bool}
-
-#: A photo's concepts with their scores, best first. A score is from 0 to 1, or NaN where a file gave none.
-ScoredWords = dict[str, float]
 
 
 @dataclass(frozen=True)
 class ConceptSource:
-    """`description` is for messages. `trained_on` names the photos whose text the source has learnt.
+    """`description` is for messages, and `learnt` holds the photos whose texts the source was trained on."""
 
-    This base stands for concepts that were read from a file, so that a new photo can have none.
-    """
+    kind: ClassVar[str]
 
     description: str
     words: list[str]
-    trained_on: Sequence[str] = field(default=(), kw_only=True)
+    learnt: Learnt = field(default_factory=Learnt, kw_only=True)
 
-    def find(self, photos: Photos) -> list[ScoredWords]:
-        raise InputError(
-            f"the concepts came from {self.description}, so a new photo cannot be given any; to work on photos, "
-            "train on a data set prepared with a model as --concepts, or with none"
-        )
-
-    @property
-    def from_file(self) -> bool:
-        return type(self) is ConceptSource
+    def find(self, photos: Photos) -> Concepts:
+        raise NotImplementedError
 
     @property
     def digest(self) -> str:
         """Equal for sources that give the same concepts."""
-        return short_digest([self.words, None])
+        raise NotImplementedError
 
     def save(self, folder: Path, **more: Any) -> None:
-        record = {"source": self.description, "words": self.words, "trained_on": self.trained_on}
-        write_json(folder / RECORD_NAME, {"format": FORMAT, "has_head": False, "extractor": {}, **record, **more})
+        record = {"kind": self.kind, "source": self.description, "words": self.words, "trained_on": self.learnt.marks}
+        write_json(folder / RECORD_NAME, {"format": FORMAT, **record, **more})
+
+
+class Listed(ConceptSource):
+    """Stands for concepts that were read from a file."""
+
+    kind = "listed"
+
+    def find(self, photos: Photos) -> Concepts:
+        raise InputError(
+            f"the concepts came from {self.description}, so a new photo cannot be given any; to work on photos, "
+            "train on a data set prepared with a model as --concepts, or with none"
+        )
 
 
 @dataclass(frozen=True)
 class Head(ConceptSource):
     """`scorer` scores `words` from the regions that `extractor` gives or, if `embedded`, from its one embedding."""
 
-    scorer: NoisyOr | Ridge | Logistic
-    extractor: dict[str, Any]
-    embedded: bool = False
+    scorer_type: ClassVar[type]
 
-    def find(self, photos: Photos) -> list[ScoredWords]:
-        return spell(self.words, *self.rank(read_by_head(photos, self.extractor, self.embedded)))
+    scorer: Any
+    extractor: dict[str, Any]
+    embedded: bool
 
     @torch.no_grad()
-    def rank(self, regions: Features) -> tuple[Tensor, Tensor]:
-        return self.best_of(self.scorer(regions.to(self.scorer.linear.weight.device)).cpu())
+    def find(self, photos: Photos) -> Concepts:
+        features = read_by_head(photos, self.extractor, self.embedded)
+        return self.best_of(self.scorer(features.to(self.scorer.linear.weight.device)).cpu())
 
-    def best_of(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        """The indices of each photo's best words and their scores, both [B, min(W, 100)]. Ties go by index."""
-        # The scorer's outputs rank as the scores do, and do not round to 0 or 1.
-        outputs, best = outputs.sort(dim=1, descending=True, stable=True)
-        return best[:, :CONCEPTS_KEPT], self.scorer.as_scores(outputs[:, :CONCEPTS_KEPT])
+    def best_of(self, outputs: Tensor) -> Concepts:
+        """From the scorer's outputs [B, W], which rank as the scores do, and do not round to 0 or 1."""
+        outputs, best = (part[:, :CONCEPTS_KEPT] for part in outputs.sort(dim=1, descending=True, stable=True))
+        return Concepts.numbered(self.words, best, self.scorer.as_scores(outputs))
 
     @cached_property
     def digest(self) -> str:
@@ -95,13 +93,7 @@ class Head(ConceptSource):
 
     def save(self, folder: Path, **more: Any) -> None:
         save_tensors(folder / HEAD_NAME, self.scorer.state_dict(), {"words": short_digest(self.words)})
-        super().save(folder, has_head=True, extractor=without_copy(self.extractor), embedded=self.embedded)
-
-
-def spell(words: Sequence[str], best: Tensor, scores: Tensor) -> list[ScoredWords]:
-    """From each photo's indices into `words`, and their scores, both [B, C]."""
-    rows = zip(best.tolist(), scores.tolist(), strict=True)
-    return [dict(zip((words[index] for index in indices), own, strict=True)) for indices, own in rows]
+        super().save(folder, extractor=without_copy(self.extractor), embedded=self.embedded)
 
 
 def read_by_head(photos: Photos, extractor: Mapping[str, Any], embedded: bool) -> Features:
@@ -113,7 +105,9 @@ def read_by_head(photos: Photos, extractor: Mapping[str, Any], embedded: bool) -
 
 @dataclass(frozen=True)
 class Registered(ConceptSource):
-    """A user's source, built with `options` from its entry in `mia.registry.concept_sources` when first needed."""
+    """A user's source, built with `options` when it is first needed. What it finds is checked."""
+
+    kind = "registered"
 
     name: str
     options: Mapping[str, Any]
@@ -123,51 +117,42 @@ class Registered(ConceptSource):
     def _built(self) -> Any:
         return call_with(concept_sources[self.name], {"device": self.device, **self.options})
 
-    def find(self, photos: Photos) -> list[ScoredWords]:
-        return [self._checked(found) for found in self._built.find(photos)]
-
-    def _checked(self, found: Any) -> ScoredWords:
-        if not isinstance(found, Mapping) or not all(isinstance(w, str) and 0 <= s <= 1 for w, s in found.items()):
-            raise InputError(f"{self.description} must give each photo a dict from words to scores between 0 and 1")
-        return {word: float(score) for word, score in sorted(found.items(), key=lambda pair: -pair[1])[:CONCEPTS_KEPT]}
+    def find(self, photos: Photos) -> Concepts:
+        found = list(self._built.find(photos))
+        for own in found:
+            if not isinstance(own, Mapping) or not all(isinstance(w, str) and 0 <= s <= 1 for w, s in own.items()):
+                raise InputError(f"{self.description} must give each photo a dict from words to scores between 0 and 1")
+        return Concepts.of({word: float(score) for word, score in own.items()} for own in found)
 
     @property
     def digest(self) -> str:
-        return short_digest([self.name, self.options, getattr(self._built, "digest", None)])
+        """Follows its keys, the files that they name, its class's code, and any `digest` of its own."""
+        code = None
+        with contextlib.suppress(OSError, TypeError):  # a class from a prompt has no file
+            code = inspect.getsource(concept_sources[self.name])
+        files = digests_of_files(self.options)
+        return short_digest([self.name, {**self.options, **files}, code, getattr(self._built, "digest", None)])
 
     def save(self, folder: Path, **more: Any) -> None:
         super().save(folder, registered={"name": self.name, "options": self.options})
 
 
 def load_source(folder: Path, device: str | None = None) -> ConceptSource:
+    path = folder / HEAD_NAME
     record = read_versioned(folder / RECORD_NAME, "concept source", FORMAT)
-    for name, kind in _FIELDS.items():
-        if not isinstance(record.get(name), kind):
-            raise InputError(f"{folder / RECORD_NAME}: {name!r} is missing or damaged")
-    description, words, trained_on = record["source"], record["words"], record["trained_on"]
-    if record["has_head"]:
-        scorer, embedded = _load_scorer(folder / HEAD_NAME, words), bool(record.get("embedded"))
-        extractor = with_copy(upgraded_spec(record["extractor"]), folder.parent)
-        return Head(description, words, scorer, extractor, embedded, trained_on=trained_on)
-    match record.get("registered"):
-        case {"name": str(name), "options": dict(options)}:
-            return Registered(description, words, name, options, device)
-    return ConceptSource(description, words)
-
-
-def _load_scorer(path: Path, words: list[str]) -> NoisyOr | Ridge | Logistic:
-    if not path.is_file():
-        raise InputError(f"{path}: this file is missing")
-    weights, stamp = load_tensors(path)
-    if stamp.get("words") != short_digest(words):
-        raise InputError(f"{path}: these weights were not made for the words in {RECORD_NAME}")
-    width = weights["linear.weight"].shape[-1] if "linear.weight" in weights else 0
-    kind = NoisyOr if "centre" in weights else Logistic if "mean" in weights else Ridge
-    scorer = kind(width, len(words))
-    load_weights(scorer, weights, path)
-    return scorer
-
-
-def known_scores(concepts: ScoredWords) -> list[float]:
-    """A concept that a file lists with no score counts as sure."""
-    return [1.0 if math.isnan(score) else score for score in concepts.values()]
+    weights, trained_with = load_tensors(path) if path.is_file() else ({}, {})
+    match upgraded_source(record, weights):
+        case {"kind": Listed.kind, "source": str(description), "words": list(words)}:
+            return Listed(description, words)
+        case {"source": str(description), "words": list(words), "registered": {"name": str(name), "options": options}}:
+            return Registered(description, words, name, dict(options), device)
+        case {"kind": str(kind), "source": str(description), "words": list(words), "extractor": dict(spec), **rest}:
+            if "linear.weight" not in weights:
+                raise InputError(f"{path}: this file is missing or damaged")
+            if trained_with.get("words") != short_digest(words):
+                raise InputError(f"{path}: these weights were not made for the words in {RECORD_NAME}")
+            scorer = concept_sources[kind].scorer_type(weights["linear.weight"].shape[-1], len(words))
+            load_weights(scorer, weights, path)
+            learnt, spec = Learnt.read(rest.get("trained_on"), folder / RECORD_NAME), with_copy(spec, folder.parent)
+            return concept_sources[kind](description, words, scorer, spec, bool(rest.get("embedded")), learnt=learnt)
+    raise InputError(f"{folder / RECORD_NAME}: a part of it is missing or damaged")

@@ -15,15 +15,18 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import torch
 from tqdm import tqdm
 
+from mia.concepts.batch import Concepts, ScoredWords
 from mia.concepts.photos import StoredPhotos
-from mia.concepts.sources import ConceptSource, Head, ScoredWords, load_source
+from mia.concepts.sources import ConceptSource, Head, load_source
 from mia.concepts.texts import Texts
 from mia.data.collate import pad_rows
 from mia.data.dataset import DERIVED, PreparedData
 from mia.errors import InputError, log
 from mia.files import read_versioned, write_json
+from mia.runs.run import Run
 
 FORMAT = 1
 RECORD_NAME, SOURCE_NAME = "concepts.json", "predictor"
@@ -36,7 +39,7 @@ Found = tuple[ConceptSource, Sequence[ScoredWords]]
 
 
 @dataclass(frozen=True, eq=False)
-class Concepts:
+class ConceptTable:
     """The concepts of every photo of a data set. `precision` is the precision at 10 of each split that has text."""
 
     folder: Path
@@ -50,13 +53,23 @@ class Concepts:
     def words(self) -> list[str]:
         return self.source.words
 
+    def batch(self, rows: Sequence[int]) -> Concepts:
+        """A concept that a file lists with no score counts as sure."""
+        best, scores = (torch.from_numpy(part[list(rows)]) for part in (self.best, self.scores))
+        return Concepts.numbered(self.words, best, scores.nan_to_num(1))
+
     def of(self, row: int) -> list[str]:
         """One photo's concepts, by falling score."""
-        return _spell(self.best[row], self.words)
+        return self.batch([row]).words[0]
 
-    def scored(self, row: int) -> ScoredWords:
+    def scored(self, row: int) -> dict[str, float]:
         """The same, with their scores."""
-        return dict(zip(self.of(row), self.scores[row].tolist(), strict=False))
+        return next(iter(self.batch([row])))
+
+    @property
+    def digest(self) -> str:
+        """The fingerprint leaves out the scores, and this does not."""
+        return hashlib.sha256(self.fingerprint.encode() + self.scores.tobytes()).hexdigest()[:16]
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -71,7 +84,7 @@ class Concepts:
             raise InputError(f"{folder}: damaged ({error}); delete this folder to have it made again") from error
 
 
-def kept_table(data: PreparedData, name: str, make: Callable[[Texts, Path], Found]) -> Concepts:
+def kept_table(data: PreparedData, name: str, make: Callable[[Texts, Path], Found]) -> ConceptTable:
     """The data set's table of this name. If it is missing, `make` finds the concepts, given a folder to train in."""
     # The checkpoints outlast an interruption, as the unfinished folder does not.
     work = data.derived_path(f".training-concepts-{name}")
@@ -81,19 +94,32 @@ def kept_table(data: PreparedData, name: str, make: Callable[[Texts, Path], Foun
         _write(folder, *make(texts, work), texts)
         shutil.rmtree(work, ignore_errors=True)
 
-    return Concepts.open(data.derived(f"concepts-{name}", build))
+    return ConceptTable.open(data.derived(f"concepts-{name}", build))
 
 
-def table_with(data: PreparedData, fingerprint: str | None, name: str = "concepts-*") -> Concepts | None:
-    """The table that a run was trained on, if the data set still has it. Old runs do not know its `name`."""
-    for place in dict.fromkeys([data.folder / DERIVED, data.derived_path("new").parent]):
-        for path in sorted(place.glob(f"{Path(name).name}/{RECORD_NAME}")):
-            if read_versioned(path, "table of concepts", FORMAT).get("fingerprint") == fingerprint:
-                return Concepts.open(path.parent)
+def tables_named(data: PreparedData, pattern: str) -> list[Path]:
+    """The folders of the tables that the data set has, wherever they are kept."""
+    places = dict.fromkeys([data.folder / DERIVED, data.derived_path("new").parent])
+    return [path.parent for place in places for path in sorted(place.glob(f"{Path(pattern).name}/{RECORD_NAME}"))]
+
+
+def table_of_run(data: PreparedData, run: Run) -> ConceptTable | None:
+    """The table that `run` was trained on, if `data` is its data set and still has it."""
+    for folder in tables_named(data, run.data["concept_table"]) if run.was_trained_on(data.fingerprint) else ():
+        if read_versioned(folder / RECORD_NAME, "table of concepts", FORMAT).get("fingerprint") == run.data["concepts"]:
+            return ConceptTable.open(folder)
     return None
 
 
-def find_all(source: ConceptSource, data: PreparedData, rows: Sequence[int], device: str | None) -> list[ScoredWords]:
+def borrowed(data: PreparedData, source: ConceptSource, device: str | None) -> ConceptTable:
+    """The concepts that a source made elsewhere gives these photos."""
+    return kept_table(data, f"borrowed-{source.digest}", lambda texts, work: (source, find_all(source, data, device)))
+
+
+def find_all(
+    source: ConceptSource, data: PreparedData, device: str | None, rows: Sequence[int] | None = None
+) -> list[ScoredWords]:
+    rows = range(len(data.photos)) if rows is None else rows
     found: list[ScoredWords] = []
     for start in tqdm(range(0, len(rows), PHOTOS_AT_ONCE), "Concepts", delay=2, leave=False, disable=None):
         some = rows[start : start + PHOTOS_AT_ONCE]
@@ -117,10 +143,6 @@ def _write(folder: Path, source: ConceptSource, found: Sequence[ScoredWords], te
     np.save(folder / _SCORES, pad_rows([[*own.values()] for own in found], np.nan, np.float32, least=0).numpy())
     record = {"format": FORMAT, "fingerprint": _fingerprint(source.words, best), "precision_at_10": precision}
     write_json(folder / RECORD_NAME, record, indent=2)
-
-
-def _spell(indices: np.ndarray, words: list[str]) -> list[str]:
-    return [words[index] for index in indices.tolist() if index != NO_WORD]
 
 
 def _fingerprint(words: list[str], best: np.ndarray) -> str:

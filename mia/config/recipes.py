@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mia.errors import InputError, unknown
-from mia.files import read_text
+from mia.files import read_user_text
 from mia.registry import answerers, captioners
 
 FOLDER = Path(__file__).parents[1] / "recipes"
@@ -48,7 +48,7 @@ def read_recipe(name: str) -> RecipeFile:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(read_user_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}") from error
 

@@ -30,8 +30,8 @@ Numbers = Annotated[
 Network = Annotated[T, "network"]
 #: A key that says how a machine does the work. It may change when a run resumes.
 Machine = Annotated[T, "machine"]
-#: A key that a release has lacked. Its default must keep old runs as they were, and their names in experiments.
-Added = Annotated[T, "added"]
+#: A key that may name a file. What tells one run from another is then that file's content.
+File = Annotated[T, "file"]
 
 _DEMANDS = {
     "int": "be a whole number",
@@ -56,7 +56,7 @@ class Key(NamedTuple):
     default: Any
 
     def is_(self, mark: str) -> bool:
-        """Whether the type is wrapped in `Network` ("network"), `Machine` or `Added`."""
+        """Whether the type is wrapped in `Network` ("network"), `Machine` or `File`."""
         return mark in getattr(self.type, "__metadata__", ())
 
     def convert(self, name: str, value: Any) -> Any:

@@ -36,13 +36,13 @@ class Processes:
     rank: int = 0
     count: int = 1
 
-    def device(self) -> str | None:
-        """This process's GPU, or None to leave the choice to the extractor."""
+    def device(self, named: str | None) -> str | None:
+        """Where several share the work, "cuda" is this process's own GPU. None leaves the choice to the extractor."""
         if self.count == 1:
-            return None
-        import torch
+            return named
+        from mia.training import Hardware
 
-        return f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else None
+        return str(Hardware.choose(named or "auto").device)
 
     def broadcast(self, message: Any = None) -> Any:
         """Wait for every process, and give each the first one's `message`."""

@@ -77,10 +77,11 @@ def prepare(
     _check_options(inputs, batch_size)
     _check_destination(out, [captions, questions, answers, boxes, splits, features, concepts, concept_words])
     concepts = "siglip" if concepts is None and concept_words is not None else concepts
+    check_concepts = None
     if concepts is not None:
         from mia.concepts import choose_concepts
 
-        choose_concepts(str(concepts), words=concept_words, device=device)
+        check_concepts = choose_concepts(str(concepts), words=concept_words, device=device).check
 
     summary = Summary()
     with ExitStack() as stack:
@@ -90,7 +91,7 @@ def prepare(
         gathered = gather(inputs, out / UNPACKED, partial(_unpack_photo, out, claim), summary)
 
         origin: Origin
-        own_device = device or processes.device()
+        own_device = processes.device(device)
         if features is None:
             photos = gathered.folder or find_at_whole_paths(inputs, gathered)
             extractor = open_extractor(backbone, detector, device=own_device, **(extractor_options or {}))
@@ -106,6 +107,8 @@ def prepare(
 
         samples = _select(inputs, gathered, origin, summary)
         rows = rows_of(samples)
+        if check_concepts and not skip_broken:  # a photo that will be left out needs none
+            check_concepts(samples)
         draw = plan_draw(rows, inputs, gathered, summary)
         summary.leave_out("features of photos that are not in the data set", origin.settle(samples))
 

@@ -1,20 +1,19 @@
 """Greedy, sampled, beam and consensus decoding, for anything that follows `Decoder`."""
 
 from mia.decoding.beam import beam_search
+from mia.decoding.cider import CiderScorer
 from mia.decoding.consensus import consensus
-from mia.decoding.constraints import Constraints
-from mia.decoding.decoder import Best, Decoder, Step
-from mia.decoding.judge import Judge
+from mia.decoding.decoder import Best, Constraints, Decoder, Step
 from mia.decoding.sampling import greedy, sample
-from mia.decoding.search import Decoding, search, search_many
+from mia.decoding.search import Decoding, search
 from mia.decoding.teacher import attention_along, step_through
 
 __all__ = [
     "Best",
+    "CiderScorer",
     "Constraints",
     "Decoder",
     "Decoding",
-    "Judge",
     "Step",
     "attention_along",
     "beam_search",
@@ -22,6 +21,5 @@ __all__ = [
     "greedy",
     "sample",
     "search",
-    "search_many",
     "step_through",
 ]

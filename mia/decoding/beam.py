@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mia.decoding.constraints import UNCONSTRAINED, Constraints
-from mia.decoding.decoder import Best, Decoder, first_tokens, forbid_special, select_rows
+from mia.decoding.decoder import UNCONSTRAINED, Best, Constraints, Decoder, first_tokens, forbid_special, select_rows
 from mia.errors import unknown
 from mia.text.vocabulary import SpecialIds
 

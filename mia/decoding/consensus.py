@@ -6,94 +6,78 @@ If the model's draws stand in for a photo's references, this is the caption with
 import functools
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from mia.decoding.constraints import UNCONSTRAINED, Constraints
-from mia.decoding.decoder import Best, Decoder, first_tokens, select_rows
-from mia.decoding.draws import draw_captions, even_points
-from mia.decoding.judge import Judge
-from mia.decoding.splices import Caption, Splicer
+from mia.decoding.cider import CiderScorer
+from mia.decoding.decoder import (
+    UNCONSTRAINED,
+    Best,
+    Constraints,
+    Decoder,
+    first_tokens,
+    forbid_special,
+    lay_out,
+    select_rows,
+)
+from mia.decoding.sampling import draw
 from mia.metrics.cider import ORDERS, SIGMA, NgramWeights, tf_idf
 from mia.metrics.ngrams import Sentence, count_ngrams
+from mia.text.vocabulary import SpecialIds
 
 # A CPU wants its work to stay in the cache. A GPU takes as long for few rows as for many.
 _DRAWS_ON_A_CPU, _DRAWS_ELSEWHERE = 512, 4096
-_SPLICED = 4  # the best captions that a round starts from; fixed, so that `top` cannot change the winner
 
 
 @torch.no_grad()
 def consensus(
     model: Decoder,
     context: Any,
-    judge: Judge,
+    cider_scorer: CiderScorer,
     draws: int,
     max_length: int = 20,
     temperature: float = 1.0,
     *,
     constraints: Constraints = UNCONSTRAINED,
     top: int = 1,
-    splices: int = 0,
     floor: float = 0.0,
     concepts: Sequence[Mapping[str, float]] = (),
     concept_weight: float = 0.0,
 ) -> Best:
     """The `top` distinct draws, by their mean CIDEr-D against all the draws.
 
-    In each of `splices` rounds the best few take other draws' starts and ends, and what comes of that competes too.
     With each image's scored `concepts`, a caption also earns `concept_weight` times its `coverage` of them.
     Nothing is left to chance, so a photo's caption is the same in any batch and on every call.
     """
-    special, points = judge.tokenizer.special, even_points(draws, max_length)
+    special, points = cider_scorer.tokenizer.special, even_points(draws, max_length)
     first = first_tokens(context, 1, special)
     at_once = max(1, (_DRAWS_ON_A_CPU if first.is_cpu else _DRAWS_ELSEWHERE) // draws)
     tokens, scores = np.full((len(first), top, max_length), special.pad), np.full((len(first), top), -math.inf)
-
-    def allowed(caption: Caption) -> bool:
-        return caption[-1] == special.eos and len(caption) <= max_length and constraints.met_by(caption[:-1])
 
     for start in range(0, len(first), at_once):
         own = select_rows(context, torch.arange(start, min(start + at_once, len(first)), device=first.device))
         of_images = draw_captions(model, own, special, points, temperature, constraints, floor)
         for image, drawn in enumerate(of_images, start):
-            ranked = _ranked(drawn, judge, splices, allowed, concepts[image] if concepts else {}, concept_weight)
+            ranked = _ranked(drawn, cider_scorer, concepts[image] if concepts else {}, concept_weight)
             for place, (caption, mean) in enumerate(ranked[:top]):
                 tokens[image, place, : len(caption)], scores[image, place] = caption, mean
     return Best(*(part.flatten(0, 1).to(first.device) for part in (torch.tensor(tokens), torch.tensor(scores).float())))
 
 
 def _ranked(
-    drawn: np.ndarray,
-    judge: Judge,
-    splices: int,
-    allowed: Callable[[Caption], bool],
-    concepts: Mapping[str, float],
-    concept_weight: float,
-) -> list[tuple[Caption, float]]:
-    eos, words = judge.tokenizer.special.eos, functools.cache(judge.words)
+    drawn: np.ndarray, cider_scorer: CiderScorer, concepts: Mapping[str, float], concept_weight: float
+) -> list[tuple[tuple[int, ...], float]]:
+    eos = cider_scorer.tokenizer.special.eos
     times = Counter(tuple(ids[: ids.index(eos) + 1] if eos in ids else ids) for ids in drawn.tolist())
-
-    def means_of(captions: set[Caption]) -> dict[Caption, float]:
-        every = sorted(captions | times.keys())
-        shares = np.array([times[caption] for caption in every]) / len(drawn)  # a splice is no reference
-        sentences = list(map(words, every))
-        earned = agreement(sentences, shares, judge.weights)
-        if concepts:
-            earned += concept_weight * coverage(sentences, concepts, judge.weights)
-        return dict(zip(every, earned.tolist(), strict=True))
-
-    def best_first() -> list[Caption]:
-        return sorted(means, key=means.__getitem__, reverse=True)
-
-    means, splicer = means_of(set()), Splicer(times if splices else ())
-    for _ in range(splices):
-        if not (new := set(filter(allowed, splicer.splices(best_first()[:_SPLICED]) - means.keys()))):
-            break
-        means = means | means_of(new)
-    return [(caption, means[caption]) for caption in best_first()]
+    captions = sorted(times)
+    sentences = list(map(cider_scorer.words, captions))
+    earned = agreement(sentences, np.array([times[caption] for caption in captions]) / len(drawn), cider_scorer.weights)
+    if concepts:
+        earned += concept_weight * coverage(sentences, concepts, cider_scorer.weights)
+    return sorted(zip(captions, earned.tolist(), strict=True), key=lambda pair: -pair[1])
 
 
 def agreement(captions: Sequence[Sentence], shares: np.ndarray, weights: NgramWeights) -> np.ndarray:
@@ -130,3 +114,54 @@ def coverage(captions: Sequence[Sentence], concepts: Mapping[str, float], weight
     _, norms = tf_idf(bag, idf)
     shared = np.bincount(bag.sentence, (idf * wanted)[bag.gram] / norms[bag.sentence], 1 + len(captions))
     return shared[1:] / (np.linalg.norm(wanted) or 1)
+
+
+def even_points(draws: int, steps: int) -> np.ndarray:
+    """[draws, steps]: a Latin hypercube, which covers each step's probabilities more evenly than chance does."""
+    generator = np.random.RandomState(0)  # NumPy never changes this generator's stream
+    return (np.stack([generator.permutation(draws) for _ in range(steps)], 1) + 0.5).astype(np.float32) / draws
+
+
+@torch.no_grad()
+def draw_captions(
+    model: Decoder,
+    context: Any,
+    special: SpecialIds,
+    points: np.ndarray,
+    temperature: float = 1.0,
+    constraints: Constraints = UNCONSTRAINED,
+    floor: float = 0.0,
+) -> np.ndarray:
+    """[B, K, T], never `unk`. `points` [K, T] in (0, 1] take the place of random numbers, the same for every image.
+
+    Most draws agree on their first words, so the model steps once for each distinct beginning that goes on: about a
+    quarter of the rows. A word less likely than `floor` is not drawn, unless it is the likeliest. The books are kept
+    on the host, which waits for the device once a step.
+    """
+    last, state = first_tokens(context, 1, special), model.start(context, 1)
+    (per_image, steps), images = points.shape, len(last)
+    drawn = np.full((images * per_image, steps), special.pad)
+    live = np.arange(len(drawn))  # the draws that have not ended
+    prefix = live // per_image  # which distinct beginning each of them has
+    rows = np.arange(images)  # each beginning's row in the model's state
+    on_device = functools.partial(torch.as_tensor, device=last.device)
+
+    for step in range(steps):
+        output, state, _ = model.step(context, last, state)
+        logits = model.logits(select_rows(output, on_device(rows))).float() / temperature
+        chances = constraints.apply(forbid_special(logits, special, unknown=True), step, special).softmax(1)
+        if floor:
+            chances *= chances >= chances.amax(1, keepdim=True).clamp(max=floor)
+        words = draw(chances, on_device(points[live % per_image, step]), on_device(prefix)).cpu().numpy()
+        drawn[live, step] = words
+        goes_on = words != special.eos
+        if step + 1 == steps or not goes_on.any():
+            break
+        live, vocabulary = live[goes_on], chances.shape[1]
+        longer, prefix = np.unique(rows[prefix[goes_on]] * vocabulary + words[goes_on], return_inverse=True)
+        parents, words = np.divmod(longer, vocabulary)
+        open_images, rows, filler = lay_out(parents // (len(last) // images))
+        if len(open_images) < images:
+            context, images = select_rows(context, on_device(open_images)), len(open_images)
+        state, last = select_rows(state, on_device(parents[filler])), on_device(words[filler])
+    return drawn.reshape(-1, per_image, steps)

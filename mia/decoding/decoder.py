@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -90,3 +91,21 @@ def forbid_special(scores: Tensor, special: SpecialIds, *, unknown: bool) -> Ten
     for token in {special.pad, special.bos, *([special.unk] if unknown else ())} - {special.eos}:
         scores[:, token] = -math.inf
     return scores
+
+
+class Constraints(NamedTuple):
+    """A caption begins with the ids of `prompt`, and has at least `min_length` tokens before its `eos`."""
+
+    prompt: Sequence[int] = ()
+    min_length: int = 0
+
+    def apply(self, scores: Tensor, step: int, special: SpecialIds) -> Tensor:
+        """In place, on logits or log-probabilities [rows, V]. A prompt's token is certain, and so costs nothing."""
+        if step < len(self.prompt):
+            scores.fill_(-math.inf)[:, self.prompt[step]] = 0
+        elif step < self.min_length:
+            scores[:, special.eos] = -math.inf
+        return scores
+
+
+UNCONSTRAINED = Constraints()

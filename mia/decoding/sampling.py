@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mia.decoding.constraints import UNCONSTRAINED, Constraints
-from mia.decoding.decoder import Decoder, first_tokens, forbid_special, lay_out, select_rows
+from mia.decoding.decoder import UNCONSTRAINED, Constraints, Decoder, first_tokens, forbid_special, lay_out, select_rows
 from mia.text.vocabulary import SpecialIds
 
 #: From the logits of the captions that go on and the step, to their words and those words' scores.

@@ -4,14 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
-from torch import Tensor
 
-from mia.config.settings import Added, Count, NonNegative, settings
+from mia.config.settings import Count, NonNegative, settings
 from mia.decoding.beam import beam_search
+from mia.decoding.cider import CiderScorer
 from mia.decoding.consensus import consensus
-from mia.decoding.constraints import Constraints
-from mia.decoding.decoder import Best, Decoder
-from mia.decoding.judge import Judge
+from mia.decoding.decoder import Best, Constraints, Decoder
 from mia.decoding.sampling import sample
 from mia.errors import InputError, a_few
 from mia.metrics.caption_metrics import BROKEN_ENDINGS
@@ -19,32 +17,35 @@ from mia.text.tokenizers import Tokenizer
 
 Limited = Annotated[int, Field(ge=1, lt=1000)]
 Temperature = Annotated[float, Field(ge=0.01)]
-#: For each image, its concepts' words with their scores.
-Concepts = Sequence[Mapping[str, float]]
 
 
 @settings
-class Decoding:
+class ConsensusSettings:
+    """Validation never decodes by consensus, so these have no say in a run's weights."""
+
+    consensus: Annotated[int, Field(ge=0, le=1024)] = 0
+    consensus_temperature: Temperature = 0.7
+    consensus_floor: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    consensus_concepts: NonNegative = 0.0
+
+
+@settings
+class Decoding(ConsensusSettings):
     """The keys that `mia caption` and `mia evaluate` let a user change. docs/using.md explains each."""
 
     beam: Limited = 3
     max_length: Limited = 20
-    min_length: Added[Count] = 0
-    prompt: Added[str] = ""
+    min_length: Count = 0
+    prompt: str = ""
     length_penalty: Literal["none", "wu", "average"] = "none"
     length_alpha: NonNegative = 0.7
     temperature: NonNegative = 0.0
-    consensus: Added[Annotated[int, Field(ge=0, le=1024)]] = 0
-    consensus_temperature: Added[Temperature] = 0.7
-    consensus_floor: Added[Annotated[float, Field(ge=0, lt=1)]] = 0.0
-    consensus_splices: Added[Annotated[int, Field(ge=0, le=10)]] = 0
-    consensus_concepts: Added[NonNegative] = 0.0
     no_repeats: bool = False
     no_broken_endings: bool = False
-    written: Added[bool] = False
+    written: bool = False
 
     @property
-    def needs_judge(self) -> bool:
+    def by_consensus(self) -> bool:
         return self.consensus > 0 and not self.temperature
 
     def constraints(self, tokenizer: Tokenizer) -> Constraints:
@@ -67,39 +68,31 @@ class Decoding:
 
 
 def search(
-    model: Decoder, context: Any, keys: Decoding, tokenizer: Tokenizer, judge: Judge | None, concepts: Concepts = ()
-) -> Tensor:
-    """[B, T]: each image's caption."""
-    return search_many(model, context, keys, tokenizer, judge, 1, concepts).tokens
-
-
-def search_many(
     model: Decoder,
     context: Any,
     keys: Decoding,
     tokenizer: Tokenizer,
-    judge: Judge | None,
-    top: int,
-    concepts: Concepts = (),
+    cider_scorer: CiderScorer | None,
+    top: int = 1,
+    concepts: Sequence[Mapping[str, float]] = (),
 ) -> Best:
-    """`top` samples, the best draws by consensus, which needs a `judge`, or the best that a beam finds."""
+    """`top` samples, the best draws by consensus, which needs a `cider_scorer`, or the best that a beam finds."""
     special, constraints = tokenizer.special, keys.constraints(tokenizer)
     if keys.temperature:
         drawn = sample(model, context, special, top, keys.max_length, keys.temperature, constraints=constraints)
         scores, order = drawn.log_probs.sum(2).sort(dim=1, descending=True, stable=True)
         return Best(drawn.tokens.gather(1, order[..., None].expand_as(drawn.tokens)).flatten(0, 1), scores.flatten())
     if keys.consensus:
-        assert judge is not None
+        assert cider_scorer is not None
         return consensus(
             model,
             context,
-            judge,
+            cider_scorer,
             keys.consensus,
             keys.max_length,
             keys.consensus_temperature,
             constraints=constraints,
             top=top,
-            splices=keys.consensus_splices,
             floor=keys.consensus_floor,
             concepts=concepts,
             concept_weight=keys.consensus_concepts,

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import json
 import math
+import os
 import re
 import time
 from collections import defaultdict
@@ -14,29 +15,32 @@ from statistics import fmean
 from typing import Any, Self
 
 from mia.api import Model, load, train
-from mia.api.recipes import resolve_recipe
-from mia.concepts.embedding import ConceptSettings
+from mia.api.recipes import input_digests, parent_of, resolve_recipe
+from mia.api.training import check_trainable
+from mia.concepts import EncodedData
+from mia.concepts.choosing import without_kind
+from mia.concepts.inputs import ConceptSettings
 from mia.config.settings import keys_of, part_of
 from mia.data.dataset import PreparedData
 from mia.decoding import Decoding
 from mia.digests import short_digest
-from mia.encoding import EncodedData
+from mia.errors import InputError
 from mia.experiments.design import System
 from mia.experiments.records import Record, Records
 from mia.extractors.specs import describe
 from mia.files import read_json, read_text
+from mia.models.captioning.statistics import cider_scorer_of_data
+from mia.models.recipe import Recipe
 from mia.runs.run import RESULT_NAME
-from mia.tasks.base import RecipeTask
-from mia.tasks.captioning.ngrams import judge_of_data
 from mia.training import Hardware
 from mia.training.log import LOG_NAME
 from mia.training.settings import MACHINE_KEYS
 from mia.training.updates import Updater
 
-_PATH_KEYS = ("init", "concepts", "word_vectors", "graphs", "text")
 #: A cross-entropy run takes none of these from a self-critical run that starts from it.
 _ONLY_SELF_CRITICAL = ("objective", "baseline", "samples")
 _MEMBER_SEEDS_APART = 1000
+_texts_checked: set[tuple[str, str, str]] = set()  # by content, since many trials share one large file
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,8 @@ class Trial:
     others: Sequence["Trial"] = ()
     decoding: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     split: str = "test"
+    #: The digests of the files and concepts that its name stands for.
+    inputs: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(
@@ -83,13 +89,15 @@ class Trial:
         if not recipe.reads_concepts:
             keys = {key: value for key, value in keys.items() if key not in keys_of(ConceptSettings)}
             _, recipe = resolve_recipe(name, keys)
-        identity = [recipe.identity(), data.fingerprint, *([start.run_name] if start else ())]
+        inputs = _inputs(recipe, keys, data)
+        by_content = recipe.identity() | {key: digest for key, digest in inputs.items() if digest}
+        identity = [by_content, data.fingerprint, *([start.run_name] if start else ())]
         if not (recipe.init or start) and (earlier := recipe.earlier_stage()):
             start = cls._run(
                 name, {k: v for k, v in keys.items() if k not in _ONLY_SELF_CRITICAL} | earlier, data, split
             )
         readable = re.sub(r"[^\w.-]", "_", f"{recipe.model}-{recipe.refiner}-seed{recipe.seed}")
-        return cls(f"{readable}-{short_digest(identity)[:8]}", name, keys, start, split=split)
+        return cls(f"{readable}-{short_digest(identity)[:8]}", name, keys, start, split=split, inputs=inputs)
 
     @property
     def name(self) -> str:
@@ -99,8 +107,15 @@ class Trial:
     def check(self, data: PreparedData) -> None:
         """Refuse now whatever its training would refuse at its start."""
         if self.trains:
-            kind, recipe = resolve_recipe(self.recipe, self.keys)
-            kind.check(dataclasses.replace(recipe, init=self.start.run_name) if self.start else recipe, data)
+            task, recipe = resolve_recipe(self.recipe, self.keys)
+            hardware = Hardware.choose(recipe.device, recipe.precision)
+            if self.start:  # its network is that run's, which is checked by itself
+                task.check(dataclasses.replace(recipe, init=self.start.run_name), data)
+            else:
+                check_trainable(task, recipe, data, hardware)
+            if (text := self.inputs.get("text")) and (text, task.name, data.fingerprint) not in _texts_checked:
+                task.bare_text(recipe, data)
+                _texts_checked.add((text, task.name, data.fingerprint))
 
     @property
     def trains(self) -> bool:
@@ -123,6 +138,9 @@ class Trial:
             return records.add_scores(self.name, data, metrics)
         folders = self.folders(out)
         if self.trains:
+            now = _inputs(resolve_recipe(self.recipe, self.keys)[1], self.keys, data)
+            if changed := [key for key in now | dict(self.inputs) if now.get(key) != self.inputs.get(key)]:
+                raise InputError(f"{changed[0]} has changed since the experiment began; give its command again")
             start = {"init": str(self.start.folders(out)[0])} if self.start else {}
             # The other runs need the cores that this one's loaders would take.
             keys: dict[str, Any] = ({"workers": 0} if jobs > 1 else {}) | dict(self.keys) | start
@@ -132,7 +150,7 @@ class Trial:
         return records.write(self.name, self._about(model, data, jobs), predictions, data, metrics)
 
     def _about(self, model: Model, data: PreparedData, jobs: int) -> Record:
-        run, task = model.run, model.task
+        run, task = model.run, model.text_model
         return {
             "recipe": Path(self.recipe).name,
             "keys": without_paths(self.keys),
@@ -154,14 +172,16 @@ class Trial:
         """The main training's time, from two updates of a model with fresh weights."""
         if not self.trains:
             return 0.0
-        kind, recipe = resolve_recipe(self.recipe, self.keys)
+        task, recipe = resolve_recipe(self.recipe, self.keys)
         encoded, hardware = EncodedData(data), Hardware.choose(recipe.device, recipe.precision)
-        vocabularies = defaultdict(lambda: ["word"], _quick_vocabularies(kind, recipe, encoded))
-        task: Any = kind(dataclasses.replace(recipe, concept_embedding="table"), data.features.dim, vocabularies)
-        task.to(hardware.device).train()
+        # Only the word lists that set a model's size, and not those that take long to make, such as SGAE's labels.
+        plain = dataclasses.replace(recipe, model="up-down") if task.name == "captioning" else recipe
+        lists = defaultdict(lambda: ["word"], task.model_type.word_lists(plain, encoded))
+        model: Any = task.model_type(dataclasses.replace(recipe, concept_embedding="table"), data.features.dim, lists)
+        model.to(hardware.device).train()
         if recipe.earlier_stage():
-            task.judge = judge_of_data(data, task.tokenizer)
-        examples, update = task.training_examples(encoded), Updater(task, recipe, hardware)
+            model.cider_scorer = cider_scorer_of_data(data, model.tokenizer)
+        examples, update = task.training_examples(model, encoded), Updater(model, recipe, hardware)
         batch = examples.batch(range(min(recipe.batch_size, len(examples))), 0).to(hardware.device)
         times = []
         for _ in range(2):
@@ -173,7 +193,17 @@ class Trial:
 
 def without_paths(keys: Mapping[str, Any]) -> dict[str, Any]:
     """The keys that say what a run is, with nothing of the machine that it ran on."""
-    return {k: Path(str(v)).name if k in _PATH_KEYS else v for k, v in keys.items() if k not in MACHINE_KEYS}
+    local = (key for key, value in keys.items() if isinstance(value, str | Path) and _is_local(str(value)))
+    names = {key: Path(without_kind(str(keys[key]))).name for key in local}
+    return {key: names.get(key, value) for key, value in keys.items() if key not in MACHINE_KEYS}
+
+
+def _is_local(value: str) -> bool:
+    return os.path.exists(os.path.expanduser(without_kind(value))) or Path(value).is_absolute()  # noqa: PTH110, PTH111
+
+
+def _inputs(recipe: Recipe, keys: Mapping[str, Any], data: PreparedData) -> dict[str, str]:
+    return input_digests(recipe, keys, data, parent_of(recipe.init) if recipe.init else None)
 
 
 def _curves(run: Path, criterion: str, scale: float) -> dict[str, dict[str, float]]:
@@ -185,9 +215,3 @@ def _curves(run: Path, criterion: str, scale: float) -> dict[str, dict[str, floa
         return {str(epoch): round(scale * fmean(line[key] for line in own), 3) for epoch, own in epochs}
 
     return {"loss": by_epoch("loss", 1), "validation": by_epoch(f"val/{criterion}", scale)}
-
-
-def _quick_vocabularies(kind: type[RecipeTask], recipe: Any, encoded: EncodedData) -> dict[str, list[str]]:
-    """The word lists that set a model's size, without those that take long to make, such as SGAE's labels."""
-    plain = dataclasses.replace(recipe, model="up-down") if kind.name == "captioning" else recipe
-    return kind.vocabularies(plain, encoded)

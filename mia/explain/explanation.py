@@ -10,9 +10,10 @@ from PIL import Image
 
 from mia.api.captioning import CaptioningModel
 from mia.api.model import Model
+from mia.api.vqa import VQAModel
+from mia.concepts import OpenedPhotos
 from mia.data.dataset import PreparedData
-from mia.decoding import attention_along, search
-from mia.encoding import OpenedPhotos
+from mia.decoding import attention_along
 from mia.errors import InputError
 from mia.explain.moves import Move, moves_of
 from mia.nn.refiners import Refiner, Streams
@@ -72,17 +73,23 @@ def explain(model: Model, photo: "PhotoLike", question: str | None = None) -> Ex
     if model.run.task != "vqa" and question is not None:
         raise InputError(f"{model.run.folder}: this run writes captions, and takes no question")
     opened = OpenedPhotos([photo])
-    images, [concepts] = model.read_photos(opened)
+    if isinstance(model, VQAModel) and question:
+        model.check_questions([question])
+    images, concepts = model.read_photos(opened)
     inputs = model.inputs(opened) if isinstance(model, CaptioningModel) else images
-    return _explain(model, opened.images[0], inputs, images.boxes[0], list(concepts), question)
+    return _explain(model, opened.images[0], inputs, images.boxes[0], concepts.words[0], question)
 
 
 def explain_stored(model: Model, data: PreparedData, row: int, photo: Image.Image, question: str | None) -> Explanation:
     """The same from a data set's stored features, which needs no extractor."""
     encoded = model.encoded(data)
-    images = encoded.images([row], model.task.concept_vocabulary) if question else model.task.images(encoded, [row])
+    images = (
+        encoded.images([row], model.text_model.concept_vocabulary)
+        if question
+        else model.text_model.stored_photos(encoded)([row])
+    )
     inputs = images.to(model.hardware.device)
-    return _explain(model, photo, inputs, images.boxes[0], list(encoded.scored_words(row)), question)
+    return _explain(model, photo, inputs, images.boxes[0], encoded.concepts([row]).words[0], question)
 
 
 def _explain(
@@ -94,9 +101,9 @@ def _explain(
     refiner = next((module for module in model.network.modules() if isinstance(module, Refiner)), Refiner())
     with refiner.register_forward_hook(lambda _, given, streams: returned.append(streams)), model.predicting():
         words, looked, caption = (*_answer(model, inputs, question), None) if question else _caption(model, inputs)
-        moves = moves_of(model.task, inputs, _asked(model, question)) if question else []
+        moves = moves_of(model.text_model, inputs, _asked(model, question)) if question else []
     iterations = []
-    for maps in getattr(returned[0], "attention", ()) if returned and concepts else ():
+    for maps in returned[0].attention if returned and concepts else ():
         to_visual, to_concepts = (_array(part[0].float().mean(0)) for part in maps)
         concepts = concepts[: len(to_visual)]
         iterations.append(Maps(to_visual[: len(concepts)], to_concepts[:, : len(concepts)]))
@@ -114,22 +121,22 @@ def _explain(
 
 def _caption(model: Model, inputs: Any) -> tuple[list[str], torch.Tensor | None, str]:
     assert isinstance(model, CaptioningModel)
-    network, tokenizer, (keys, judge) = model.network, model.task.tokenizer, model.decoding({})
+    network, tokenizer, keys = model.network, model.text_model.tokenizer, model.decoding({})
     context = network.encode(inputs)
-    tokens = search(network, context, keys, tokenizer, judge, model.task.voters(inputs, keys))
+    tokens = model.text_model.search(network, context, inputs, keys).tokens
     ids, special = tokens[0].tolist(), tokenizer.special
     words = [tokenizer.decode([id_]) for id_ in ids if id_ not in (special.eos, special.pad)]
     looked = attention_along(network, context, tokenizer.special, tokens)
-    return words, None if looked is None else looked[0, : len(words)], model.task.text_of(ids, keys)
+    return words, None if looked is None else looked[0, : len(words)], model.text_model.text_of(ids, keys)
 
 
 def _answer(model: Model, inputs: Any, question: str) -> tuple[list[str], torch.Tensor]:
     answers = model.network(inputs, _asked(model, question))
-    return [model.task.answers.answers[int(answers.logits.argmax())]], answers.attention
+    return [model.text_model.answers.answers[int(answers.logits.argmax())]], answers.attention
 
 
 def _asked(model: Model, question: str) -> Any:
-    return model.task.read_questions([question], [0]).to(model.hardware.device)
+    return model.text_model.read_questions([question], [0]).to(model.hardware.device)
 
 
 def _array(tensor: torch.Tensor) -> np.ndarray:

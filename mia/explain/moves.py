@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import torch
 
-from mia.models.vqa.structures import Questions
+from mia.models.vqa.layers import Questions
+from mia.models.vqa.model import AnswererModel
 from mia.models.vqa.word_scores import Scored, deviations
 from mia.structures import Images
-from mia.tasks.vqa.task import VQATask
 
 
 class Move(NamedTuple):
@@ -23,18 +23,18 @@ class Move(NamedTuple):
     moved: float
 
 
-def moves_of(task: VQATask, images: Images, question: Questions) -> list[Move]:
+def moves_of(model: AnswererModel, images: Images, question: Questions) -> list[Move]:
     """For one question about one photo, the largest first. Empty if the model scores no words."""
-    if task.scorer is None or len(task.answers.answers) < 2:
+    if model.scorer is None or len(model.answers.answers) < 2:
         return []
-    tokens, scored, parts = question.tokens[0].tolist(), task.scorer(images, question), task.model.word_scores
-    best = task.model(images, question).logits[0].topk(2).indices.tolist()
+    tokens, scored, parts = question.tokens[0].tolist(), model.scorer(images, question), model.network.word_scores
+    best = model.network(images, question).logits[0].topk(2).indices.tolist()
     places = []  # the part of `scored`, the row in it, the word and its role
     if parts.to_words:
-        places += [(0, at, task.vocabulary.spellings[token], "question") for at, token in enumerate(tokens)]
+        places += [(0, at, model.vocabulary.spellings[token], "question") for at, token in enumerate(tokens)]
     if parts.to_answers:
         places += [
-            (1, at, task.answers.answers[at], role) for at, role in zip(best, ("answer", "runner-up"), strict=True)
+            (1, at, model.answers.answers[at], role) for at, role in zip(best, ("answer", "runner-up"), strict=True)
         ]
     places = [place for place in places if scored[place[0]][0, place[1]].any()]
 
@@ -42,7 +42,7 @@ def moves_of(task: VQATask, images: Images, question: Questions) -> list[Move]:
     for copy, (part, at, *_) in enumerate(places, 1):
         copies[part][copy, at] = 0
     asked = Questions(question.tokens.repeat(len(copies.words), 1), question.image.repeat(len(copies.words)))
-    lead, *without = torch.sub(*task.model(images, asked, copies).logits.float()[:, best].T).tolist()
+    lead, *without = torch.sub(*model.network(images, asked, copies).logits.float()[:, best].T).tolist()
     moves = []
     for (part, at, word, role), less in zip(places, without, strict=True):
         learnt, similarity = deviations(scored[part][0, at]).tolist()

@@ -16,9 +16,8 @@ from torchvision.ops import batched_nms, box_convert, roi_align
 from mia.data.records import Regions
 from mia.errors import InputError
 from mia.extractors.base import MAX_SIZE, MIN_SIZE, Extractor, check_range
-from mia.extractors.hub_models import load_model
-from mia.extractors.network import choose_device, fast_precision, freeze, load_weights, to_pixels
-from mia.extractors.preprocessing import Preprocessing
+from mia.extractors.network import choose_device, fast_precision, freeze, load_model, load_weights, to_pixels
+from mia.extractors.specs import Preprocessing
 from mia.extractors.weights import Weights, digest_of
 
 MOST_REGIONS = 1000

@@ -3,14 +3,21 @@
 import functools
 import inspect
 import json
+import pkgutil
+import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from mia.errors import InputError, unknown
 from mia.extractors.base import MAX_SIZE, MIN_SIZE, Extractor
 from mia.extractors.pixels import Pixels
-from mia.extractors.preprocessing import preprocessing_of_spec, preprocessing_of_weights, size_of_weights
-from mia.extractors.specs import check_same_extractor, describe
+from mia.extractors.specs import (
+    check_same_extractor,
+    describe,
+    preprocessing_of_spec,
+    preprocessing_of_weights,
+    size_of_weights,
+)
 from mia.files import StrPath
 from mia.migrations import upgraded_spec
 from mia.registry import extractors
@@ -22,6 +29,19 @@ DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
 REGISTERED = "registered"
 
 extractors.register("pixels")(Pixels)
+
+# Saved specs hold these keys. A class is imported only when it is needed, since torchvision takes seconds to.
+BACKBONES = {
+    "resnet": "resnet:ResNetGrid",
+    "dinov2": "vision_transformers:DinoGrid",
+    "siglip": "vision_transformers:SiglipGrid",
+    "siglip-embedding": "vision_transformers:SiglipEmbedding",
+}
+DETECTORS = {"detr": "detectors:Detr", "faster-rcnn": "detectors:FasterRCNN"}
+
+_MODEL_TYPES = {"dinov2": "dinov2", "siglip": "siglip", "siglip_vision_model": "siglip", "detr": "detr"}
+# Some of timm's variants, such as resnetblur50, have a plain ResNet's weights but compute something else.
+_PLAIN_RESNET = re.compile(r"resnet\d+|resnext\d+_\d+x\d+d|wide_resnet\d+_2")
 
 
 def open_extractor(
@@ -38,7 +58,6 @@ def open_extractor(
     if name in extractors:
         return _build(REGISTERED, name, extractors[name], options, device)
 
-    from mia.extractors.families import identify
     from mia.extractors.weights import find_weights
 
     weights = find_weights(name)
@@ -64,7 +83,6 @@ def load_extractor(spec: Mapping[str, Any], *, device: str | None = None) -> Ext
             raise InputError(f"no extractor named {name!r} is registered; import or install the code that registers it")
         builder = extractors[name]
     else:
-        from mia.extractors.families import builder_of
         from mia.extractors.weights import weights_of
 
         builder = functools.partial(builder_of(kind), weights_of(spec), preprocessing_of_spec(spec))
@@ -83,7 +101,6 @@ def open_siglip_embedding(name: StrPath = "siglip", *, device: str | None = None
 
 
 def _open(kind: str, weights: "Weights", options: Mapping[str, Any], device: str | None) -> Extractor:
-    from mia.extractors.families import builder_of
 
     preprocessing = preprocessing_of_weights(weights, kind)
     builder = functools.partial(builder_of(kind), weights, preprocessing)
@@ -134,3 +151,33 @@ def _with_defaults(name: str, parameters: Mapping[str, inspect.Parameter], given
         return json.loads(json.dumps(settings, allow_nan=False))
     except (TypeError, ValueError) as error:
         raise InputError(f"the options of the extractor {name} are saved as JSON, but: {error}") from error
+
+
+def builder_of(kind: str) -> Callable[..., Extractor]:
+    if place := (BACKBONES | DETECTORS).get(kind):
+        return pkgutil.resolve_name(f"mia.extractors.{place}")
+    raise InputError(f"this mia has no extractor of the kind {kind!r}; upgrade mia")
+
+
+def identify(weights: "Weights", *, as_detector: bool) -> str:
+    kind = _kind_of(weights)
+    if as_detector != (kind in DETECTORS):
+        role, other = ("backbone", "detector") if as_detector else ("detector", "backbone")
+        raise InputError(f"{weights.name}: this is a {role}, not a {other}; give it as --{role}")
+    return kind
+
+
+def _kind_of(weights: "Weights") -> str:
+    settings = weights.settings()
+    stated = str(settings.get("model_type") or settings.get("architecture") or "")
+    if not stated:
+        return "faster-rcnn" if any(name.startswith("rpn.") for name in weights.tensors) else "resnet"
+    if stated in _MODEL_TYPES:
+        return _MODEL_TYPES[stated]
+    if _PLAIN_RESNET.fullmatch(stated):
+        return "resnet"
+    raise InputError(
+        f"{weights.name}: mia has no extractor for the architecture {stated!r}. It reads ResNets as timm or "
+        "torchvision save them, DINOv2, SigLIP, DETR and Faster R-CNN; any other can be added to "
+        "mia.registry.extractors"
+    )

@@ -20,7 +20,7 @@ from mia.extractors.network import (
     load_weights,
     to_pixels,
 )
-from mia.extractors.preprocessing import Preprocessing
+from mia.extractors.specs import Preprocessing
 from mia.extractors.weights import Weights, digest_of
 
 STAGES = (1, 2, 3, 4)

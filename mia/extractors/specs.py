@@ -1,17 +1,113 @@
-"""Telling whether two sets of features came from the same extractor."""
+"""What a spec says of an extractor: how it scales pixels, and whether two sets of features came from the same one."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from PIL import Image
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from mia.digests import short_digest
 from mia.errors import InputError
-from mia.extractors.preprocessing import PROCESSOR_CONFIG, usual_preprocessing
 from mia.files import StrPath
 from mia.hub import COPY
 from mia.migrations import upgraded_spec
 
+if TYPE_CHECKING:
+    from mia.extractors.weights import Weights
+
+Deviation = Annotated[FiniteFloat, Field(gt=0)]
+PROCESSOR_CONFIG = "preprocessor_config.json"
+_FILTER_NAMES = {member.value: member.name.lower() for member in Image.Resampling}
+
 #: These say where weights are kept, and not what is computed with them.
 _PLACES = ("revision", COPY)
+
+
+class Preprocessing(BaseModel, frozen=True):
+    """A photo is stretched with the filter `resample`, and each channel becomes (pixel / 255 - mean) / std."""
+
+    mean: tuple[FiniteFloat, FiniteFloat, FiniteFloat]
+    std: tuple[Deviation, Deviation, Deviation]
+    resample: Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"] = "bicubic"
+
+    def resize(self, photo: Image.Image, size: tuple[int, int]) -> Image.Image:
+        return photo.resize(size, Image.Resampling[self.resample.upper()])
+
+
+IMAGENET = Preprocessing(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+_SIGLIP = Preprocessing(mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5))
+
+
+def usual_preprocessing(kind: str) -> Preprocessing:
+    """For weights that state none. Digests leave these values out, so they never change."""
+    return _SIGLIP if kind.startswith("siglip") else IMAGENET
+
+
+def preprocessing_of_spec(spec: Mapping[str, Any]) -> Preprocessing:
+    return _checked(spec.get("preprocessing"), f"the spec of {spec.get('name')}")
+
+
+def preprocessing_of_weights(weights: "Weights", kind: str) -> Preprocessing:
+    """From timm's config.json or transformers' preprocessor_config.json."""
+    config, processor = weights.settings(), {}
+    if "architecture" in config:
+        place, timms = f"{weights.name}: config.json", _timms(config)
+        stated = {"mean": timms.get("mean"), "std": timms.get("std"), "resample": timms.get("interpolation")}
+    else:
+        place, processor = f"{weights.name}: {PROCESSOR_CONFIG}", weights.settings(PROCESSOR_CONFIG)
+        stated = _transformers(processor)
+    stated = {key: value for key, value in stated.items() if value is not None}
+    found = _checked(usual_preprocessing(kind).model_dump() | stated, place)
+    factor = processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1
+    if not (isinstance(factor, int | float) and factor > 0):
+        raise InputError(f"{place}: its rescale_factor cannot be used: {factor!r}")
+    scale = round(255 * factor, 4) or 255 * factor  # files round 1 / 255
+    scaled = {key: [value / scale for value in getattr(found, key)] for key in ("mean", "std")}
+    return _checked(found.model_dump() | scaled, place)
+
+
+def size_of_weights(weights: "Weights", kind: str) -> Any:
+    """The side at which the checkpoint reads photos, or a detector's shorter side. None if its files do not say."""
+    config = weights.settings()
+    if "architecture" in config:
+        return _side(_timms(config).get("input_size"))
+    processor, tower = weights.settings(PROCESSOR_CONFIG), config.get("vision_config", config)
+    built_for = _side(tower.get("image_size")) if isinstance(tower, Mapping) else None
+    cropped = _side(processor.get("crop_size")) if processor.get("do_center_crop", True) else None
+    given = cropped or _side(processor.get("size"))
+    # SigLIP knows one size alone. DINOv2 has positions for 518 pixels, and its processor gives it 224.
+    return built_for or given if kind.startswith("siglip") else given or built_for
+
+
+def _side(size: Any) -> Any:
+    if isinstance(size, Mapping):
+        return size.get("shortest_edge") or size.get("height")
+    return size[-1] if isinstance(size, list) and size else size
+
+
+def _timms(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    inner = config.get("pretrained_cfg")
+    return inner if isinstance(inner, Mapping) else config  # some files hold its keys at the top
+
+
+def _transformers(config: Mapping[str, Any]) -> dict[str, Any]:
+    mean, std = (config.get("image_mean"), config.get("image_std")) if config.get("do_normalize", True) else (0, 1)
+    mean, std = ([value] * 3 if isinstance(value, int | float) else value for value in (mean, std))
+    resample: Any = config.get("resample")
+    return {
+        "mean": mean,
+        "std": std,
+        "resample": _FILTER_NAMES[resample] if resample in list(_FILTER_NAMES) else resample,
+    }
+
+
+def _checked(stated: Any, place: str) -> Preprocessing:
+    try:
+        return Preprocessing.model_validate(stated)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        part = fault["loc"][0] if fault["loc"] else "preprocessing"
+        raise InputError(f"{place}: its {part} cannot be used: {fault['msg']}, not {fault['input']!r}") from error
 
 
 def same_extractor(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:

@@ -15,19 +15,18 @@ from mia.config.settings import Size
 from mia.data.records import Regions, whole_photo_boxes
 from mia.errors import InputError, import_extra
 from mia.extractors.base import MAX_SIZE, MIN_SIZE, Extractor, check_range
-from mia.extractors.hub_models import load_model
 from mia.extractors.network import (
     choose_device,
     fast_dtype,
     fast_precision,
     grid_regions,
+    load_model,
     to_pixels,
 )
-from mia.extractors.preprocessing import Preprocessing
+from mia.extractors.specs import Preprocessing
 from mia.extractors.weights import Weights, digest_of
 from mia.nn.attention import split_heads
-from mia.nn.int8 import Int8Linear
-from mia.nn.products import packed, product
+from mia.nn.products import Int8Linear, packed, product
 
 TEXT_TOWER = ("text_", "logit_")  # how the names of its weights begin
 SIGLIP_EMBEDDING = "siglip-embedding"

@@ -1,1 +1,1 @@
-"""The networks. They only compute: what is trained, on what and with which loss belongs to `mia.tasks`."""
+"""The models: a file or a folder for each family, with its network, its keys and what is special in its training."""

@@ -1,13 +1,13 @@
 """The refiner slot: a model asks for a visual stream and a concept stream, and its refiner says what they are."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple, Self
+from dataclasses import dataclass
 
 import torch
 from torch import nn
 
 from mia.config.settings import Size
-from mia.errors import InputError, log, unknown
+from mia.errors import InputError, unknown
 from mia.nn.adapter import Adapter
 from mia.nn.mia import MIA, GuidedBlock, Iteration, pair_concepts
 from mia.registry import refiners
@@ -17,23 +17,16 @@ BOTH_STREAMS = ("visual", "concepts")
 OUTPUTS = ("fused", "visual", "concepts")
 
 
-class _Pair(NamedTuple):
-    visual: Features
-    concepts: Features
-
-
-class Streams(_Pair):
-    """The pair `visual, concepts`. Row i of `visual` still belongs to box i, and any further rows come after those.
+@dataclass(frozen=True)
+class Streams:
+    """What a refiner hands on. Row i of `visual` still belongs to box i, and any further rows come after those.
 
     `attention` holds each iteration's weights between the two sets. Our refiners leave it empty while they train.
     """
 
+    visual: Features
+    concepts: Features
     attention: Sequence[Iteration] = ()
-
-    def __new__(cls, visual: Features, concepts: Features, attention: Sequence[Iteration] = ()) -> Self:
-        streams = super().__new__(cls, visual, concepts)
-        streams.attention = attention
-        return streams
 
 
 class Refiner(nn.Module):
@@ -146,13 +139,10 @@ class MutualAttention(Refiner):
         guide: str = "concepts",
         output: str = "fused",
         outer_skip: str = "both",
-        streams: Collection[str] = BOTH_STREAMS,
     ) -> None:
         super().__init__()
         if output not in OUTPUTS:
             raise unknown("output", output, OUTPUTS)
-        if output != "fused" and output not in streams:
-            log.warning("output=%s changes a stream that this model does not read, so MIA has no effect", output)
         self.output = output
         self.mia = MIA(dim, heads, iterations, guide, feedforward=feedforward, dropout=dropout, outer_skip=outer_skip)
 

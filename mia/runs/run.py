@@ -1,5 +1,6 @@
 """A run's folder: JSON and tensors, and no code."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,25 +8,32 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from mia.digests import short_digest
+from mia.data.dataset import MANIFEST, PreparedData
+from mia.digests import content_digest, short_digest
 from mia.errors import InputError
+from mia.extractors import check_same_extractor
 from mia.files import StrPath, read_json, read_versioned, write_json
-from mia.hub import find_run, no_such_run, with_copy, without_copy
-from mia.migrations import upgraded_spec
+from mia.hub import COPY, find_run, no_such_run, with_copy, without_copy
+from mia.migrations import upgraded_learnt, upgraded_run
 from mia.runs.checkpoints import load_tensors
+from mia.runs.learnt import Learnt
 from mia.version import __version__
 
-FORMAT = 1
+FORMAT = 2
 CONFIG_NAME, VOCABULARIES_NAME, CONCEPTS_NAME, STAGES_NAME = "config.json", "vocabularies.json", "concepts", "stages"
 NGRAMS_NAME, SPELLING_NAME, TRAINED_ON_NAME = "ngrams.safetensors", "spelling.json", "trained-on.json"
 WEIGHTS_NAME, RESUME_NAME, RESULT_NAME = "model.safetensors", "resume.safetensors", "result.json"
 _GO_ON = "run its `mia train` command again"
 _CONFIG_TYPES = {"task": str, "recipe": dict, "data": dict, "extractor": dict, "feature_dim": int}
+_HEAD = (*_CONFIG_TYPES, "inputs")
 
 
 @dataclass(frozen=True)
 class Run:
-    """`data` holds the path and the fingerprints of the data set; `extractor` says how its features were made."""
+    """`data` holds the path and the fingerprints of the data set; `extractor` says how its features were made.
+
+    `inputs` holds, for each key that names a file, a run or concepts, the digest of their content; None if unknown.
+    """
 
     folder: Path
     task: str
@@ -34,9 +42,10 @@ class Run:
     extractor: dict[str, Any]
     feature_dim: int
     vocabularies: Mapping[str, list[str]]
+    inputs: Mapping[str, str] | None = None
     release: str = __version__
-    #: The `stamp` of the head as it is stored, which may be in an older shape.
-    stored_stamp: dict[str, str] | None = None
+    #: The `trained_with` of the head as it is stored, which may be in an older shape.
+    stored_digests: dict[str, str] | None = None
 
     @classmethod
     def open(cls, folder: StrPath) -> Self:
@@ -52,15 +61,15 @@ class Run:
             raise InputError(
                 f"{folder / VOCABULARIES_NAME}: these are not the vocabularies that the run was trained with"
             )
-        stamp = _stamp(vocabularies, config["extractor"])
-        head = {key: config[key] for key in _CONFIG_TYPES}
-        head["extractor"] = with_copy(upgraded_spec(config["extractor"]), folder)
-        return cls(folder, **head, vocabularies=vocabularies, release=str(config.get("mia")), stored_stamp=stamp)
+        digests = _digests(vocabularies, config["extractor"])
+        config = upgraded_run(config)
+        head = {key: config[key] for key in _HEAD} | {"extractor": with_copy(config["extractor"], folder)}
+        return cls(folder, **head, vocabularies=vocabularies, release=str(config.get("mia")), stored_digests=digests)
 
     def write(self) -> None:
         """Write the head of the run. Its config comes last: a folder without one is not a run yet."""
         write_json(self.folder / VOCABULARIES_NAME, self.vocabularies)
-        config = {"format": FORMAT, "mia": self.release, **{key: getattr(self, key) for key in _CONFIG_TYPES}}
+        config = {"format": FORMAT, "mia": self.release, **{key: getattr(self, key) for key in _HEAD}}
         config |= {"extractor": without_copy(self.extractor), "vocabularies": short_digest(self.vocabularies)}
         write_json(self.folder / CONFIG_NAME, config, indent=2)
 
@@ -69,9 +78,9 @@ class Run:
         return (self.folder / RESULT_NAME).exists()
 
     @property
-    def stamp(self) -> dict[str, str]:
+    def trained_with(self) -> dict[str, str]:
         """Ties the weights to the vocabularies and the features that give them meaning."""
-        return self.stored_stamp or _stamp(self.vocabularies, without_copy(self.extractor))
+        return self.stored_digests or _digests(self.vocabularies, without_copy(self.extractor))
 
     @property
     def has_weights(self) -> bool:
@@ -83,9 +92,9 @@ class Run:
         advice = "restore it from a copy, or train into a new folder" if self.finished else _GO_ON
         if not path.exists():
             raise InputError(f"{path}: {'this file is missing' if self.finished else 'not written yet'}; {advice}")
-        weights, stamp = load_tensors(path, f"; {advice}")
-        for key, digest in self.stamp.items():
-            if stamp.get(key) != digest:
+        weights, trained_with = load_tensors(path, f"; {advice}")
+        for key, digest in self.trained_with.items():
+            if trained_with.get(key) != digest:
                 raise InputError(f"{path}: these weights were not trained with this run's {key}")
         return weights
 
@@ -93,10 +102,34 @@ class Run:
         """Whether this is the fingerprint of the run's own data set."""
         return fingerprint == self.data.get("fingerprint")
 
-    def trained_on(self) -> list[str]:
-        """The names of the photos that this run, or one that it started from, has learnt. Old runs do not say."""
-        return read_json(path) if (path := self.folder / TRAINED_ON_NAME).exists() else []
+    @property
+    def digest(self) -> str:
+        """Of all that a run which starts from this one takes from it."""
+        parts = (self.folder / name for name in (WEIGHTS_NAME, CONCEPTS_NAME))
+        return short_digest([content_digest(part) for part in parts if part.exists()])
+
+    def own_data(self) -> PreparedData | None:
+        """The data set that it was trained on, if that is still where it was."""
+        if not self.data.get("path") or not Path(self.data["path"], MANIFEST).is_file():
+            return None
+        data = PreparedData(self.data["path"])
+        return data if self.was_trained_on(data.fingerprint) else None
+
+    def reading(self, data: PreparedData) -> PreparedData:
+        """`data`, whose features must be this run's. Its extractor is then found wherever the run's own is."""
+        check_same_extractor(self.extractor, data.extractor, data.folder)
+        if COPY in self.extractor:
+            data = copy.copy(data)
+            data.extractor = data.extractor | {COPY: self.extractor[COPY]}
+        return data
+
+    def learnt(self, data: PreparedData | None = None) -> Learnt:
+        """The photos that it, its parents and its concept source have learnt. `data` may be its own data set."""
+        path = self.folder / TRAINED_ON_NAME
+        learnt = Learnt.read(upgraded_learnt(read_json(path) if path.exists() else {}), path)
+        own = data if data and self.was_trained_on(data.fingerprint) else self.own_data()
+        return learnt.including(own) if own else learnt
 
 
-def _stamp(vocabularies: Mapping[str, list[str]], extractor: Mapping[str, Any]) -> dict[str, str]:
+def _digests(vocabularies: Mapping[str, list[str]], extractor: Mapping[str, Any]) -> dict[str, str]:
     return {"vocabularies": short_digest(vocabularies), "extractor": short_digest(extractor)}

@@ -1,1 +1,1 @@
-"""What each task trains and scores: its recipe, examples, stages, loss and predictions."""
+"""What each task trains on and scores: its examples, its stage on text without photos, and its scores."""

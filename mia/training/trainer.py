@@ -1,14 +1,15 @@
-"""The training loop, for every task."""
+"""The training loop, for every task, and the time of the stages that come before a run's main training."""
 
 import copy
 import itertools
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import torch
@@ -23,13 +24,37 @@ from mia.training.batches import Loader, plan_epoch
 from mia.training.hardware import Hardware, deterministic_kernels
 from mia.training.log import Callback, TrainingLog
 from mia.training.settings import Training
-from mia.training.stages import Stage, note_stage
-from mia.training.task import Examples, Task
+from mia.training.trainable import Examples, Trainable
 from mia.training.updates import Updater, learning_rate
 
 LOG_EVERY = 20
 MOST_SKIPPED_IN_A_ROW = 20
 PREDICTION_BATCH = 64
+
+
+class Stage(TypedDict):
+    name: str
+    seconds: float
+    cpu_seconds: float
+
+
+_noted: ContextVar[list[Stage] | None] = ContextVar("stages", default=None)
+
+
+@contextmanager
+def noted_stages() -> Iterator[list[Stage]]:
+    """Gathers each `fit` inside, also one that only loads what was trained before. An outer call sees none of them."""
+    stages: list[Stage] = []
+    token = _noted.set(stages)
+    try:
+        yield stages
+    finally:
+        _noted.reset(token)
+
+
+def note_stage(name: str, result: Mapping[str, Any]) -> None:
+    if (stages := _noted.get()) is not None:
+        stages.append(Stage(name=name, seconds=result["seconds"], cpu_seconds=result["cpu_seconds"]))
 
 
 @dataclass
@@ -47,40 +72,40 @@ class Progress:
 
 
 def fit(
-    task: Task,
+    model: Trainable,
     settings: Training,
     train: Examples,
     val: Examples | None = None,
     *,
     folder: Path | None = None,
     hardware: Hardware | None = None,
-    stamp: Mapping[str, Any] | None = None,
+    trained_with: Mapping[str, Any] | None = None,
     name: str = "training",
-    rival: Mapping[str, Any] | None = None,
+    weights_to_beat: Mapping[str, Any] | None = None,
     stages: Sequence[Stage] = (),
     callbacks: Sequence[Callback] = (),
 ) -> dict[str, Any]:
-    """Train `task.model`, leave it in eval mode with its best weights (the last, without `val`), and sum up.
+    """Train `model.network`, leave it in eval mode with its best weights (the last, without `val`), and sum up.
 
     With a `folder`, the same call goes on where an earlier one stopped. It reaches the same bits on the same CPU or,
-    with `deterministic`, the same GPU. `stamp` is stored inside the weights' file. Without `hardware`, this process
-    trains alone. The weights `rival` are validated before training, and kept unless an
-    epoch does as well. The time of the `stages` that made those weights counts in the result's.
+    with `deterministic`, the same GPU. `trained_with` is stored inside the weights' file. Without `hardware`, this
+    process trains alone. `weights_to_beat` are validated before training, and kept unless an epoch does as well. The
+    time of the `stages` that made the first weights counts in the result's.
     """
     hardware = hardware or Hardware.choose(settings.device, settings.precision)
-    task.to(hardware.device)
+    model.to(hardware.device)
     if folder and (folder / RESULT_NAME).exists():
         result = read_json(folder / RESULT_NAME)
     else:
         with torch.random.fork_rng(devices=[]), torch.enable_grad(), deterministic_kernels(settings.deterministic):
-            trainer = _Trainer(task, settings, train, val, folder, hardware, stamp or {}, name, callbacks)
+            trainer = _Trainer(model, settings, train, val, folder, hardware, trained_with or {}, name, callbacks)
             with closing(trainer.load), closing(trainer.log):
-                result = trainer.run(rival, stages)
+                result = trainer.run(weights_to_beat, stages)
     if folder:
         if hardware.is_main:
             (folder / RESUME_NAME).unlink(missing_ok=True)
-        task.load_stored(load_tensors(folder / WEIGHTS_NAME)[0], folder / WEIGHTS_NAME)
-    task.eval()
+        model.load_stored(load_tensors(folder / WEIGHTS_NAME)[0], folder / WEIGHTS_NAME)
+    model.eval()
     note_stage(name, result)
     return result
 
@@ -107,21 +132,21 @@ def predict(
 class _Trainer:
     def __init__(
         self,
-        task: Task,
+        model: Trainable,
         settings: Training,
         train: Examples,
         val: Examples | None,
         folder: Path | None,
         hardware: Hardware,
-        stamp: Mapping[str, Any],
+        trained_with: Mapping[str, Any],
         name: str,
         callbacks: Sequence[Callback],
     ) -> None:
-        self.task, self.settings, self.train, self.val = task, settings, train, val
-        self.hardware, self.stamp, self.name = hardware, stamp, name
+        self.model, self.settings, self.train, self.val = model, settings, train, val
+        self.hardware, self.trained_with, self.name = hardware, trained_with, name
         self.steps_per_epoch = math.ceil(len(train) / settings.batch_size)
         self.load = Loader(train, hardware, settings.epochs * self.steps_per_epoch, settings.workers)
-        self.update = Updater(task, settings, hardware)
+        self.update = Updater(model, settings, hardware)
         self.progress = Progress()
         self.keeps_files = folder is not None
         self.best_weights: dict[str, Any] | None = None
@@ -135,13 +160,13 @@ class _Trainer:
         self.clocks = (time.monotonic(), time.process_time())
         self.saved_at = time.monotonic()
 
-    def run(self, rival: Mapping[str, Any] | None, stages: Sequence[Stage]) -> dict[str, Any]:
+    def run(self, weights_to_beat: Mapping[str, Any] | None, stages: Sequence[Stage]) -> dict[str, Any]:
         stages = self.progress.stages = self.progress.stages or list(stages)
-        if rival and self.val and not self.progress.scores:
-            start = copy.deepcopy(self.task.stored_state())
-            self.task.load_stored(rival, Path(self.name))
+        if weights_to_beat and self.val and not self.progress.scores:
+            start = copy.deepcopy(self.model.stored_state())
+            self.model.load_stored(weights_to_beat, Path(self.name))
             scores = self._validate(-1)
-            self.task.load_stored(start, Path(self.name))
+            self.model.load_stored(start, Path(self.name))
             if self.hardware.is_main:
                 log.info("%s, before training%s", self.name, scores)
         total = self.settings.epochs * self.steps_per_epoch
@@ -157,7 +182,7 @@ class _Trainer:
                         "%s, epoch %d of %d: loss %.3f%s", self.name, epoch + 1, self.settings.epochs, loss, scores
                     )
         if self.best_weights:
-            self.task.load_stored(self.best_weights, Path(self.name))
+            self.model.load_stored(self.best_weights, Path(self.name))
         result = {
             "validation": self.progress.best,
             "best_epoch": self.progress.best_epoch,
@@ -165,7 +190,7 @@ class _Trainer:
             "seconds": round(self.progress.seconds + sum(stage["seconds"] for stage in stages), 1),
             "cpu_seconds": round(self.progress.cpu_seconds + sum(stage["cpu_seconds"] for stage in stages), 1),
             "stages": stages,
-            "parameters": sum(parameter.numel() for parameter in self.task.model.parameters()),
+            "parameters": sum(parameter.numel() for parameter in self.model.network.parameters()),
             "hardware": self.hardware.describe(),
         }
         if self.folder:
@@ -180,7 +205,7 @@ class _Trainer:
         plan = plan[progress.step % self.steps_per_epoch :]
         batches = self.load(list(itertools.chain(*plan)), epoch)
         losses = torch.zeros(len(plan), device=hardware.device)
-        self.task.train()
+        self.model.train()
         for index, pieces in enumerate(plan):
             loaded = [(next(batches), bool(piece)) for piece in pieces]
             # A seed for each step leaves no generator state to save.
@@ -213,7 +238,7 @@ class _Trainer:
             raise InputError(f"{self.folder}: {cause}.{kept} Try precision=fp32, or a lower lr in a new folder")
 
     def _weights_are_finite(self) -> bool:
-        return bool(torch.stack([weight.detach().sum() for weight in self.task.model.parameters()]).isfinite().all())
+        return bool(torch.stack([weight.detach().sum() for weight in self.model.network.parameters()]).isfinite().all())
 
     def _validate(self, epoch: int) -> str:
         """Keep the weights if they are the best so far. Returns the score, for the log."""
@@ -223,21 +248,21 @@ class _Trainer:
         if epoch >= 0 and (self.settings.epochs - 1 - epoch) % self.settings.validate_every:
             return ""
         workers = -1 if self.settings.workers else 0  # those that suit the training may be too many for this
-        predictions = predict(self.task, self.task.predict, self.val, self.hardware, workers=workers)
-        scores = dict(self.task.score(predictions, self.val))
-        score = scores[self.task.criterion]
+        predictions = predict(self.model, self.model.predict, self.val, self.hardware, workers=workers)
+        scores = dict(self.model.score(predictions, self.val))
+        score = scores[self.model.criterion]
         if score >= max(self.progress.scores, default=-math.inf):
             self._keep_as_best(epoch, scores)
         self.progress.scores.append(score)
         self.log.write(self.progress.step, epoch + 1, **{f"val/{key}": value for key, value in scores.items()})
-        return f", validation {self.task.criterion} {self.task.criterion_scale * score:.1f}"
+        return f", validation {self.model.criterion} {self.model.criterion_scale * score:.1f}"
 
     def _keep_as_best(self, epoch: int, scores: dict[str, float]) -> None:
         self.progress.best, self.progress.best_epoch = scores, epoch + 1
         if self.folder:
-            save_tensors(self.folder / WEIGHTS_NAME, self.task.stored_state(), self.stamp)
+            save_tensors(self.folder / WEIGHTS_NAME, self.model.stored_state(), self.trained_with)
         elif self.val and not self.keeps_files:
-            self.best_weights = copy.deepcopy(self.task.stored_state())
+            self.best_weights = copy.deepcopy(self.model.stored_state())
 
     def _save(self) -> None:
         clocks = (time.monotonic(), time.process_time())
@@ -248,7 +273,7 @@ class _Trainer:
             return
         self.progress.log_length = self.log.length
         moments, record = self.update.state()
-        tensors = {f"model.{name}": tensor for name, tensor in self.task.stored_state().items()}
+        tensors = {f"model.{name}": tensor for name, tensor in self.model.stored_state().items()}
         tensors |= {f"optimizer.{name}": tensor for name, tensor in moments.items()}
         save_tensors(self.folder / RESUME_NAME, tensors, {"progress": asdict(self.progress), **record})
 
@@ -260,7 +285,7 @@ class _Trainer:
         def part(prefix: str) -> dict[str, torch.Tensor]:
             return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
-        self.task.load_stored(part("model."), path)
+        self.model.load_stored(part("model."), path)
         self.update.restore(part("optimizer."), record)
         self.progress = Progress(**record["progress"])
         if self.hardware.is_main:

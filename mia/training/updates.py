@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from mia.training.hardware import Hardware, keep_freed_memory
 from mia.training.settings import Training
-from mia.training.task import Task
+from mia.training.trainable import Trainable
 
 ONE_CYCLE_START = 1 / 25
 
@@ -18,14 +18,14 @@ ONE_CYCLE_START = 1 / 25
 class Updater:
     """Owns the optimiser. No step makes the host wait for the device."""
 
-    def __init__(self, task: Task, settings: Training, hardware: Hardware) -> None:
+    def __init__(self, model: Trainable, settings: Training, hardware: Hardware) -> None:
         self.settings, self.hardware = settings, hardware
         if hardware.device.type == "cpu":
             keep_freed_memory()
-        self.optimizer = _optimizer(task, settings, hardware)
+        self.optimizer = _optimizer(model, settings, hardware)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
-        self.task = hardware.synchronised(task)
-        self.loss = torch.compile(self.task, dynamic=True) if settings.compile else self.task
+        self.model = hardware.synchronised(model)
+        self.loss = torch.compile(self.model, dynamic=True) if settings.compile else self.model
         self.skipped_in_a_row = torch.zeros((), dtype=torch.long, device=hardware.device)
 
     def __call__(self, pieces: Sequence[tuple[Any, bool]], epoch: int, lr: float) -> Tensor:
@@ -33,8 +33,8 @@ class Updater:
         whole = len(pieces) == 1 and self.hardware.processes == 1
         sums = torch.zeros(2, device=self.hardware.device)  # the loss, and its number of terms
         for index, (piece, counts) in enumerate(pieces):
-            with self.hardware.gradients_kept_local(self.task, index < len(pieces) - 1):
-                with self.hardware.forward_pass(self.task):
+            with self.hardware.gradients_kept_local(self.model, index < len(pieces) - 1):
+                with self.hardware.forward_pass(self.model):
                     total, terms = self.loss(piece, epoch)
                 sums[0] += total.detach() * counts
                 sums[1] += terms * counts
@@ -100,12 +100,12 @@ class Updater:
         self.skipped_in_a_row.fill_(record["skipped_in_a_row"])
 
 
-def _optimizer(task: Task, settings: Training, hardware: Hardware) -> torch.optim.Optimizer:
+def _optimizer(model: Trainable, settings: Training, hardware: Hardware) -> torch.optim.Optimizer:
     grouped = defaultdict(list)
-    for name, parameter in task.model.named_parameters():
+    for name, parameter in model.network.named_parameters():
         if parameter.requires_grad:
             # Biases and norms are not decayed.
-            grouped[task.lr_factor(name), settings.weight_decay * (parameter.dim() > 1)].append(parameter)
+            grouped[model.lr_factor(name), settings.weight_decay * (parameter.dim() > 1)].append(parameter)
     groups = [
         {"params": group, "lr_factor": factor, "weight_decay": decay} for (factor, decay), group in grouped.items()
     ]

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 import mia
+from mia.concepts import OpenedPhotos
+from mia.decoding.cider import END
 from mia.decoding.consensus import coverage
-from mia.decoding.judge import END
-from mia.encoding import OpenedPhotos
 from mia.nn.packing import Captions
 
-WAYS = [{"beam": 4}, {"consensus": 24}, {"consensus": 24, "consensus_splices": 2}, {"temperature": 1}]
+WAYS = [{"beam": 4}, {"consensus": 24}, {"consensus": 24, "consensus_floor": 0.01}, {"temperature": 1}]
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +22,7 @@ def model(captioner):
 @torch.no_grad()
 def log_probabilities(model, photo, caption):
     """By teacher forcing, which no search uses."""
-    tokenizer, network = model.task.tokenizer, model.network
+    tokenizer, network = model.text_model.tokenizer, model.network
     ids = [*tokenizer.encode(caption), tokenizer.special.eos][: model.recipe.max_length]
     captions = Captions.from_tokens(torch.tensor([[ids]]), tokenizer.special)
     logits = network.logits(network(network.encode(model.inputs(OpenedPhotos([photo]))), captions))
@@ -52,19 +52,13 @@ def test_the_first_of_the_best_is_the_caption(model, photo, way):
     assert [model.best_captions([photo], top=4, **way)[0][0].caption] == model.caption([photo], **way)
 
 
-def test_splices_agree_better_with_the_draws_than_any_draw(model, photo):
-    keys = {"top": 3, "consensus": 64, "consensus_temperature": 1}
-    [plain], [spliced] = (model.best_captions([photo], consensus_splices=rounds, **keys) for rounds in (0, 2))
-    assert spliced[0].score > plain[0].score
-
-
 def test_the_concepts_vote_for_the_draws_that_name_them(model, captioner, photo):
     keys = {"top": 64, "consensus": 64, "consensus_temperature": 1}
     [plain], [voted] = (model.best_captions([photo], consensus_concepts=weight, **keys) for weight in (0, 50))
     seen = mia.PhotoEncoder.load(captioner)([photo])
     scores = dict(zip(seen.words[0], seen.scores[0].tolist(), strict=True))
     gains = {caption: (score - dict(plain)[caption]) / 50 for caption, score in voted}
-    expected = coverage([[*caption.split(), END] for caption in gains], scores, model.task.judge.weights)
+    expected = coverage([[*caption.split(), END] for caption in gains], scores, model.text_model.cider_scorer.weights)
     assert max(gains.values()) > 0.1
     assert list(gains.values()) == pytest.approx(expected, abs=0.02)
     assert model.caption([photo], consensus=64, consensus_temperature=1, consensus_concepts=50) == [voted[0].caption]

@@ -58,17 +58,25 @@ def test_a_hugging_face_tokenizer_travels_inside_the_run(in_language, photo, tmp
     copy.unlink()
     model = mia.load(tmp_path / "run")
     assert model.caption(photo) == [SENTENCES["de"]]
-    assert model.task.judge.words(model.task.tokenizer.encode("Ein Bild, das")) == ["ein", "bild", "das"]
+    assert model.text_model.cider_scorer.words(model.text_model.tokenizer.encode("Ein Bild, das")) == [
+        "ein",
+        "bild",
+        "das",
+    ]
     with pytest.raises(mia.InputError, match="has other tokens"):
         train(in_language["de"], tmp_path / "next", init=tmp_path / "run", tokenizer="words")
 
 
 def test_a_run_of_pieces_keeps_the_ngram_weights_of_whole_words(trained, scenes):
-    by_pieces, by_words = (mia.load(trained(name)).task.judge for name in ("language-model", "transformer"))
+    by_pieces, by_words = (
+        mia.load(trained(name)).text_model.cider_scorer for name in ("language-model", "transformer")
+    )
     caption = scenes.captions[0][0]
     ours, theirs = (
-        judge.score([words := judge.words(judge.tokenizer.encode(caption))], [[words[1:]]], np.array([0]))
-        for judge in (by_pieces, by_words)
+        cider_scorer.score(
+            [words := cider_scorer.words(cider_scorer.tokenizer.encode(caption))], [[words[1:]]], np.array([0])
+        )
+        for cider_scorer in (by_pieces, by_words)
     )
     assert 0 < ours == pytest.approx(theirs)
 
@@ -78,7 +86,7 @@ def test_a_run_moves_to_another_script_or_tokenizer(captioner, scenes, in_langua
     assert model.caption(photo) == ["图里有形状也有颜色"]
     tokenizer = train(
         scenes, tmp_path / "en", init=captioner, refiner="mia", tokenizer="characters", epochs=1
-    ).task.tokenizer
+    ).text_model.tokenizer
     assert tokenizer.decode(tokenizer.encode("A red star.")) == "a red star"
 
 

@@ -1,7 +1,6 @@
 """A user's refiner, concept source and plan get what ours get."""
 
 import pytest
-import torch
 from torch.testing import assert_close
 
 import mia
@@ -48,9 +47,9 @@ def test_a_concept_source_serves_the_data_set_and_new_photos(scenes, photo, tmp_
             return [{"star": image.getpixel((0, 0))[0] / 1000, "red": self.sureness} for image in photos.images]
 
     mia.train("up-down", scenes, tmp_path, **tiny("up-down", epochs=1, concepts="corner", sureness="0.75"))
-    seen = mia.load(tmp_path).encoder.look(mia.encoding.OpenedPhotos([photo]))[1][0]
+    [seen] = mia.load(tmp_path).encoder.look(mia.concepts.OpenedPhotos([photo]))[1]
     assert list(seen) == ["red", "star"] and seen["red"] == 0.75
-    assert mia.load(tmp_path).encoded(scenes).scored_words(59) == pytest.approx(seen)
+    assert mia.load(tmp_path).encoded(scenes).table.scored(59) == pytest.approx(seen)
 
 
 @pytest.mark.parametrize(
@@ -71,14 +70,11 @@ def test_a_plan_brings_its_own_loss(scenes, tmp_path, registry, name, base):
     assert_close(*(mia.load(tmp_path / out).network.state_dict() for out in ("still", "trained")))
 
 
-def test_a_built_in_networks_subclass_may_still_override_the_released_hooks(scenes, tmp_path):
+def test_a_plans_method_on_the_captioner_itself_is_refused(scenes, tmp_path):
     @captioners.register("mine")
     class Mine(captioners["up-down"]):
         def initialise(self, setup):
-            super().initialise(setup)
-            torch.nn.init.constant_(self.embedding.weight, len(setup.source.data.photos))
+            pass
 
-    mia.train("mine", scenes, tmp_path, **tiny("mine", epochs=1, lr=0))
-    network = mia.load(tmp_path).network
-    assert network.embedding.weight.unique().tolist() == [60]
-    assert float(network.to_words[1].bias.detach().exp().sum()) == pytest.approx(1)  # the words' frequencies
+    with pytest.raises(mia.InputError, match="initialise; move it to a CaptionerPlan"):
+        mia.train("mine", scenes, tmp_path, **tiny("mine"))

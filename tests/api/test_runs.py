@@ -81,7 +81,7 @@ def test_the_refiner_has_its_own_rate_and_the_output_starts_at_the_word_frequenc
     assert_close(still.network.refiner.state_dict(), moved.network.refiner.state_dict(), rtol=0, atol=0)
     assert not still.network.embedding.weight.equal(moved.network.embedding.weight)
     bias, text = still.network.to_words[1].bias, " ".join(sum(scenes.captions[:48], ())).lower()
-    red, eos = bias[[*still.task.vocabulary.encode(["red"]), 2]].exp().tolist()
+    red, eos = bias[[*still.text_model.vocabulary.encode(["red"]), 2]].exp().tolist()
     assert red / eos == pytest.approx((len(re.findall(r"\bred\b", text)) + 1) / (48 * 5 + 1), rel=1e-4)
 
 
@@ -106,7 +106,7 @@ def test_a_consensus_is_the_same_from_the_run_alone_from_its_data_and_in_any_bat
     assert mia.load(run, precision="fp32").caption([photo]) == [expected[60]]
     assert " ".join(explain(mia.load(run, precision="fp32"), photo).words) == expected[60]
     assert mia.load(copied, precision="fp32").caption([photo], **keys) == [expected[60]]
-    (copied / "ngrams.safetensors").unlink()  # as a run of release 0.2 lacks it
+    (copied / "ngrams.safetensors").unlink()
     assert mia.load(copied, precision="fp32").predict_all(scenes, **keys) == expected
     with pytest.raises(mia.InputError, match=r"consensus needs training captions.*gone"):
         mia.load(copied).caption([photo], **keys)
@@ -139,39 +139,15 @@ def test_another_recipe_other_data_or_other_files_are_refused(trained, scenes, s
     assert before == {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
 
 
-def test_a_run_that_an_earlier_release_began_keeps_that_releases_recipe(captioner, scenes, tmp_path):
+def test_a_run_goes_on_under_a_tuned_recipe_once_its_own_values_are_given(captioner, scenes, tmp_path):
     keys = {"init": captioner, "objective": "scst", "batch_size": 48, "max_length": 2}
-    mia.train("visual-attention", scenes, tmp_path, **keys, epochs=6, lr=1e-4)
-    with pytest.raises(mia.InputError, match=r"another recipe \(epochs=6"):
+    mia.train("visual-attention", scenes, tmp_path, **keys, epochs=6, lr=1e-4, consensus=4)
+    with pytest.raises(mia.InputError, match=r"\(epochs=6, not 10; lr=0.0001, not 0.00025\); give its own values"):
         mia.train("visual-attention", scenes, tmp_path, **keys)
-    edit(tmp_path / "config.json", lambda config: config.update(mia="0.1.0"))
-    assert mia.train("visual-attention", scenes, tmp_path, **keys)["steps"] == 6
-    with pytest.raises(mia.InputError, match="epochs=6, not 7"):
-        mia.train("visual-attention", scenes, tmp_path, **keys, epochs=7)
-
-
-@pytest.mark.parametrize(
-    ("release", "tuned", "lacked"),
-    [
-        ("0.4.0", {"consensus": 128, "consensus_temperature": 0.7}, ["floor", "splices", "concepts"]),
-        ("0.5.0", {}, ["concepts"]),
-    ],
-)
-def test_a_run_of_an_earlier_release_keeps_its_decoding(scenes, tmp_path, release, tuned, lacked):
-    off = {f"consensus_{key}": 0 for key in lacked}
-
-    def as_released(config):
-        config["mia"] = release
-        config["recipe"] = {key: value for key, value in config["recipe"].items() if key not in off}
-
-    keys = tiny("best-small-mia", refiner="none", epochs=1, max_length=2)
-    then = mia.train("best-small-mia", scenes, tmp_path, **keys, **tuned, **off)
-    first = "consensus=128" if tuned else "consensus_concepts=0"
-    with pytest.raises(mia.InputError, match=rf"another recipe \({first}"):
-        mia.train("best-small-mia", scenes, tmp_path, **keys)
-    edit(tmp_path / "config.json", as_released)
-    assert mia.train("best-small-mia", scenes, tmp_path, **keys) == then
-    assert mia.load(tmp_path).recipe.keys().items() >= (tuned | off).items()
+    assert mia.train("visual-attention", scenes, tmp_path, **keys, epochs=6, lr=1e-4)["steps"] == 6
+    assert mia.load(tmp_path).recipe.consensus == 4  # training never read it
+    with pytest.raises(mia.InputError, match="consensus=4, not 8"):
+        mia.train("visual-attention", scenes, tmp_path, **keys, epochs=6, lr=1e-4, consensus=8)
 
 
 def test_a_second_command_is_kept_out(scenes, tmp_path):
@@ -199,7 +175,7 @@ def test_features_of_equal_width_from_another_extractor_are_refused(captioner, s
     ("name", "change", "message"),
     [
         ("vocabularies.json", lambda record: record["words"].reverse(), "not the vocabularies"),
-        ("config.json", lambda record: record.update(format=2), "format 2.*upgrade"),
+        ("config.json", lambda record: record.update(format=3), "format 3.*upgrade"),
         ("config.json", lambda record: record["recipe"].update(width=64), "another model"),
         ("config.json", lambda record: record["recipe"].update(model="os.system"), "unknown captioner"),
         ("config.json", lambda record: record["recipe"].update(beam="three"), "recipe cannot be used"),
@@ -262,9 +238,9 @@ def test_twenty_self_critical_epochs_hold_no_more_tensors_or_processes_than_two(
 
     import psutil
 
-    from mia.tasks.captioning.task import CaptioningTask
+    from mia.models.captioning.model import CaptionerModel
 
-    held, loss = {}, CaptioningTask.loss
+    held, loss = {}, CaptionerModel.loss
 
     def counting(task, batch, epoch):
         if epoch in (2, 19):
@@ -272,7 +248,7 @@ def test_twenty_self_critical_epochs_hold_no_more_tensors_or_processes_than_two(
             held[epoch] = (tensors, len(psutil.Process().children()))
         return loss(task, batch, epoch)
 
-    monkeypatch.setattr(CaptioningTask, "loss", counting)
+    monkeypatch.setattr(CaptionerModel, "loss", counting)
     gc.collect()
     mia.train(
         "visual-attention",

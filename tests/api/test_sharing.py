@@ -92,8 +92,10 @@ def test_a_hub_id_serves_wherever_a_run_is_named(hub, exported, scenes, scene_fi
     for _ in range(2):
         assert mia.train("visual-attention", scenes, tmp_path / "run", init="owner/scenes", epochs=1)["steps"] == 2
     assert Run.open(tmp_path / "run").recipe["init"] == "owner/scenes"
+    assert mia.train("visual-attention", scenes, tmp_path / "run", init=exported, epochs=1)["steps"] == 2  # the same
+    halved = mia.export(exported, tmp_path / "halved", half=True)
     with pytest.raises(mia.InputError, match=r"another recipe \(init=owner/scenes, not"):
-        mia.train("visual-attention", scenes, tmp_path / "run", init=exported, epochs=1)
+        mia.train("visual-attention", scenes, tmp_path / "run", init=halved, epochs=1)
 
 
 def test_a_revision_is_a_tag_or_a_commit_and_the_cache_serves_with_no_network(

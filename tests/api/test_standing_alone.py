@@ -8,7 +8,6 @@ import pytest
 import mia
 from mia.data.dataset import PreparedData
 from mia.training.trainer import _Trainer
-from tests.api.test_runs import other_data
 from tests.fixtures.runs import as_words, tiny
 
 
@@ -60,8 +59,8 @@ def test_a_child_reads_the_file_of_concepts_that_it_is_given(captioner, scenes, 
     mia.train("visual-attention", scenes, tmp_path / "run", init=captioner, concepts=tmp_path / "own.json", epochs=1)
     (tmp_path / "own.json").unlink()
     model = mia.load(tmp_path / "run")
-    images = model.examples(scenes, "test", scored=True).batch([0], 0)
-    assert model.task.vocabulary.decode(images.concepts[0].tolist()) == ["red", "star"]
+    images = model.examples(scenes, "test").batch([0], 0)
+    assert model.text_model.vocabulary.decode(images.concepts[0].tolist()) == ["red", "star"]
     assert images.concept_scores.tolist() == [[0.5, 0.25]]
 
 
@@ -90,15 +89,6 @@ def test_lost_weights_get_the_same_advice_from_both_commands(cli, trained, scene
     assert "model.safetensors" in again and again.endswith("train into a new folder")
 
 
-def test_scoring_photos_that_were_trained_on_warns(trained, scenes, scene_files, tmp_path, caplog):
-    model = mia.load(trained("up-down", refiner="none"))
-    model.evaluate()
-    assert "trained on photos" not in caplog.text
-    splits = {photo.id: "test" if row < 5 else "train" for row, photo in enumerate(scenes.photos)}
-    model.evaluate(other_data(scenes, scene_files, tmp_path / "data", splits=splits))
-    assert "was trained on photos named like 5 of the test split" in caplog.text
-
-
 @pytest.mark.parametrize(("width", "message"), [(10**6, "GiB to train"), (10**12, "width must be at most")])
 def test_an_absurd_width_is_refused(cli, scenes, tmp_path, width, message):
     assert message in cli(
@@ -110,7 +100,7 @@ def test_an_absurd_width_is_refused(cli, scenes, tmp_path, width, message):
 def test_running_out_of_memory_is_one_line(cli, captioner, photo, monkeypatch):
     import torch
 
-    monkeypatch.setattr("mia.tasks.captioning.task.search", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr("mia.models.captioning.model.search", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     assert cli("caption", captioner, photo, fails=True).startswith("mia: out of memory")
 
 

@@ -10,8 +10,8 @@ import torch
 import mia
 from mia.api.recipes import keys_for_small_set, resolve_recipe
 from mia.concepts.photos import StoredPhotos
+from mia.models.transfer import grown_weights
 from mia.runs.run import Run
-from mia.tasks.transfer import grown_weights
 
 STILL = {"lr": 0, "epochs": 1, "precision": "fp32"}
 
@@ -53,7 +53,7 @@ def test_a_captioner_gains_the_new_words_and_scores_the_old_as_before(
     assert re.search(r"Kept all \d+ words and added \d \('(crimson|hoop)", caplog.text)
 
     old, new = (mia.load(run, precision="fp32") for run in (parent, tmp_path))
-    images = old.examples(scenes, "test", scored=True).batch([0, 1], 0)
+    images = old.examples(scenes, "test").batch([0, 1], 0)
 
     def first_logits(network):
         network = network.members[0] if keys else network
@@ -73,7 +73,7 @@ def test_an_answerer_gains_words_answers_and_concepts_and_scores_the_old_as_befo
     for name in "questions", "answers":
         assert {"crimson", "hoop"} <= added(parent, tmp_path, name) <= {"crimson", "hoop", "hoops"}
     old, new = (mia.load(run, precision="fp32") for run in (parent, tmp_path))
-    batch = old.examples(scenes, "test", scored=True).batch([0, 1], 0)
+    batch = old.examples(scenes, "test").batch([0, 1], 0)
     before, after = (model.network(batch.images, batch.questions).logits for model in (old, new))
     torch.testing.assert_close(after[:, : before.shape[1]], before)
 
@@ -111,8 +111,8 @@ def test_a_concept_head_learns_the_new_words_and_subdues_those_that_have_gone(
     before, after = (mia.PhotoEncoder.load(run) for run in (parent, tmp_path))
     assert {*after.source.words} - {"hoops"} == {*before.source.words, "crimson", "hoop"}
     rows = renamed.rows("train")
-    table = mia.load(tmp_path).encoded(renamed).concepts
-    found = after.source.find(StoredPhotos(renamed, rows))
+    table = mia.load(tmp_path).encoded(renamed).table
+    found = list(after.source.find(StoredPhotos(renamed, rows)))
     shows = torch.tensor(["crimson" in " ".join(renamed.captions[row]) for row in rows])
     crimson, red = (torch.tensor([scores[word] for scores in found]) for word in ("crimson", "red"))
     assert crimson[shows].mean() > 1.5 * crimson[~shows].mean()

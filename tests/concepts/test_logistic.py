@@ -3,8 +3,9 @@ import torch
 from torch.nn.functional import normalize
 from torch.testing import assert_close
 
-from mia.concepts import Concepts, concepts_for
-from mia.concepts.logistic import PENALTY, Logistic
+from mia.concepts import concepts_for
+from mia.concepts.scorers import PENALTY, Logistic
+from mia.concepts.table import ConceptTable
 from tests.concepts.test_tables import TRAIN, assert_sees_the_truth, made
 
 
@@ -12,7 +13,7 @@ from tests.concepts.test_tables import TRAIN, assert_sees_the_truth, made
 def test_the_fit_is_where_the_gradient_vanishes(monkeypatch, request, with_vectors):
     torch.set_default_dtype(torch.float64)  # in float32 the line search stops early
     request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
-    monkeypatch.setattr("mia.concepts.logistic.STEPS", 200)
+    monkeypatch.setattr("mia.concepts.scorers.STEPS", 200)
     torch.manual_seed(0)
     inputs, shares, vectors = normalize(torch.randn(40, 6) + 1), torch.rand(40, 3), torch.randn(3, 6)
     head = Logistic.fit(inputs, shares, vectors if with_vectors else None)
@@ -36,4 +37,4 @@ def test_no_photo_is_told_its_own_caption(tmp_path):
     concepts = concepts_for(made(tmp_path), source="logistic")
     assert_sees_the_truth(concepts)
     assert max(concepts.scored(row)[f"name{row}"] for row in TRAIN) < 0.01
-    assert Concepts.open(concepts.folder).source.digest == concepts.source.digest
+    assert ConceptTable.open(concepts.folder).source.digest == concepts.source.digest

@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from mia.concepts.noisy_or import NoisyOr, noisy_or_loss, probability
-from mia.concepts.sources import Head, spell
+from mia.concepts.heads import NoisyOrHead
+from mia.concepts.scorers import NoisyOr, noisy_or_loss, probability
 from mia.concepts.texts import concept_vocabulary
 from mia.structures import Features
 
@@ -53,8 +53,8 @@ def test_training_starts_at_each_words_frequency():
 
 def test_the_best_hundred_are_ranked_though_their_probabilities_round_to_one():
     words = [f"word{number}" for number in range(120)]
-    head = Head("a test", words, head_with(np.zeros((120, 1)), np.arange(120) + 50, [0]), {})
-    [found] = spell(words, *head.rank(Features(torch.ones(1, 2, 1), torch.ones(1, 2, dtype=torch.bool))))
+    head = NoisyOrHead("a test", words, head_with(np.zeros((120, 1)), np.arange(120) + 50, [0]), {}, embedded=False)
+    [found] = head.best_of(head.scorer(Features(torch.ones(1, 2, 1), torch.ones(1, 2, dtype=torch.bool))))
     assert list(found) == words[:19:-1]
 
 

@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from mia.concepts import concepts_for
-from mia.concepts.ridge import fit_ridge
+from mia.concepts.scorers import fit_ridge
 from mia.concepts.texts import word_shares
 from tests.concepts.test_tables import TRAIN, assert_sees_the_truth, made
 
@@ -18,7 +18,7 @@ def slow_ridge(x, y, penalty):
 
 @pytest.mark.parametrize(("rows", "width"), [(30, 5), (8, 12)])
 def test_held_out_estimates_equal_refitting_without_each_row(monkeypatch, rows, width):
-    monkeypatch.setattr("mia.concepts.ridge.PENALTIES", (0.5,))
+    monkeypatch.setattr("mia.concepts.scorers.PENALTIES", (0.5,))
     torch.manual_seed(rows)
     x, y = torch.randn(rows, width) + 2, torch.randn(rows, 3)
     fit, penalty = fit_ridge(x, y), 0.5 * (x - x.mean(0)).square().sum() / width

@@ -9,9 +9,9 @@ import torch
 
 from mia import PhotoEncoder
 from mia.concepts import attach_concepts, concepts_for
-from mia.concepts.building import borrowed
 from mia.concepts.photos import StoredPhotos
 from mia.concepts.sources import load_source
+from mia.concepts.table import borrowed
 from mia.concepts.texts import Texts
 from mia.data.dataset import PreparedData
 from mia.data.photos import open_photo
@@ -66,7 +66,7 @@ def copy(learnt, tmp_path):
 
 @pytest.fixture
 def no_training(monkeypatch):
-    monkeypatch.setattr("mia.concepts.building.learn_head", lambda *_: pytest.fail("it trained a head"))
+    monkeypatch.setattr("mia.concepts.heads.learn_head", lambda *_: pytest.fail("it trained a head"))
 
 
 def assert_sees_the_truth(concepts):
@@ -139,7 +139,7 @@ def test_an_extractor_can_be_borrowed(learnt, tmp_path, no_training, caplog, len
 
 
 def test_a_head_is_not_used_on_other_features_of_equal_width(learnt, tmp_path):
-    with pytest.raises(InputError, match="need the photos, and it was prepared without --images"):
+    with pytest.raises(InputError, match="photos are needed, but it was made without them"):
         borrowed(made(tmp_path, features_name="another"), learnt[1].source, None)
 
 

@@ -1,9 +1,9 @@
 import numpy as np
 import torch
 
+from mia.concepts import as_images
 from mia.data.collate import pad_groups
 from mia.data.records import Regions
-from mia.encoding import as_images
 from mia.text.vocabulary import Vocabulary
 
 

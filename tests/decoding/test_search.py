@@ -8,13 +8,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from mia.decoding import Constraints, Judge, Step, attention_along, beam_search, consensus, greedy, sample
-from mia.decoding.consensus import agreement, coverage
-from mia.decoding.draws import draw_captions, even_points
-from mia.decoding.splices import Splicer
+from mia.decoding import CiderScorer, Constraints, Step, attention_along, beam_search, consensus, greedy, sample
+from mia.decoding.consensus import agreement, coverage, draw_captions, even_points
 from mia.metrics.cider import CiderD, NgramWeights
-from mia.models.captioning.captioner import Captioner
-from mia.models.captioning.ensemble import Ensemble
+from mia.models.captioning.captioner import Captioner, Ensemble
 from mia.text.tokenizers import WordTokenizer
 from mia.text.vocabulary import SpecialIds, Vocabulary
 
@@ -186,55 +183,21 @@ def test_agreement_is_the_mean_cider_against_all_captions(seed):
     assert found == pytest.approx(CiderD(corpus).score(captions, [every] * len(captions)))
 
 
-def judge_and_cider():
+def scorer_and_cider():
     corpus = [[[4, 5, EOS], [4, 6, 6, EOS]], [[5, 5, 4, 6, EOS]], [[4, 5, 6, EOS]], [[6, EOS]]]
-    return Judge.of(WordTokenizer(Vocabulary("abc")), corpus), CiderD(corpus)
+    return CiderScorer.of(WordTokenizer(Vocabulary("abc")), corpus), CiderD(corpus)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_consensus_is_the_draws_with_the_best_mean_cider_against_all_draws(seed):
     context, points = tables(5, seed), even_points(200, 6)
-    judge, cider = judge_and_cider()
-    found = consensus(Toy(), context, judge, 200, 6, 0.8, top=2)
+    cider_scorer, cider = scorer_and_cider()
+    found = consensus(Toy(), context, cider_scorer, 200, 6, 0.8, top=2)
     for table, tokens, scores in zip(context, found.tokens.split(2), found.scores.split(2), strict=True):
         drawn = drawn_slowly(table, points, 0.8)
         means = {caption: cider.score([caption], [drawn])[0] for caption in set(map(tuple, drawn))}
         assert scores.tolist() == pytest.approx(sorted(means.values(), reverse=True)[:2])
         assert scores.tolist() == pytest.approx([means[tuple(spelt(caption))] for caption in tokens])
-
-
-def spliced_slowly(caption, draw):
-    for first, second in ((caption, draw), (draw, caption)):
-        for cut, start in itertools.product(range(len(first) - 1), range(len(second) - 1)):
-            if first[cut : cut + 2] == second[start : start + 2]:
-                yield (*first[:cut], *second[start:])
-
-
-def test_a_splice_takes_a_draws_start_or_end_at_two_shared_words():
-    draws = ["a dog on a beach", "two dogs on a sofa", "a cat on grass"]
-    found = Splicer(tuple(draw.split()) for draw in draws).splices([tuple(draws[0].split())])
-    assert set(map(" ".join, found)) == {"a dog on a beach", "a dog on a sofa", "two dogs on a beach"}
-
-
-@pytest.mark.parametrize("constraints", [Constraints(), Constraints((5, 4, 5)), Constraints((6,), 5)])
-@pytest.mark.parametrize("rounds", [1, 2])
-def test_splices_compete_with_the_draws_but_are_no_references(rounds, constraints):
-    context, points, (prompt, min_length) = tables(4, rounds) / 3, even_points(12, 8), constraints
-    judge, cider = judge_and_cider()
-    found = consensus(Toy(), context, judge, 12, 8, constraints=constraints, top=6, splices=rounds)
-    undrawn = 0
-    for table, tokens, scores in zip(context, found.tokens.split(6), found.scores.split(6), strict=True):
-        drawn = drawn_slowly(table, points, 1, prompt, min_length)
-        means = {caption: cider.score([caption], [drawn])[0] for caption in set(map(tuple, drawn))}
-        for _ in range(rounds):
-            for caption, draw in itertools.product(sorted(means, key=means.get)[-4:], drawn):
-                for new in spliced_slowly(list(caption), draw):
-                    if new[-1] == EOS and min_length < len(new) <= 8 and new[: len(prompt)] == prompt:
-                        means[new] = cider.score([new], [drawn])[0]
-        assert scores.tolist() == pytest.approx(sorted(means.values(), reverse=True)[:6])
-        assert scores.tolist() == pytest.approx([means[tuple(spelt(caption))] for caption in tokens])
-        undrawn += sum(spelt(caption) not in drawn for caption in tokens)
-    assert undrawn
 
 
 def test_coverage_is_the_cosine_of_rarity_weighted_words_and_scores():
@@ -252,10 +215,10 @@ def test_coverage_is_the_cosine_of_rarity_weighted_words_and_scores():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_each_images_own_concepts_add_their_vote(seed):
-    context, points, (judge, cider) = tables(3, seed) / 3, even_points(300, 5), judge_and_cider()
+    context, points, (cider_scorer, cider) = tables(3, seed) / 3, even_points(300, 5), scorer_and_cider()
     rarity = {4: np.log(4 / 3), 5: np.log(4 / 3), 6: 0, EOS: 0}
     concepts = [{"a": 0.2}, {}, {"b": 0.9}]
-    found = consensus(Toy(), context, judge, 300, 5, top=3, concepts=concepts, concept_weight=2.5)
+    found = consensus(Toy(), context, cider_scorer, 300, 5, top=3, concepts=concepts, concept_weight=2.5)
     for table, word, scores in zip(context, (4, None, 5), found.scores.split(3), strict=True):
         drawn, earned = drawn_slowly(table, points, 1), []
         for caption in set(map(tuple, drawn)):

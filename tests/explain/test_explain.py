@@ -7,11 +7,11 @@ import torch
 from PIL import Image
 
 import mia
-from mia.encoding import OpenedPhotos
+from mia.concepts import OpenedPhotos
 from mia.explain import explain
 from mia.explain.pictures import render, spotlight
 
-MARKUP = '<script>alert(1)</script><img src=x onerror="alert(2)"> $\\frac{$ 狗'
+MARKUP = 'What is <script>alert(1)</script><img src=x onerror="alert(2)"> $\\frac{$ 狗'
 
 
 def test_the_maps_are_mias_own_and_the_words_are_the_caption(captioner, photo):
@@ -56,9 +56,7 @@ def test_every_kind_of_model_is_drawn(cli, trained, recipe, photo, tmp_path):
 def test_in_a_browser_the_page_is_whole_and_markup_stays_text(captioner, photo, tmp_path, browse):
     found = explain(mia.load(captioner), photo)
     found = dataclasses.replace(found, words=[MARKUP, *found.words[1:]], concepts=[MARKUP[:20]] * len(found.concepts))
-    (tmp_path / "page.html").write_text(
-        render("explanation.html", explanation=found, concepts=3), encoding="utf-8"
-    )
+    (tmp_path / "page.html").write_text(render("explanation.html", explanation=found, concepts=3), encoding="utf-8")
     page = browse(tmp_path / "page.html")
     assert page.locator("h1").inner_text() == found.text
     assert page.locator("script").count() == 0
@@ -80,8 +78,8 @@ def test_a_words_move_is_what_its_scores_add_to_the_answers_lead(cli, trained, p
         return logits[first] - logits[second]
 
     (first, _), (second, _) = model.answers(photo, question, top=2)
-    before, maps = lead(), model.task.scorer.words.maps
-    maps[model.task.vocabulary.encode(["red"])] = 0
+    before, maps = lead(), model.text_model.scorer.words.maps
+    maps[model.text_model.vocabulary.encode(["red"])] = 0
     assert moves["red"].moved == pytest.approx(before - lead(), abs=1e-5)
     assert abs(moves["red"].moved) > 1e-4
     for name in ("a.png", "a.html"):

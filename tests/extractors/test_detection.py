@@ -6,7 +6,7 @@ import torch
 
 from mia.errors import InputError
 from mia.extractors.detectors import Detector, input_size
-from mia.extractors.preprocessing import IMAGENET
+from mia.extractors.specs import IMAGENET
 
 
 class Chooser(Detector):

@@ -10,8 +10,7 @@ from safetensors.torch import save_file
 
 from mia.errors import InputError
 from mia.extractors import check_same_extractor, load_extractor, open_extractor
-from mia.extractors.preprocessing import size_of_weights
-from mia.extractors.specs import same_extractor, spec_digest
+from mia.extractors.specs import same_extractor, size_of_weights, spec_digest
 from mia.extractors.weights import find_weights
 from tests.extractors.builders import assert_near, noise_photo, normalised, small_resnet, small_siglip
 

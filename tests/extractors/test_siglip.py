@@ -8,8 +8,8 @@ from safetensors.torch import load_file, save_file
 
 from mia.errors import InputError
 from mia.extractors import load_extractor, open_extractor
+from mia.extractors.dual_encoder import text_tower_of
 from mia.extractors.opening import open_siglip_embedding
-from mia.extractors.text_tower import text_tower_of
 from tests.extractors.builders import assert_near, noise_photo, normalised, small_siglip
 
 transformers = pytest.importorskip("transformers")

@@ -2,14 +2,14 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from mia.nn import int8
+from mia.nn import products
 
 
 @pytest.fixture(params=["this processor's kernel", "float32"])
 def linear(request, monkeypatch):
     if request.param == "float32":
-        monkeypatch.setattr(int8, "has_onednn", lambda: False)
-    return int8.Int8Linear
+        monkeypatch.setattr(products, "has_onednn", lambda: False)
+    return products.Int8Linear
 
 
 def test_numbers_that_need_no_rounding_come_out_exact_even_at_the_extremes(linear):

@@ -4,12 +4,11 @@ from torch import nn
 from torch.nn.functional import layer_norm
 from torch.testing import assert_close
 
-from mia.concepts.embedding import ConceptEmbedding
-from mia.nn.attention import AdditiveAttention
+from mia.concepts.inputs import ConceptEmbedding
+from mia.nn.attention import AdditiveAttention, EncoderLayer, sinusoids
 from mia.nn.layers import LSTMCell, Memory
 from mia.nn.packing import Captions
 from mia.nn.refiners import Adapted, Joined, MutualAttention, NoRefinement, Normalised, SelfAttention, Summed
-from mia.nn.transformer import EncoderLayer, sinusoids
 from mia.structures import Features, Images
 from mia.text.vocabulary import Vocabulary
 from tests.nn.slow_mia import block

@@ -1,6 +1,7 @@
-"""What mia 0.2.0 wrote and promised. These tests use its public names only, so they pass on it and on all later code.
+"""What earlier releases wrote. Never write these two archives again: they stand for what users have.
 
-Never write fixtures/scenes-format-1.tar.xz or signatures.json again: they stand for what users have. The archive holds
+fixtures/families-format-1.tar.xz is from 0.8.0: a run of each family, an export, an encoder, an adapter and an
+experiment's folder. fixtures/scenes-format-1.tar.xz is from 0.2.0, and holds
 
 files/          ten drawn scenes with their annotations, a list of words and a file of concepts
 weights/        a tiny SigLIP, and a ResNet with four live channels, whose zeros take no room in the archive
@@ -16,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-ARCHIVE = Path(__file__).parents[1] / "fixtures/scenes-format-1.tar.xz"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 WRITTEN_IN = "/tmp/scenes-format-1/"
 
 
@@ -27,10 +28,10 @@ def released(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("MIA_WEIGHTS_DIR", str(folder / "weights"))
     monkeypatch.setattr("mia.extractors.network.has_bfloat16", lambda device: False)  # as on the machine that wrote it
 
-    def unpack(*names):
+    def unpack(*names, archive="scenes"):
         wanted = tuple(f"{name}/" for name in ("files", "expected.json", "weights/siglip", *names))
-        with tarfile.open(ARCHIVE) as archive:
-            archive.extractall(folder, (each for each in archive if f"{each.name}/".startswith(wanted)), filter="data")
+        with tarfile.open(FIXTURES / f"{archive}-format-1.tar.xz") as file:
+            file.extractall(folder, (each for each in file if f"{each.name}/".startswith(wanted)), filter="data")
         for path in folder.rglob("*.json"):
             path.write_bytes(path.read_bytes().replace(WRITTEN_IN.encode(), json.dumps(f"{folder}/")[1:-1].encode()))
         return folder, json.loads((folder / "expected.json").read_bytes())

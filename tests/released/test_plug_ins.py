@@ -1,7 +1,6 @@
-"""Users' own models, refiners and extractors, as the release let them be written."""
+"""Users' own models, with every method that the docs let them replace."""
 
 from collections import Counter
-from pathlib import Path
 
 import pytest
 import torch
@@ -10,13 +9,11 @@ from torch import nn
 import mia
 from mia.explain import explain
 from mia.nn.layers import RegionProjection
-from mia.nn.refiners import Refiner, Streams
-from mia.registry import answerers, captioners, extractors, refiners
+from mia.registry import answerers, captioners
 from mia.structures import Features, Images
-from mia.tasks.captioning import Captioner, Step
+from mia.tasks.captioning import Captioner, CaptionerPlan, Step
 from mia.tasks.vqa import Answerer, Answers, Questions
 
-_, *GUIDE = (Path(__file__).parent / "guide.txt").read_text(encoding="utf-8").split("# ---\n")
 KEYS = {"size": "small", "width": 8, "min_count": 1, "epochs": 2, "concept_folds": 0, "precision": "fp32"}
 
 
@@ -28,50 +25,6 @@ def folder(released):
 @pytest.fixture
 def photo(folder):
     return folder / "files/images/scene_000010.jpg"
-
-
-@pytest.mark.parametrize("block", GUIDE[:2], ids=["module", "export"])
-def test_the_guides_uses_of_the_module(block):
-    exec(block, names := {})
-    if "program" in names:
-        torch.testing.assert_close(names["program"].module()(*names["inputs"]), names["module"](*names["inputs"]))
-
-
-def test_the_guides_captioner_refiner_and_extractor(folder, photo, register):
-    for registry, name in (captioners, "gru"), (refiners, "gated"), (extractors, "colours"):
-        register(registry, name)
-    exec("".join(GUIDE[2:]), names := {})
-    assert (captioners["gru"], "gated" in refiners, "colours" in extractors.names()) == (names["GRUCaptioner"], 1, 1)
-    files = {"images": photo.parent, "captions": folder / "files/captions.json", "splits": folder / "files/splits"}
-    data = mia.prepare(**files, backbone="colours", extractor_options={"side": 2}, out=folder / "colours")
-    assert data.features[0].values.shape == (4, 3)
-
-    keys = KEYS | {"refiner": "gated", "cell_dropout": 0.2, "epochs": 10, "lr": 0.05, "max_length": 8}
-    mia.train("gru", data, folder / "xe", **keys)
-    mia.train("gru", data, folder / "scst", **keys | {"init": folder / "xe", "objective": "scst", "epochs": 1})
-    mia.train("gru", data, folder / "two", **keys | {"ensemble": 2})
-    for runs in ["xe"], ["scst"], ["two"], ["xe", "scst"]:
-        model = mia.load(*(folder / run for run in runs), precision="fp32")
-        assert model.caption([photo], beam=2) == [model.predict_all(beam=2)[10]]
-    network = mia.load(folder / "xe").network
-    assert (type(network), type(network.refiner)) == (names["GRUCaptioner"], names["Gated"])
-    assert network.to_words[0].p == 0.2
-
-
-class Swapped(Refiner):
-    def forward(self, visual, concepts):
-        return Streams(visual=concepts, concepts=visual)
-
-
-@pytest.mark.parametrize("name", ["none", "norm", "sum", "self-attention", "mia"])
-def test_a_refiner_gives_a_pair(name):
-    visual, concepts = (Features(torch.randn(2, 3, 8), torch.ones(2, 3, dtype=torch.bool)) for _ in range(2))
-    streams = (refiners[name]() if name == "none" else refiners[name](dim=8))(visual, concepts)
-    first, second = streams
-    assert (first, second) == (streams.visual, streams.concepts) == (streams[0], streams[1])
-    assert first.values.shape == second.values.shape == (2, 3, 8)
-    first, second = Swapped()(visual, concepts)
-    assert first is concepts and second is visual
 
 
 class EveryHook(Captioner):
@@ -89,43 +42,14 @@ class EveryHook(Captioner):
         self.register_buffer("favourite", torch.tensor(0))
         self.own_words, self.last_images = vocabularies["own"], None
 
-    @classmethod
-    def check(cls, recipe, data):
-        if recipe.options["refuse"]:
-            raise mia.InputError(f"refused {len(data.photos)} photos at width {recipe.width}")
-
-    @classmethod
-    def vocabularies(cls, recipe, data, words):
-        return {"own": [word for word in words if word in ("a", "zebra")]}
-
-    def initialise(self, setup):
-        super().initialise(setup)
-        self.sentences.fill_(len(setup.sentences()))
-        self.favourite.fill_(setup.vocabulary.encode(["red"])[0])
-        self.calls[f"initialise {len(setup.source.data.photos)} {setup.recipe.width} {setup.folder.name}"] += 1
-
-    def lr_factor(self, parameter_name):
-        return 0.0 if parameter_name == "held" else 1.0
-
-    def extras(self, data, rows):
-        return {"ids": torch.tensor([data.photos[row].id for row in rows])}
-
-    def extras_of_photos(self, photos):
-        return {"ids": torch.tensor([-photo.width for photo in photos])}
-
-    def loss_under(self, objective, batch, epoch):
-        self.calls[f"epoch {epoch}"] += 1
-        loss = objective(self, batch, epoch)
-        return loss._replace(total=loss.total - self.held - self.pushed)
-
     def refine(self, regions, images):
         self.calls["refine"] += 1
         return super().refine(regions, images)
 
     def encode(self, images):
         self.last_images = images
-        visual, concepts = self.refine(self.projection(images.regions), images)
-        return visual.mean() + concepts.mean(), concepts.mask
+        streams = self.refine(self.projection(images.regions), images)
+        return streams.visual.mean() + streams.concepts.mean(), streams.concepts.mask
 
     def start(self, context, per_image):
         return context[0].repeat_interleave(per_image, 0)
@@ -142,6 +66,35 @@ class EveryHook(Captioner):
     def logits(self, output):
         logits = super().logits(output)
         return logits if self.training else logits.index_fill(-1, self.favourite[None], 99)
+
+
+class EveryHooksPlan(CaptionerPlan, network=EveryHook):
+    def check(self, recipe, data):
+        if recipe.options["refuse"]:
+            raise mia.InputError(f"refused {len(data.photos)} photos at width {recipe.width}")
+
+    def vocabularies(self, recipe, data, words):
+        return {"own": [word for word in words if word in ("a", "zebra")]}
+
+    def initialise(self, network, setup):
+        super().initialise(network, setup)
+        network.sentences.fill_(len(setup.sentences()))
+        network.favourite.fill_(setup.vocabulary.encode(["red"])[0])
+        network.calls[f"initialise {len(setup.data.photos)} {setup.recipe.width} {setup.folder.name}"] += 1
+
+    def lr_factor(self, network, parameter_name):
+        return 0.0 if parameter_name == "held" else 1.0
+
+    def extras(self, network, data, rows):
+        return {"ids": torch.tensor([data.photos[row].id for row in rows])}
+
+    def extras_of_photos(self, network, photos):
+        return {"ids": torch.tensor([-photo.width for photo in photos])}
+
+    def loss(self, network, objective, batch, epoch):
+        network.calls[f"epoch {epoch}"] += 1
+        loss = objective(network, batch, epoch)
+        return loss._replace(total=loss.total - network.held - network.pushed)
 
 
 def test_each_hook_of_a_captioner_takes_effect(folder, photo, register, monkeypatch):

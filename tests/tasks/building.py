@@ -7,12 +7,12 @@ import torch
 
 from mia.api.recipes import resolve_recipe
 from mia.data.collate import pad_groups, pad_rows
+from mia.models.captioning.batches import CaptionBatch
+from mia.models.vqa.batches import QuestionBatch
 from mia.nn.packing import Captions
 from mia.registry import answerers, captioners
 from mia.structures import Features, Images, map_tensors
-from mia.tasks.captioning.examples import CaptionBatch
 from mia.tasks.vqa import Questions
-from mia.tasks.vqa.examples import QuestionBatch
 from mia.text.vocabulary import Vocabulary
 from tests.fixtures.language_models import of_letters
 from tests.fixtures.runs import tiny
@@ -29,7 +29,7 @@ def build(name, **keys):
         keys = {"language_model": of_letters(), "refiner": "mia", **keys}
     kind, recipe = resolve_recipe(name, tiny(name, **keys))
     torch.manual_seed(0)
-    task = kind(recipe, FEATURES, defaultdict(lambda: WORDS, labels=["extra"]))
+    task = kind.model_type(recipe, FEATURES, defaultdict(lambda: WORDS, labels=["extra"]))
     for parameter in task.parameters():
         if not parameter.any():  # so that what starts at zero is tested too
             parameter.data.normal_(std=0.3)
@@ -52,7 +52,7 @@ def images(padding=0, filler=0.0):
 def batch(task, inputs=None, order=(0, 1, 2)):
     inputs = map_tensors(lambda tensor: tensor[list(order)], inputs or images())
     texts = [CAPTIONS[image] for image in order]
-    if task.name == "captioning":
+    if task.recipe.task == "captioning":
         return CaptionBatch(inputs, Captions.from_tokens(pad_groups(texts, 0), SPECIAL), lambda: texts)
     asked = [(tokens, row) for row, own in enumerate(texts) for tokens in own]
     targets = torch.eye(len(WORDS))[[tokens[0] - 4 for tokens, _ in asked]]
@@ -61,4 +61,4 @@ def batch(task, inputs=None, order=(0, 1, 2)):
 
 
 def predictions(task, whole):
-    return task.predict(whole.images if task.name == "captioning" else dataclasses.replace(whole, targets=None))
+    return task.predict(whole.images if task.recipe.task == "captioning" else dataclasses.replace(whole, targets=None))

@@ -114,11 +114,11 @@ def test_a_compiled_update_equals_the_plain_one(monkeypatch):
 @every_model
 def test_saving_and_loading_keeps_the_outputs(name, tmp_path):
     task, other = build(name), build(name)
-    for tensor in task.model.state_dict().values():
+    for tensor in task.network.state_dict().values():
         if tensor.is_floating_point():
             tensor.add_(0.1 * torch.randn_like(tensor))
-    save_tensors(tmp_path / "weights", task.model.state_dict(), {})
-    load_weights(other.model, load_tensors(tmp_path / "weights")[0], tmp_path)
+    save_tensors(tmp_path / "weights", task.network.state_dict(), {})
+    load_weights(other.network, load_tensors(tmp_path / "weights")[0], tmp_path)
     assert other.loss(batch(other), 0).total == task.loss(batch(task), 0).total
 
 
@@ -144,7 +144,7 @@ def test_overfits_three_images(name):
 @pytest.mark.parametrize("refiner", ["none", "mia"])
 def test_stepping_equals_teacher_forcing(name, refiner):
     task = build(name, refiner=refiner)
-    model, captions = task.model, batch(task).captions
+    model, captions = task.network, batch(task).captions
     context = model.encode(images())
     logits = model.logits(model(context, captions))
     assert logits.shape == (16, 12)
@@ -153,7 +153,7 @@ def test_stepping_equals_teacher_forcing(name, refiner):
 
 @every_captioner
 def test_searching(name):
-    model = build(name).model
+    model = build(name).network
     context = model.encode(images())
     tokens = greedy(model, context, SPECIAL, 5)
     assert_close(beam_search(model, context, SPECIAL, 1, 5).tokens[:, : tokens.shape[1]], tokens)

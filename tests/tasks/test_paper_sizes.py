@@ -143,7 +143,7 @@ BY_HAND = {
 def parameters(name, refiner):
     kind, recipe = resolve_recipe(name, {"refiner": refiner})
     with torch.device("meta"):
-        task = kind(recipe, F, {key: [f"{key}{n}" for n in range(size)] for key, size in SIZES.items()})
+        task = kind.model_type(recipe, F, {key: [f"{key}{n}" for n in range(size)] for key, size in SIZES.items()})
     return sum(weight.numel() for weight in task.parameters())
 
 
@@ -165,7 +165,7 @@ def test_two_sizes_are_those_of_the_standard_implementation():
 def test_a_few_steps_lower_the_loss(name):
     kind, recipe = resolve_recipe(name, {})
     torch.manual_seed(0)
-    task = kind(recipe, FEATURES, defaultdict(lambda: WORDS, labels=[])).eval()
+    task = kind.model_type(recipe, FEATURES, defaultdict(lambda: WORDS, labels=[])).eval()
     update, whole = Updater(task, recipe, Hardware.choose("cpu", "fp32")), batch(task)
     losses = [float(update([(whole, True)], 0, 1e-6)) for _ in range(3)]
     assert losses[2] < losses[0]

@@ -103,7 +103,7 @@ def test_a_tokenizer_that_cannot_be_opened(tmp_path):
         tmp_path: "has no tokenizer.json",
         tmp_path / "other.json": "not a Hugging Face tokenizer.json",
         tmp_path / "gone": "no such file or folder",
-        "nobody/nothing": "no tokenizer on the hub",
+        "nobody/nothing": "cannot be downloaded",
     }
     for name, fault in faults.items():
         with pytest.raises(InputError, match=fault):

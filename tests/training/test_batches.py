@@ -57,12 +57,12 @@ def test_a_copy_of_a_recipes_examples_gives_the_same_batch_and_needs_no_network(
     if recipe == "sgae":
         request.getfixturevalue("spacy_model")
     model = mia.load(trained(recipe), device="cpu")
-    examples = model.task.training_examples(model.encoded(scenes))
+    examples = model.task.training_examples(model.text_model, model.encoded(scenes))
     sent, tensors = pickle.dumps(batches._Pieces(examples)), ([], [])
     for found, own in zip(tensors, (examples, pickle.loads(sent).examples), strict=True):
         map_tensors(found.append, own.batch([3, 1], 0))
     assert_close(*tensors, rtol=0, atol=0)
-    assert type(model.task).__name__.encode() not in sent
+    assert type(model.text_model).__name__.encode() not in sent
     assert (b"MIA" in sent) == (recipe == "sgae")  # whose plan has extras, and is handed the network for them
 
 
@@ -73,7 +73,7 @@ def test_workers_change_no_bit_and_end_with_the_training():
     before, tasks = children(), [Regression(0.3), Regression(0.3)]
     for workers, task in enumerate(tasks):
         fit(task, Training(**PROPORTIONAL, workers=workers), Points(11), Points(4))
-    assert_close(*(task.model.state_dict() for task in tasks), rtol=0, atol=0)
+    assert_close(*(task.network.state_dict() for task in tasks), rtol=0, atol=0)
     assert children() <= before
 
 

@@ -52,9 +52,9 @@ def test_concepts_and_sgaes_predictor_are_learnt_on_the_processs_own_device(scen
         devices[name] = hardware.device
 
     monkeypatch.setattr(Hardware, "with_other_processes", lambda hardware: dataclasses.replace(hardware, device=own))
-    for module in ("mia.concepts.learning", "mia.tasks.captioning.sgae.predictor"):
+    for module in ("mia.concepts.learning", "mia.models.captioning.sgae.predictor"):
         monkeypatch.setattr(f"{module}.fit", noting)
-    monkeypatch.setattr("mia.tasks.captioning.sgae.predictor.shutil.rmtree", lambda *_, **__: None)
+    monkeypatch.setattr("mia.models.captioning.sgae.predictor.shutil.rmtree", lambda *_, **__: None)
     data = PreparedData(shutil.copytree(scenes.folder, tmp_path / "data", ignore=shutil.ignore_patterns("derived")))
     mia.train("sgae", data, tmp_path / "run", **tiny("sgae", epochs=1, concepts="noisy-or"))
     assert devices == dict.fromkeys(["concepts", "graph labels", "graph relations"], own)
@@ -66,7 +66,7 @@ def test_every_member_of_an_ensemble_moves_to_the_processs_own_device(trained, m
     monkeypatch.setattr(Hardware, "with_other_processes", lambda hardware: own)
     model.join_other_processes()
     for member in (model, *model.others):
-        assert all(tensor.is_meta for tensor in (*member.task.parameters(), *member.task.buffers()))
+        assert all(tensor.is_meta for tensor in (*member.text_model.parameters(), *member.text_model.buffers()))
         assert member.hardware == own
 
 

@@ -11,9 +11,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from mia.decoding import Judge, beam_search
-from mia.models.captioning.backbone import grid_cells
-from mia.tasks.captioning.objectives import CrossEntropy, SelfCritical
+from mia.decoding import CiderScorer, beam_search
+from mia.models.captioning.fronts import grid_cells
+from mia.models.captioning.objectives import CrossEntropy, SelfCritical
 from mia.training import Hardware
 from tests.tasks.building import ANSWERERS, CAPTIONERS, CAPTIONS, SPECIAL, batch, build, images
 
@@ -38,8 +38,8 @@ class Operations(TorchDispatchMode):
 
 def objectives(task):
     """Those that run the model without gradients before they run it with them."""
-    judge = Judge.of(task.tokenizer, CAPTIONS)
-    return [CrossEntropy(0.1, 0.5, 1, epochs_before=10), SelfCritical(judge, 2, "greedy", 4)]
+    cider_scorer = CiderScorer.of(task.tokenizer, CAPTIONS)
+    return [CrossEntropy(0.1, 0.5, 1, epochs_before=10), SelfCritical(cider_scorer, 2, "greedy", 4)]
 
 
 @functools.cache
@@ -51,8 +51,10 @@ def operations(name):
         task.loss(whole, 0).total.backward()
         if name in CAPTIONERS:
             for objective in objectives(task):
-                objective(task.model, whole, 0).total.backward()
-            beam_search(task.model.eval(), task.model.encode(inputs), SPECIAL, 3, 4, no_repeats=True, bad_endings=[4])
+                objective(task.network, whole, 0).total.backward()
+            beam_search(
+                task.network.eval(), task.network.encode(inputs), SPECIAL, 3, 4, no_repeats=True, bad_endings=[4]
+            )
     return seen.names
 
 
@@ -101,6 +103,6 @@ def test_in_16_bits_a_weight_that_is_first_used_without_gradients_still_trains(n
     for objective in objectives(task):
         task.zero_grad()
         with Hardware.choose("cpu", "bf16").forward_pass(task):
-            total = objective(task.model, batch(task), 0).total
+            total = objective(task.network, batch(task), 0).total
         total.backward()
         assert [key for key, weight in task.named_parameters() if weight.requires_grad and weight.grad is None] == []

@@ -4,7 +4,7 @@ import pytest
 
 import mia
 from mia.training import Training, fit
-from mia.training.stages import noted_stages
+from mia.training.trainer import noted_stages
 from tests.fixtures.runs import tiny
 from tests.training.toy import PROPORTIONAL, Points, Regression
 

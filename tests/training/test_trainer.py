@@ -18,7 +18,7 @@ from tests.training.toy import PROPORTIONAL, Points, Regression
 
 def weights_after(task, folder=None, val=None, **keys):
     fit(task, Training(**PROPORTIONAL | keys), Points(11), val, folder=folder)
-    return task.model.state_dict()
+    return task.network.state_dict()
 
 
 def test_equals_a_plain_loop():
@@ -31,7 +31,7 @@ def test_equals_a_plain_loop():
             (total / terms).backward()
             torch.nn.utils.clip_grad_norm_(plain.parameters(), 1.5)
             optimizer.step()
-    assert_close(weights_after(Regression(), clip_norm=1.5), plain.model.state_dict())
+    assert_close(weights_after(Regression(), clip_norm=1.5), plain.network.state_dict())
 
 
 def test_accumulation_changes_nothing():
@@ -126,7 +126,7 @@ def test_a_checkpoint_holds_only_what_the_task_stores(tmp_path):
     class Frozen(Regression):
         def __init__(self, **keys):
             super().__init__(**keys)
-            self.model[0].requires_grad_(False)
+            self.network[0].requires_grad_(False)
 
         def is_pretrained(self, tensor_name):
             return tensor_name.startswith("0.")
@@ -173,7 +173,7 @@ def test_two_processes_train_and_predict_as_one(tmp_path):
     assert_close(first["weights"], second["weights"], rtol=0, atol=0)
     # Item 0 also stands in for an empty piece, where its loss counts for nothing.
     assert sorted(item for item in first["seen"] + second["seen"] if item) == sorted([*range(1, 11)] * 2)
-    alone.model.load_state_dict(first["weights"])
+    alone.network.load_state_dict(first["weights"])
     assert (
         first["errors"]
         == second["errors"]
@@ -184,8 +184,8 @@ def test_two_processes_train_and_predict_as_one(tmp_path):
 @pytest.mark.parametrize(("scores", "epochs"), [([3, 1, 2], 0), ([2, 2, 1], 1)])
 def test_the_starting_weights_are_kept_unless_an_epoch_does_as_well(tmp_path, scores, epochs):
     task = Regression(scores=scores)
-    start = task.model.state_dict()
-    result = fit(task, Training(**PROPORTIONAL), Points(11), Points(4), folder=tmp_path, rival=start)
-    expected = weights_after(Regression(), epochs=epochs) if epochs else Regression().model.state_dict()
+    start = task.network.state_dict()
+    result = fit(task, Training(**PROPORTIONAL), Points(11), Points(4), folder=tmp_path, weights_to_beat=start)
+    expected = weights_after(Regression(), epochs=epochs) if epochs else Regression().network.state_dict()
     assert result["best_epoch"] == epochs
-    assert_close(task.model.state_dict(), expected, rtol=0, atol=0)
+    assert_close(task.network.state_dict(), expected, rtol=0, atol=0)

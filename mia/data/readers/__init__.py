@@ -1,6 +1,5 @@
 """Readers of users' files. Each checks its input once and raises an InputError that names the file and the place."""
 
-from mia.data.readers.bare_questions import read_bare_questions
 from mia.data.readers.boxes import Boxes, read_boxes
 from mia.data.readers.captions import read_captions, read_text_groups
 from mia.data.readers.columns import parse_columns
@@ -8,7 +7,7 @@ from mia.data.readers.concepts import is_word_list, read_scored_concepts, read_w
 from mia.data.readers.features import FeatureSource, open_features
 from mia.data.readers.ids import PhotoIndex, id_key
 from mia.data.readers.predictions import Predictions, read_predictions
-from mia.data.readers.questions import QuestionSet, read_answers, read_questions
+from mia.data.readers.questions import QuestionSet, read_answers, read_bare_questions, read_questions
 from mia.data.readers.roles import Reading
 from mia.data.readers.rows import Entry
 from mia.data.readers.sources import Sources, open_sources

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from mia.data.readers.columns import Columns, Layout
 from mia.data.readers.ids import PhotoIndex, id_key, split_named
@@ -12,6 +13,7 @@ from mia.data.readers.sources import Sources, open_sources
 from mia.data.readers.tables import Reader
 from mia.data.records import Id, Question
 from mia.errors import InputError, a_few
+from mia.files import StrPath
 
 _PHOTO = ("file_name", "image_id")
 _ID = ("question_id", "id")
@@ -164,3 +166,32 @@ def _check_same_photo(question: Question, row: Row, photos: list[Entry], index: 
         if index.find_id(name) != question.photo and index.find_file(name) != question.photo:
             expected = photos[question.photo].id
             raise row.error(f"question {question.id!r} is about photo {expected!r}, but this answer is about {name!r}")
+
+
+_BARE = Layout(
+    "questions with their answers",
+    (("question",), ("answer", "main_answer")),
+    ("file_name", "image_id", "question_id", "rejected"),
+    wrappers=("questions",),
+    option=None,
+)
+
+
+class BareQuestion(NamedTuple):
+    """`photo` is the name of the photo that it was asked of, if the file says."""
+
+    photo: Id | None
+    text: str
+    answers: tuple[str, ...]
+
+
+def read_bare_questions(path: StrPath) -> list[BareQuestion]:
+    reader, found = Reader({"split": ""}), []
+    rows = about_one_photo(reader.rows(path, _BARE), reader)
+    for row, given in zip(rows, texts_of(rows, "answer"), strict=True):
+        text = (row.text("question") or "").strip()
+        answers = tuple(filter(None, map(str.strip, given or row.texts("main_answer"))))
+        if not (text and answers):
+            raise row.error(f"the {'answer' if text else 'question'} is empty")
+        found.append(BareQuestion(photo_of(row)[0] if names_photo(row) else None, text, answers))
+    return found

@@ -55,8 +55,8 @@ class Unfolder:
             if others := self._others(value, [wrapper]):
                 log.warning("%s: read %r, and not %s", self._document.place, wrapper, a_few(others))
             yield from self.records(value[wrapper], unit, split, depth + 1)
-        elif not (found := self._find(value)):
-            yield from self._keyed(value, split)
+        elif not (found := self._find(value)) or (found.keys() == {"file_name"} and found["file_name"][1:]):
+            yield from self._keyed(value, split)  # with no other field, photo1 and photo2 are ids
         elif all(isinstance(value[names[0]], list | dict) for names in found.values()):
             yield from self._by_column(value, [name for names in found.values() for name in names], split)
         else:

@@ -9,11 +9,10 @@ from mia.config.settings import Count, Share, Size
 from mia.decoding import Step
 from mia.models.captioning.captioner import RecurrentCaptioner
 from mia.nn import fast
-from mia.nn.attention import attention_weights, split_heads
+from mia.nn.attention import KeysValues, MultiHead, attention_weights, split_heads
 from mia.nn.layers import LSTMCell, Memory, RegionProjection
 from mia.nn.packing import Grouping
 from mia.nn.refiners import Refiner
-from mia.nn.transformer import KeysValues, MultiHead
 from mia.registry import captioners
 from mia.structures import Features, Images
 

@@ -10,10 +10,10 @@ from mia.config.settings import Share, Size
 from mia.decoding import Step
 from mia.models.captioning.captioner import Captioner
 from mia.nn import fast
+from mia.nn.attention import DecoderLayer, EncoderLayer, KeysValues, sinusoids, xavier
 from mia.nn.layers import RegionProjection
 from mia.nn.packing import Captions, Grouping
 from mia.nn.refiners import Refiner
-from mia.nn.transformer import DecoderLayer, EncoderLayer, KeysValues, sinusoids, xavier
 from mia.registry import captioners
 from mia.structures import Images
 

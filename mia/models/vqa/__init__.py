@@ -1,3 +1,3 @@
-"""The built-in VQA models. Importing a module registers its model."""
+"""Our VQA networks. Importing a module registers its network."""
 
 from mia.models.vqa import ban, up_down  # noqa: F401

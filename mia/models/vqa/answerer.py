@@ -2,9 +2,8 @@
 
 from torch import Tensor, nn
 
-from mia.concepts.embedding import ConceptEmbedding
-from mia.models.vqa.layers import QuestionEncoder
-from mia.models.vqa.structures import Answers, Questions
+from mia.concepts.inputs import ConceptEmbedding
+from mia.models.vqa.layers import Answers, QuestionEncoder, Questions
 from mia.models.vqa.word_scores import Scored, WordScores
 from mia.nn import fast
 from mia.nn.layers import RegionProjection

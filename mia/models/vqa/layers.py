@@ -1,14 +1,35 @@
-"""Layers that the VQA models share. Q questions, T tokens, H hidden width."""
+"""What the VQA models read, give and share. Q questions about B images of N regions; T tokens, A answers, H width."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from mia.nn import fast
-from mia.structures import Features
+from mia.structures import Batch, Features
 from mia.text.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Questions(Batch):
+    """tokens [Q, T], padded on the right; image [Q], the row in the batch of each question's image."""
+
+    tokens: Tensor
+    image: Tensor
+
+    def spread(self, per_image: Tensor) -> Tensor:
+        """[B, ...] to [Q, ...]: work on an image is done once, then handed to each of its questions."""
+        return per_image.index_select(0, self.image)
+
+
+@dataclass(frozen=True)
+class Answers(Batch):
+    """logits [Q, A], and attention [Q, N], which sums to one over an image's real regions."""
+
+    logits: Tensor
+    attention: Tensor
 
 
 def normed_linear(inputs: int, outputs: int, *, bias: bool = True) -> nn.Module:

@@ -5,8 +5,7 @@ from torch import Tensor, nn
 
 from mia.config.settings import Share, Size
 from mia.models.vqa.answerer import Answerer, RegionEncoder
-from mia.models.vqa.layers import QuestionEncoder, classifier, dense, last_state, normed_linear
-from mia.models.vqa.structures import Answers, Questions
+from mia.models.vqa.layers import Answers, QuestionEncoder, Questions, classifier, dense, last_state, normed_linear
 from mia.nn import fast
 from mia.nn.refiners import Refiner
 from mia.registry import answerers

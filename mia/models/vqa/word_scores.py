@@ -10,9 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from mia.concepts.ridge import Ridge
-from mia.models.vqa.layers import QuestionEncoder, last_state
-from mia.models.vqa.structures import Questions
+from mia.concepts.scorers import Ridge
+from mia.models.vqa.layers import QuestionEncoder, Questions, last_state
 from mia.nn import fast
 from mia.structures import Batch, Features, Images
 
@@ -76,7 +75,7 @@ def deviations(scores: Tensor) -> Tensor:
 
 
 class WordScorer(nn.Module):
-    """From a photo to its words' scores. It is fitted, by `mia.tasks.vqa.scoring`, and has no weights to train.
+    """From a photo to its words' scores. It is fitted, by `mia.models.vqa.fitting`, and has no weights to train.
 
     It reads the photo's embedding if `embedded`, and otherwise its mean region at unit length. Less `centre`, and
     along `axes`, that has uncorrelated coordinates of unit variance over the `photos` that it was fitted to.

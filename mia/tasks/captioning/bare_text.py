@@ -1,62 +1,77 @@
 """Captions without photos, to learn from first. Concepts are words, so a caption can stand in for its photo."""
 
+import contextlib
 import dataclasses
-import functools
-from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from mia.config.settings import Added, NonNegative, Size, settings
+from mia.concepts import Concepts, EncodedData, as_images
+from mia.config.settings import File, NonNegative, Size, keys_of, settings
 from mia.data import readers
 from mia.data.dataset import PreparedData
-from mia.encoding import EncodedData, as_images
-from mia.errors import InputError, log
-from mia.tasks.captioning.examples import CaptionBatch, encode_captions
+from mia.digests import short_digest
+from mia.extractors.weights import digest_of
+from mia.files import locked
+from mia.models.captioning.batches import CaptionBatch, encode_captions
+from mia.models.captioning.model import CaptionerModel
+from mia.models.captioning.objectives import ObjectiveSettings
+from mia.models.captioning.recipe import CaptionerRecipe
+from mia.models.recipe import RefinerSettings
+from mia.runs.run import RESULT_NAME
 from mia.tasks.captioning.stand_ins import BlankRegions, ImaginedConcepts, SimilarRegions
-from mia.text.ptb import tokenize
+from mia.tasks.held_out import HeldOutPhotos, TextFinder, are_mostly_one_photos, without_photo_names
+from mia.text.languages import AUTO
 from mia.text.tokenizers import Tokenizer
 from mia.text.vocabulary import Vocabulary
+from mia.training import Hardware, fit
+
+WARMUP, WEIGHT_DECAY = 0.05, 0.01
+#: With the network's own keys, these decide what the stage learns.
+_SHAPE_THE_STAGE = (
+    *("model", "seed", "epochs", "lr", "batch_size", "smoothing", "captions_per_image", "max_words", "text_noise"),
+    *("text_regions", "refiner_lr_factor", "freeze_host", "optimizer", "beta1", "beta2", "eps"),
+    *("clip_norm", "clip_value"),
+)
 
 
 @settings
 class TextSettings:
-    text: Added[str] = ""
-    text_epochs: Added[Size] = 1
-    text_lr: Added[NonNegative] = 2e-3
-    text_batch_size: Added[Size] = 32
-    text_min_count: Added[Size] = 40
-    text_noise: Added[NonNegative] = 0.7
-    text_regions: Added[Literal["blank", "similar"]] = "blank"
+    text: File[str] = ""
+    text_epochs: Size = 1
+    text_lr: NonNegative = 2e-3
+    text_batch_size: Size = 32
+    text_min_count: Size = 40
+    text_noise: NonNegative = 0.7
+    text_regions: Literal["blank", "similar"] = "blank"
 
 
-@functools.lru_cache(maxsize=1)
+@settings
+class CaptioningRecipe(TextSettings, CaptionerRecipe):
+    def earlier_stage(self) -> dict[str, Any]:
+        text = {key: getattr(self, key) for key in keys_of(TextSettings)} if self.text else {}
+        text |= {} if self.tokenizer == AUTO else {"tokenizer": self.tokenizer}
+        return {"objective": "xe", **text} if self.objective == "scst" else {}
+
+
 def read_groups(path: str, data: PreparedData) -> list[list[str]]:
     """The file's captions, grouped by the photo that they describe, less those of `data`'s validation and test photos.
 
-    A group is such a photo's if it has that photo's id or name, or if half of its captions are that photo's.
+    A caption is left out if it holds one of theirs. So is its whole group, if that is named as such a photo or half
+    of its captions are that photo's.
     """
-    rows = {*data.rows("val"), *data.rows("test")}
-    index, owners = readers.PhotoIndex(data.photos), defaultdict(set)
-    for row in rows:
-        for caption in data.captions[row]:
-            owners[tuple(tokenize(caption))].add(row)
-
-    def is_held_out(name: Any, captions: Sequence[str]) -> bool:
-        shared = Counter(row for caption in captions for row in owners.get(tuple(tokenize(caption)), ()))
-        return 2 * max(shared.values(), default=0) >= len(captions) or (name is not None and index.find(name) in rows)
-
-    groups = [(name, list(captions)) for name, captions in readers.read_text_groups(path) if captions]
-    kept = [captions for name, captions in groups if not is_held_out(name, captions)]
-    total, left = sum(len(captions) for _, captions in groups), sum(map(len, kept))
-    if not kept:
-        raise InputError(f"{path}: has no captions but those of validation and test photos of {data.folder}")
-    if left < total:
-        message = "%s: %s of its %s captions belong to validation or test photos, and are left out"
-        log.warning(message, path, f"{total - left:,}", f"{total:,}")
-    return kept
+    held_out, kept = HeldOutPhotos(data), []
+    finder = TextFinder((caption, row) for row in held_out.rows for caption in data.captions[row])
+    groups = readers.read_text_groups(path)
+    for name, captions in groups:
+        owners = list(map(finder.owners_in, captions))
+        if not (are_mostly_one_photos(owners) or held_out.are_named(name, captions)):
+            own = (without_photo_names(caption) for caption, rows in zip(captions, owners, strict=True) if not rows)
+            kept.append(list(filter(None, own)))
+    held_out.report(path, "captions", sum(len(captions) for _, captions in groups), sum(map(len, kept)))
+    return list(filter(None, kept))
 
 
 @dataclass(frozen=True)
@@ -79,8 +94,55 @@ class BareCaptions:
     def batch(self, items: Sequence[int], epoch: int) -> CaptionBatch:
         groups = [self.groups[item] for item in items]
         generator = np.random.default_rng([epoch, *items])
-        concepts = self.imagine(groups, generator) if self.imagine else [{}] * len(items)
+        concepts = self.imagine(groups, generator) if self.imagine else Concepts.of({} for _ in items)
         images = as_images(self.regions(groups, generator), concepts, self.concept_vocabulary, self.encoded.vectors)
         images = dataclasses.replace(images, extras=self.extras(len(items)))
         references = [encode_captions(own, self.tokenizer) for own in groups]
         return CaptionBatch.of(images, references, self.tokenizer, self.per_image, self.max_words, epoch)
+
+
+def recipe_for_text(recipe: CaptioningRecipe) -> CaptioningRecipe:
+    """Cross-entropy on a one-cycle schedule, and no dropout, since the text is seen only a few times."""
+    keys: dict[str, Any] = {name: key.default for name, key in keys_of(ObjectiveSettings).items()}
+    keys |= {"epochs": recipe.text_epochs, "lr": recipe.text_lr, "batch_size": recipe.text_batch_size}
+    keys |= {"schedule": "one-cycle", "warmup": WARMUP, "weight_decay": WEIGHT_DECAY, "finetune": False}
+    keys |= {"smoothing": recipe.smoothing}
+    options = {key: 0.0 if key.endswith("dropout") else value for key, value in recipe.options.items()}
+    has_nothing_to_align = recipe.text_regions == "blank" and recipe.output == "joined" and not recipe.init
+    if recipe.refiner == "join" or (recipe.refiner == "adapter" and has_nothing_to_align):
+        # Both then have `join`'s stage, and the adapter starts at zero on the photos.
+        options = {key: value for key, value in options.items() if key != "adapter_width"}
+        keys |= {name: key.default for name, key in keys_of(RefinerSettings).items() if name != "freeze_host"}
+        keys |= {"refiner": "join"}
+    keys["refiner_dropout"] = 0.0
+    return dataclasses.replace(recipe, **keys, options=options)
+
+
+def learn_from_text(
+    model: CaptionerModel, groups: Sequence[Sequence[str]], encoded: EncodedData, hardware: Hardware
+) -> None:
+    """Train `model`, whose recipe is a `recipe_for_text`. The data set keeps the result, for other runs too."""
+    recipe, start = model.recipe, digest_of(model.network.state_dict())
+    keys = {key: getattr(recipe, key) for key in _SHAPE_THE_STAGE} | recipe.network_keys() | recipe.file_digests()
+    keys |= {"text": short_digest(groups), "concepts": encoded.table and encoded.table.digest}
+    folder = encoded.data.derived_path(f"text-stage-{short_digest([keys, start, dict(model.vocabularies)])}")
+    with locked(folder, wait=True) if hardware.is_main else contextlib.nullcontext():
+        hardware.wait()
+        examples: Any = () if (folder / RESULT_NAME).exists() else _examples(model, groups, encoded)
+        fit(model, recipe, examples, folder=folder, hardware=hardware, name="text")
+
+
+def _examples(model: CaptionerModel, groups: Sequence[Sequence[str]], encoded: EncodedData) -> BareCaptions:
+    recipe: Any = model.recipe
+    blank = BlankRegions(model.blank_rows(encoded.data.features.max_regions), encoded.data.features.dim)
+    return BareCaptions(
+        groups,
+        ImaginedConcepts(encoded, recipe.text_noise) if encoded.concept_words else None,
+        SimilarRegions(encoded.data) if recipe.text_regions == "similar" else blank,
+        model.inputs.extras_of_blanks,
+        encoded,
+        model.tokenizer,
+        model.concept_vocabulary,
+        recipe.captions_per_image,
+        recipe.max_words,
+    )

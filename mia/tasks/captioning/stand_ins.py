@@ -9,14 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from mia.concepts.ridge import fit_ridge
-from mia.concepts.sources import CONCEPTS_KEPT, ScoredWords, known_scores, spell
+from mia.concepts import EncodedData
+from mia.concepts.batch import CONCEPTS_KEPT, Concepts
+from mia.concepts.scorers import fit_ridge
 from mia.concepts.texts import Texts, word_shares
 from mia.data.dataset import PreparedData
 from mia.data.records import Regions, whole_photo_boxes
-from mia.encoding import EncodedData
-from mia.structures import Features, Images
-from mia.tasks.captioning.examples import captioned_rows
+from mia.models.captioning.batches import captioned_rows
 
 MOST_WORDS, MOST_PHOTOS, NEIGHBOURS = 1000, 20_000, 20
 Groups = Sequence[Sequence[str]]
@@ -43,12 +42,12 @@ class ImaginedConcepts:
     def __init__(self, encoded: EncodedData, noise: float) -> None:
         data, rows = encoded.data, _training_rows(encoded.data)
         self._split = Texts(data).language.splitter.scored
-        found = [encoded.scored_words(row) for row in rows]
+        found = list(encoded.concepts(rows))
         self.words = [word for word, _ in Counter(word for own in found for word in own).most_common(MOST_WORDS)]
         columns = {word: column for column, word in enumerate(self.words)}
         scores = np.zeros((len(rows), len(columns) + 1), np.float32)  # the last column takes the rarer words
         for own, row in zip(found, scores, strict=True):
-            row[[columns.get(word, -1) for word in own]] = known_scores(own)
+            row[[columns.get(word, -1) for word in own]] = list(own.values())
         real = torch.from_numpy(scores[:, :-1])
         self._map = fit_ridge(self._shares([data.captions[row] for row in rows]), real)
         self._errors, self._usual = noise * (real - self._map.held_out), real.mean(0)
@@ -57,11 +56,11 @@ class ImaginedConcepts:
     def _shares(self, groups: Groups) -> Tensor:
         return torch.from_numpy(word_shares([list(map(self._split, own)) for own in groups], self.words))
 
-    def __call__(self, groups: Groups, generator: np.random.Generator) -> list[ScoredWords]:
+    def __call__(self, groups: Groups, generator: np.random.Generator) -> Concepts:
         expected = self._shares(groups) @ self._map.weight + self._map.bias
         chosen = _one_of_the_nearest((expected - self._usual) @ self._directions.T, generator)
         scores, best = (expected + self._errors[chosen]).topk(min(CONCEPTS_KEPT, len(self.words)))
-        return spell(self.words, best, scores.clamp(0, 1))
+        return Concepts.numbered(self.words, best, scores.clamp(0, 1))
 
 
 class SimilarRegions:
@@ -90,11 +89,3 @@ class BlankRegions:
 
     def __call__(self, groups: Groups, generator: np.random.Generator) -> list[Regions]:
         return [Regions(np.zeros((self.count, self.dim), np.float16), whole_photo_boxes(self.count))] * len(groups)
-
-
-def blinded(images: Images, share: float, rows: int) -> Images:
-    """A random `share` of the images get `rows` blank regions in place of their own, as bare captions do."""
-    values, mask = images.regions.values, images.regions.mask
-    blind = torch.rand(len(mask), 1, device=mask.device) < share
-    mask = mask & (~blind | (torch.arange(mask.shape[1], device=mask.device) < rows))
-    return dataclasses.replace(images, regions=Features(torch.where(blind[..., None], 0, values), mask))

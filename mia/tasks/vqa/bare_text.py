@@ -1,27 +1,28 @@
 """Questions and answers without photos, to learn from first. Each borrows a training photo that it would fit."""
 
-import functools
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from mia.config.settings import Added, NonNegative, Size, settings
+from mia.concepts import EncodedData, as_images
+from mia.concepts.photos import mean_regions
+from mia.config.settings import File, NonNegative, Size, settings
 from mia.data.dataset import PreparedData
-from mia.data.readers import PhotoIndex
-from mia.data.readers.bare_questions import read_bare_questions
+from mia.data.readers.questions import read_bare_questions
 from mia.data.records import Question, Regions, whole_photo_boxes
-from mia.encoding import EncodedData, as_images
 from mia.errors import InputError, log
+from mia.metrics.vqa import are_votes
+from mia.models.vqa.batches import AnswerList, QuestionBatch, meaning
+from mia.models.vqa.fitting import MentionTable
+from mia.models.vqa.model import AnswererModel
 from mia.models.vqa.word_scores import MENTIONS
-from mia.tasks.vqa.examples import QuestionBatch, QuestionReader
-from mia.tasks.vqa.mentions import MentionTable
-from mia.tasks.vqa.scoring import mean_regions
-from mia.tasks.vqa.text import AnswerList, meaning, question_words
-from mia.text.vocabulary import Vocabulary
+from mia.tasks.held_out import HeldOutPhotos, TextFinder, are_mostly_one_photos, without_photo_names
 
 MOST_PHOTOS, QUESTIONS_AT_ONCE = 10_000, 1024
 _ANSWER_WEIGHT = 100.0  # more than a question's words weigh together
@@ -29,38 +30,36 @@ _ANSWER_WEIGHT = 100.0  # more than a question's words weigh together
 
 @settings
 class TextSettings:
-    text: Added[str] = ""
-    text_epochs: Added[Size] = 2
-    text_lr: Added[NonNegative] = 4e-3
-    text_batch_size: Added[Size] = 256
-    text_min_count: Added[Size] = 10
-    text_photos: Added[Size] = 20
+    text: File[str] = ""
+    text_epochs: Size = 2
+    text_lr: NonNegative = 4e-3
+    text_batch_size: Size = 256
+    text_min_count: Size = 10
+    text_photos: Size = 20
 
 
-@functools.lru_cache(maxsize=1)
 def bare_questions(path: str, data: PreparedData) -> list[Question]:
     """The file's questions, less those about `data`'s validation and test photos.
 
-    A question that names no photo is left out if it is, with its answer, one of theirs.
+    A photo's questions are left out if it is named as one of those, or if half of them are, with their answers, such a
+    photo's. A question that names no photo stands alone.
     """
-    rows, index = {*data.rows("val"), *data.rows("test")}, PhotoIndex(data.photos)
-    theirs = {_gist(question.text, question.answers) for question in data.questions if question.photo in rows}
-    given = read_bare_questions(path)
-    kept = [
-        Question(at, 0, text, answers)
-        for at, (photo, text, answers) in enumerate(given)
-        if (_gist(text, answers) not in theirs if photo is None else index.find(photo) not in rows)
-    ]
-    if not kept:
-        raise InputError(f"{path}: has no questions but those of validation and test photos of {data.folder}")
-    if len(kept) < len(given):
-        message = "%s: %s of its %s questions belong to validation or test photos, and are left out"
-        log.warning(message, path, f"{len(given) - len(kept):,}", f"{len(given):,}")
-    return kept
+    held_out, given = HeldOutPhotos(data), read_bare_questions(path)
+    theirs = (question for question in data.questions if question.photo in held_out.rows)
+    finder = TextFinder((each.text, (each.photo, frozenset(map(meaning, each.answers)))) for each in theirs)
 
+    def owners(text: str, answers: Sequence[str]) -> set[int]:
+        return {row for row, known in finder.owners_in(text) if not known.isdisjoint(map(meaning, answers))}
 
-def _gist(text: str, answers: Sequence[str]) -> tuple[str, frozenset[str]]:
-    return " ".join(question_words(text)), frozenset(map(meaning, answers))
+    groups, kept = defaultdict(list), []
+    for at, (photo, text, answers) in enumerate(given):
+        groups[photo, at if photo is None else None].append(Question(at, 0, text, answers))
+    for (photo, _), own in groups.items():
+        is_named = held_out.are_named(photo, (each.text for each in own))
+        if not (is_named or are_mostly_one_photos([owners(each.text, each.answers) for each in own])):
+            kept += [replace(each, text=without_photo_names(each.text)) for each in own]
+    held_out.report(path, "questions", len(given), len(kept))
+    return sorted(kept, key=lambda question: int(question.id))
 
 
 def fitting_photos(table: MentionTable, rows: Sequence[int], tokens: Tensor, answers: Tensor, count: int) -> Tensor:
@@ -74,27 +73,24 @@ def fitting_photos(table: MentionTable, rows: Sequence[int], tokens: Tensor, ans
 
 
 class BareQuestions:
-    """An item is a question. Each epoch it gets one of the `photos` that fit it best, with the regions averaged."""
+    """An item is a question. Each epoch it gets one of the photos that fit it best, with the regions averaged."""
 
-    def __init__(
-        self,
-        questions: Sequence[Question],
-        encoded: EncodedData,
-        table: MentionTable,
-        *,
-        read: QuestionReader,
-        answers: AnswerList,
-        concept_vocabulary: Vocabulary,
-        photos: int,
-    ) -> None:
+    def __init__(self, model: AnswererModel, given: Sequence[Question], encoded: EncodedData) -> None:
+        recipe: Any = model.recipe
+        answers, table = AnswerList(model.answers.answers, are_votes(given)), model.mentions(encoded.data)
+        if not (questions := [question for question in given if answers.targets(question.answers)]):
+            advice = "leave out text=" if recipe.init else "add text_min_count=1"
+            raise InputError(f"{recipe.text}: none of its answers is among the model's; {advice}")
+        message = "%s: learning from the %s of its %s questions whose answers the model lists"
+        log.info(message, recipe.text, f"{len(questions):,}", f"{len(given):,}")
         self._questions, self._encoded, self._table = questions, encoded, table
-        self._read, self._answers, self._concept_vocabulary = read, answers, concept_vocabulary
+        self._read, self._answers, self._concept_vocabulary = model.read_questions, answers, model.concept_vocabulary
         self._rows = table.rows[:: 1 + len(table.rows) // MOST_PHOTOS]
         self._means = mean_regions(encoded.data, self._rows).astype(np.float16)
-        tokens = read([question.text for question in questions], []).tokens
+        tokens = self._read([question.text for question in questions], []).tokens
         targets = (answers.targets(question.answers) for question in questions)
         best = torch.tensor([max(own, key=own.__getitem__) for own in targets])
-        self._fitting = fitting_photos(table, self._rows, tokens, best, photos).numpy()
+        self._fitting = fitting_photos(table, self._rows, tokens, best, recipe.text_photos).numpy()
 
     def __len__(self) -> int:
         return len(self._questions)
@@ -107,7 +103,7 @@ class BareQuestions:
             Regions(self._means[at, None], box, embedding=None if embeddings is None else embeddings[row])
             for at, row in zip(places, rows, strict=True)
         ]
-        images = as_images(regions, [*map(encoded.scored_words, rows)], self._concept_vocabulary, encoded.vectors)
+        images = as_images(regions, encoded.concepts(rows), self._concept_vocabulary, encoded.vectors)
         questions = [self._questions[item] for item in items]
         return QuestionBatch(
             replace(images, extras={MENTIONS: self._table.of(rows)}),

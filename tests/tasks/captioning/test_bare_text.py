@@ -8,12 +8,12 @@ import torch
 from torch.testing import assert_close
 
 import mia
-from mia.concepts import concepts_for
-from mia.encoding import EncodedData
+from mia.concepts import EncodedData, concepts_for
+from mia.models.captioning.model import CaptionerModel
+from mia.models.captioning.objectives import blinded
 from mia.runs.checkpoints import load_tensors
 from mia.tasks.captioning.bare_text import read_groups
-from mia.tasks.captioning.stand_ins import ImaginedConcepts, SimilarRegions, blinded
-from mia.tasks.captioning.task import CaptioningTask
+from mia.tasks.captioning.stand_ins import ImaginedConcepts, SimilarRegions
 from tests.concepts.test_tables import made
 from tests.fixtures.runs import tiny
 from tests.tasks.building import CAPTIONERS, images
@@ -57,7 +57,7 @@ def test_every_captioner_takes_text(scenes, text, tmp_path, name, request):
 
 
 def test_the_stage_resumes_and_is_shared_where_it_is_the_same(scenes, text, tmp_path, monkeypatch):
-    loss, steps = CaptioningTask.loss, []
+    loss, steps = CaptionerModel.loss, []
 
     def counting(task, batch, epoch):
         if task.recipe.lr == 0.01:
@@ -71,7 +71,7 @@ def test_the_stage_resumes_and_is_shared_where_it_is_the_same(scenes, text, tmp_
         mia.train("transformer", scenes, tmp_path / out, **given)
         return len(steps)
 
-    monkeypatch.setattr(CaptioningTask, "loss", counting)
+    monkeypatch.setattr(CaptionerModel, "loss", counting)
     with pytest.raises(KeyboardInterrupt):
         train("join")
     assert train("join") == 3  # two steps, and the one that was interrupted
@@ -89,8 +89,8 @@ def test_text_of_validation_and_test_photos_is_left_out_with_a_count(tmp_path, c
         {"image_id": "chance", "captions": [data.captions[19][0], "is one", "of three"]},
     ]
     (tmp_path / "text.json").write_text(json.dumps(records))
-    assert read_groups(str(tmp_path / "text.json"), data) == [record["captions"] for record in records[2:]]
-    assert "4 of its 8 captions belong to validation or test photos" in caplog.text
+    assert read_groups(str(tmp_path / "text.json"), data) == [records[2]["captions"], ["is one", "of three"]]
+    assert "5 of its 8 captions belong to validation or test photos" in caplog.text
     (tmp_path / "leak.txt").write_text(data.captions[19][0])
     with pytest.raises(mia.InputError, match="no captions but those of validation and test photos"):
         read_groups(str(tmp_path / "leak.txt"), data)
@@ -131,7 +131,10 @@ def test_a_fresh_adapter_leaves_a_finished_runs_outputs_as_they_are(trained, sce
     mia.train(name, scenes, tmp_path, init=host, refiner="adapter", lr=0, epochs=1, precision="fp32")
     models = [mia.load(run, precision="fp32") for run in (host, tmp_path)]
     losses = [
-        model.task.loss(model.task.training_examples(model.encoded(scenes)).batch(range(8), 0), 0) for model in models
+        model.text_model.loss(
+            model.task.training_examples(model.text_model, model.encoded(scenes)).batch(range(8), 0), 0
+        )
+        for model in models
     ]
     assert_close(*losses, rtol=0, atol=0)
 
@@ -139,7 +142,7 @@ def test_a_fresh_adapter_leaves_a_finished_runs_outputs_as_they_are(trained, sce
 def test_a_frozen_host_keeps_its_weights(trained, scenes, tmp_path, monkeypatch):
     scores = iter([0.1, 0.2])
     host = trained("transformer", refiner="none")
-    monkeypatch.setattr(CaptioningTask, "score", lambda *_: {"CIDEr": next(scores)})
+    monkeypatch.setattr(CaptionerModel, "score", lambda *_: {"CIDEr": next(scores)})
     mia.train("transformer", scenes, tmp_path, init=host, refiner="adapter", freeze_host=True, epochs=1)
     before, after = weights(host), weights(tmp_path)
     assert_close({key: after[key] for key in before}, before, rtol=0, atol=0)

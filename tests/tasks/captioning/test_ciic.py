@@ -5,11 +5,11 @@ import torch
 from torch.testing import assert_close
 
 import mia
-from mia.models.captioning.ciic.confounders import Dictionary, Intervention
 from mia.models.captioning.ciic.detector import DetectorHead
+from mia.models.captioning.ciic.labels import LabelledRegions, class_means, match_regions
+from mia.models.captioning.ciic.model import Dictionary, Intervention
+from mia.models.captioning.ciic.plan import centres
 from mia.runs.checkpoints import load_tensors
-from mia.tasks.captioning.ciic.labels import LabelledRegions, class_means, match_regions
-from mia.tasks.captioning.ciic.plan import centres
 from tests.fixtures.runs import tiny
 from tests.tasks.building import batch, build
 

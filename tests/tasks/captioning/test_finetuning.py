@@ -3,8 +3,8 @@ import torch
 from safetensors.torch import save_file
 
 import mia
-from mia.encoding import OpenedPhotos
-from mia.models.captioning.backbone import crop_and_flip
+from mia.concepts import OpenedPhotos
+from mia.models.captioning.fronts import crop_and_flip
 from tests.extractors.builders import assert_near, noise_photo, small_resnet
 from tests.fixtures.runs import tiny
 

@@ -15,7 +15,7 @@ from benchmarks.tiny_language_model import write_language_model
 from mia.api.recipes import resolve_recipe
 from mia.decoding import beam_search, greedy, step_through
 from mia.explain import explain
-from mia.tasks.captioning.examples import CaptionBatch, encode_captions
+from mia.models.captioning.batches import CaptionBatch, encode_captions
 from mia.training import Hardware
 from tests.fixtures.language_models import of_bytes
 from tests.fixtures.runs import as_words, tiny
@@ -37,7 +37,7 @@ KINDS = {
 def task_on(folder, **keys):
     kind, recipe = resolve_recipe(RECIPE, tiny(RECIPE, language_model=str(folder), **keys))
     torch.manual_seed(0)
-    return kind(recipe, FEATURES, defaultdict(lambda: WORDS)).eval()
+    return kind.model_type(recipe, FEATURES, defaultdict(lambda: WORDS)).eval()
 
 
 def batch_of(task):
@@ -49,7 +49,7 @@ def batch_of(task):
 @torch.no_grad()
 def test_logits_are_the_language_models_own_after_the_prefix(kind, tmp_path):
     task = task_on(write_language_model(tmp_path, kind, **KINDS[kind]))
-    theirs, model, size = AutoModelForCausalLM.from_pretrained(tmp_path), task.model, len(task.tokenizer)
+    theirs, model, size = AutoModelForCausalLM.from_pretrained(tmp_path), task.network, len(task.tokenizer)
     context, captions, special = model.encode(images()), batch_of(task).captions, task.tokenizer.special
 
     def logits_after(image, ids):
@@ -72,11 +72,11 @@ def test_logits_are_the_language_models_own_after_the_prefix(kind, tmp_path):
 @torch.no_grad()
 def test_greedy_captions_are_those_that_transformers_generates():
     task, theirs = task_on(of_bytes()), AutoModelForCausalLM.from_pretrained(of_bytes())
-    context, special = task.model.encode(images()), task.tokenizer.special
+    context, special = task.network.encode(images()), task.tokenizer.special
     expected = theirs.generate(
         inputs_embeds=context, max_new_tokens=6, suppress_tokens=[special.pad], pad_token_id=special.pad
     )
-    assert_close(greedy(task.model, context, special, 6), expected)
+    assert_close(greedy(task.network, context, special, 6), expected)
 
 
 def test_any_text_keeps_its_spelling_and_cannot_end_itself():
@@ -144,5 +144,5 @@ def test_what_cannot_be_a_decoder_is_refused_before_any_work(scenes, tmp_path, c
 def test_distilgpt2_continues_a_prefix_of_words_as_it_would_the_text(downloads):
     task = task_on("distilbert/distilgpt2")
     ids = [task.tokenizer.special.bos, *task.tokenizer.encode("one, two, three, four,")]
-    found = greedy(task.model, task.model.pretrained.vectors(ids)[None], task.tokenizer.special, 3)
+    found = greedy(task.network, task.network.pretrained.vectors(ids)[None], task.tokenizer.special, 3)
     assert task.tokenizer.decode(found[0].tolist()) == "five, six"

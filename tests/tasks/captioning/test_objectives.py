@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from mia.decoding import Judge, Step, greedy, sample, step_through
+from mia.decoding import CiderScorer, Step, greedy, sample, step_through
+from mia.models.captioning.objectives import CrossEntropy, SelfCritical, reward, smoothed_cross_entropy
 from mia.nn.packing import Captions
-from mia.tasks.captioning.objectives import CrossEntropy, SelfCritical, reward, smoothed_cross_entropy
 from mia.text.tokenizers import WordTokenizer
 from mia.text.vocabulary import Vocabulary
 from tests.tasks.building import CAPTIONERS, CAPTIONS, SPECIAL, WORDS, batch, build
@@ -25,7 +25,7 @@ def test_the_reward_counts_the_end_so_a_fragment_earns_less():
     a, man, with_, dog, hat, cat = range(4, 10)
     references = [[[a, man, with_, a, dog, EOS], [a, man, with_, a, hat, EOS]], [[cat, EOS]]]
     samples = torch.tensor([[[a, man, with_, a, EOS, PAD], [a, man, with_, a, dog, EOS]]])
-    [[fragment, whole]] = reward(Judge.of(TOKENIZER, references), samples, references[:1]).tolist()
+    [[fragment, whole]] = reward(CiderScorer.of(TOKENIZER, references), samples, references[:1]).tolist()
     texts = {image: [" ".join(map(str, caption)) for caption in own] for image, own in enumerate(references)}
     for found, caption in ((fragment, "4 5 6 4 2"), (whole, "4 5 6 4 7 2")):
         assert found == pytest.approx(toolkit.Cider().compute_score(texts, {0: [caption], 1: ["9"]})[1][0])
@@ -35,16 +35,16 @@ def test_the_reward_counts_the_end_so_a_fragment_earns_less():
 @pytest.mark.parametrize("baseline", ["mean", "greedy"])
 @pytest.mark.parametrize("name", CAPTIONERS)
 def test_self_critical_loss_and_gradients_equal_the_slow_sum(name, baseline):
-    task, judge = build(name), Judge.of(TOKENIZER, CAPTIONS)
-    model, whole = task.model, batch(task)
+    task, cider_scorer = build(name), CiderScorer.of(TOKENIZER, CAPTIONS)
+    model, whole = task.network, batch(task)
     torch.manual_seed(3)
-    found = SelfCritical(judge, samples=3, baseline=baseline, max_length=5)(model, whole, 0)
+    found = SelfCritical(cider_scorer, samples=3, baseline=baseline, max_length=5)(model, whole, 0)
 
     torch.manual_seed(3)
     context = model.encode(whole.images)
     tokens, log_probs = sample(model, context, SPECIAL, 3, 5, unknown=True)
-    rewards, expected = reward(judge, tokens, CAPTIONS), 0
-    of_greedy = reward(judge, greedy(model, context, SPECIAL, 5)[:, None], CAPTIONS)
+    rewards, expected = reward(cider_scorer, tokens, CAPTIONS), 0
+    of_greedy = reward(cider_scorer, greedy(model, context, SPECIAL, 5)[:, None], CAPTIONS)
     for image in range(3):
         for k in range(3):
             others = [rewards[image, other] for other in range(3) if other != k]
@@ -82,5 +82,5 @@ def test_scheduled_sampling_replaces_that_share_of_the_inputs_after_the_first():
 
 def test_scheduled_sampling_starts_in_its_epoch():
     task, objective = build("up-down"), CrossEntropy(sampling_cap=0.9, sampling_every=5)
-    plain, early, late = (objective(task.model, batch(task), epoch).total for epoch in (0, 4, 90))
+    plain, early, late = (objective(task.network, batch(task), epoch).total for epoch in (0, 4, 90))
     assert plain == early != late

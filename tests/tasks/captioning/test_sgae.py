@@ -7,11 +7,10 @@ from torch.testing import assert_close
 import mia
 from mia.data.collate import collate_regions
 from mia.models.captioning.sgae.graphs import Graph, collate_graphs
-from mia.models.captioning.sgae.layers import Dictionary, GraphConvolution
+from mia.models.captioning.sgae.model import Dictionary, GraphConvolution
+from mia.models.captioning.sgae.reading import _with_every_noun, collate_sentences, read_graphs, sentence_graphs
 from mia.runs.checkpoints import load_tensors
 from mia.structures import Features
-from mia.tasks.captioning.sgae.graph_file import read_graphs
-from mia.tasks.captioning.sgae.sentences import _with_every_noun, collate_sentences, sentence_graphs
 from mia.text.vocabulary import Vocabulary
 from mia.training import Minimising
 from tests.fixtures.runs import tiny
@@ -103,7 +102,7 @@ def test_graphs_from_a_file_are_read_and_a_new_photo_still_gets_a_caption(
 ):
     model = mia.load(trained("sgae", graphs=str(scene_files / "graphs.json")))
     first = json.loads((scene_files / "graphs.json").read_text())[0]["objects"][0]
-    given = model.task.images(model.encoded(scenes), [0]).extras["graphs"]
+    given = model.text_model.stored_photos(model.encoded(scenes))([0]).extras["graphs"]
     assert model.network.labels.decode(given.attributes[0, 0].tolist()) == first["attributes"]
     assert len(model.caption([photo])) == 1
 

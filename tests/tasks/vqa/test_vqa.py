@@ -3,19 +3,18 @@ import torch
 from torch.testing import assert_close
 
 import mia
+from mia.concepts import EncodedData
 from mia.data.records import Question
-from mia.encoding import EncodedData
-from mia.models.vqa.counter import Counter
-from mia.tasks.vqa.examples import QuestionExamples, QuestionReader
-from mia.tasks.vqa.text import AnswerList, frequent_answers, question_words
-from mia.text.tokenizers import WordTokenizer
+from mia.models.vqa.ban import Counter
+from mia.models.vqa.batches import AnswerList, QuestionReader, frequent_answers, question_words
+from mia.tasks.vqa.task import QuestionExamples
 from mia.text.vocabulary import Vocabulary
 from tests.tasks.building import ANSWERERS, batch, build, images
 
 
 def test_questions_become_tokens():
     assert question_words("What’s that, a Dog?") == ["what", "'s", "that", "a", "dog"]
-    read = QuestionReader(WordTokenizer(Vocabulary(["a"]), question_words), max_words=3)
+    read = QuestionReader(Vocabulary(["a"]), max_words=3)
     assert read(["a zebu a a", "?"], [0, 0]).tokens.tolist() == [[4, 3, 4], [3, 0, 0]]
 
 
@@ -44,7 +43,7 @@ def test_the_counter_counts_disjoint_boxes_however_often_each_is_found(objects, 
 
 def first_question(name):
     task = build(name, refiner="none", project=False)
-    model, whole = task.model, batch(task)
+    model, whole = task.network, batch(task)
     words = model.question(whole.questions.tokens[:1]).values[0, :4]
     return model, whole.images.regions.values[0, :4].float(), words, model(whole.images, whole.questions)
 
@@ -78,7 +77,7 @@ def test_ban_equals_its_equations():
 @pytest.mark.parametrize("name", ANSWERERS)
 def test_an_image_is_refined_once_for_all_its_questions(name):
     task, seen = build(name), []
-    task.model.regions.refiner.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0].values)))
+    task.network.regions.refiner.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0].values)))
     assert task.loss(batch(task), 0).terms == 5
     assert seen == [3]
 
@@ -96,7 +95,7 @@ def test_vocabularies_come_from_training_questions_alone(album):
     rows = "file_name,question,answer,split\na.jpg,what colour?,red,train\nb.jpg,which shade?,blue,val\n"
     data = album.prepare(questions=album.write("questions.csv", rows))
     task = build("vqa-up-down")
-    assert task.vocabularies(task.recipe, EncodedData(data)) == {
+    assert task.word_lists(task.recipe, EncodedData(data)) == {
         "questions": ["colour", "what"],
         "concepts": [],
         "answers": ["red"],
@@ -104,7 +103,7 @@ def test_vocabularies_come_from_training_questions_alone(album):
 
 
 def test_shuffling_gives_each_question_another_photo_of_its_split(scenes):
-    shown = build("vqa-up-down", shuffle_photos=True).examples(EncodedData(scenes), "val")._images.rows
+    shown = build("vqa-up-down", shuffle_photos=True).stored_photos(EncodedData(scenes)).rows
     assert all(
         row != other and scenes.photos[row].split == scenes.photos[other].split for row, other in enumerate(shown)
     )
@@ -113,7 +112,7 @@ def test_shuffling_gives_each_question_another_photo_of_its_split(scenes):
 def test_word_vectors_start_questions_and_concepts(trained, tmp_path):
     (tmp_path / "glove.txt").write_text("circle 1 0 0\nstar 2 0 0\nred 0 1 0\n")
     model = mia.load(trained("vqa-ban", word_vectors=str(tmp_path / "glove.txt"), lr=0))
-    network, task = model.network, model.task
+    network, task = model.network, model.text_model
     for table, words in (
         (network.question.frozen, task.vocabulary),
         (network.regions.concepts.weight, task.concept_vocabulary),

@@ -12,17 +12,16 @@ from torch.testing import assert_close
 
 import mia
 from mia.api.recipes import resolve_recipe
+from mia.concepts import EncodedData
 from mia.data.dataset import PreparedData
-from mia.data.readers.bare_questions import read_bare_questions
-from mia.encoding import EncodedData
+from mia.data.readers.questions import read_bare_questions
 from mia.errors import InputError
-from mia.extractors.text_tower import TextTower
+from mia.extractors.dual_encoder import TextTower
+from mia.models.vqa.fitting import PENALTY, MentionTable, fit_regression
 from mia.models.vqa.word_scores import MENTIONS, Mentions, WordScorer
 from mia.structures import Features, Images
 from mia.tasks.vqa import Questions
 from mia.tasks.vqa.bare_text import bare_questions, fitting_photos
-from mia.tasks.vqa.mentions import MentionTable
-from mia.tasks.vqa.scoring import PENALTY, fit_regression
 from mia.text.vocabulary import Vocabulary
 from tests.extractors.builders import small_siglip
 from tests.fixtures.runs import tiny
@@ -83,13 +82,13 @@ def test_mentions_come_from_the_training_photos_captions_or_else_their_questions
 
 def test_only_training_batches_hold_what_a_photos_texts_say(scored, scenes):
     encoded = EncodedData(scenes)
-    assert MENTIONS in scored.task.training_examples(encoded).batch([0], 0).images.extras
-    assert all(not scored.task.examples(encoded, split).batch([0], 0).images.extras for split in ("train", "test"))
+    assert MENTIONS in scored.task.training_examples(scored.text_model, encoded).batch([0], 0).images.extras
+    assert all(not scored.examples(scenes, split).batch([0], 0).images.extras for split in ("train", "test"))
 
 
 def test_a_new_photo_gets_the_answers_of_its_stored_features(scored, scenes):
     row = scenes.rows("test")[0]
-    batch = scored.task.examples(EncodedData(scenes), "test").batch([0], 0)
+    batch = scored.examples(scenes, "test").batch([0], 0)
     asked = [question.text for question in scenes.questions if question.photo == row]
     [found] = scored.answer_all([scenes.images_dir / scenes.photos[row].file_name], [asked])
     expected = scored.network(batch.images, batch.questions).logits.sigmoid().amax(1)
@@ -105,27 +104,29 @@ def test_the_similarity_is_siglips_in_standard_deviations_and_a_moved_data_set_k
     rows = "".join(f"{name},a ball?,{answer},train\n" for name, answer in zip(names, ["dog", "sofa"] * 2, strict=True))
     questions = album.write("questions.csv", "file_name,question,answer,split\n" + rows)
     data = album.prepare(questions=questions, backbone=tmp_path / "siglip")
-    monkeypatch.setattr("mia.tasks.vqa.scoring._LEAST_VARIANCE", 1e-5)
-    task = train(data, tmp_path / "run", word_vectors="tower").task
+    monkeypatch.setattr("mia.models.vqa.fitting._LEAST_VARIANCE", 1e-5)
+    task = train(data, tmp_path / "run", word_vectors="tower").text_model
 
     length = model.config.text_config.max_position_embeddings
     tokens = tokenizer(["a photo of dog", "a photo of sofa"], padding="max_length", max_length=length)["input_ids"]
     texts = model.text_model(torch.tensor(tokens)).pooler_output
     products = normalize(torch.tensor(data.features.embeddings).float()) @ texts.T
-    batch = task.examples(EncodedData(data), "train").batch(range(4), 0)
+    batch = mia.load(tmp_path / "run").examples(data, "train").batch(range(4), 0)
     found = 2 * task.scorer(batch.images, batch.questions).answers[..., -1]
     assert_close(found, (products - products.mean(0)) / products.std(0, correction=0), atol=0.05, rtol=0)
 
     monkeypatch.delattr(TextTower, "embed")
     moved = PreparedData(shutil.move(data.folder, tmp_path / "moved"))
-    assert_close(train(moved, tmp_path / "again", word_vectors="tower").network.state_dict(), task.model.state_dict())
+    assert_close(train(moved, tmp_path / "again", word_vectors="tower").network.state_dict(), task.network.state_dict())
 
 
 def test_on_fewer_photos_a_run_keeps_its_parents_scores(scored, album, tmp_path):
     album.add("a.jpg", "b.jpg")
     rows = "file_name,question,answer,split\na.jpg,which zebu?,calf,train\nb.jpg,which zebu?,bull,train\n"
-    child = train(album.prepare(questions=album.write("q.csv", rows)), tmp_path / "run", init=scored.run.folder).task
-    before, after = scored.task.scorer.answers.maps, child.scorer.answers.maps
+    child = train(
+        album.prepare(questions=album.write("q.csv", rows)), tmp_path / "run", init=scored.run.folder
+    ).text_model
+    before, after = scored.text_model.scorer.answers.maps, child.scorer.answers.maps
     assert child.answers.answers[-2:] == ["calf", "bull"]
     assert_close(after, torch.cat([before, torch.zeros_like(before[:2])]))
     assert before.any()

@@ -10,17 +10,23 @@ import torch
 from torch import Tensor, nn
 
 from mia.config.settings import NonNegative, Share, Size
+from mia.data.dataset import PreparedData
 from mia.decoding import Step
 from mia.errors import InputError
 from mia.models.captioning.captioner import Captioner
 from mia.models.captioning.language_model.pretrained import ModelName, Past, Pretrained
+from mia.models.captioning.plan import CaptionerPlan, Setup
+from mia.models.captioning.recipe import CaptionerRecipe
+from mia.models.words import Vocabularies, words_of
 from mia.nn import fast
+from mia.nn.attention import DecoderLayer, xavier
 from mia.nn.layers import RegionProjection
 from mia.nn.packing import Captions, Grouping
 from mia.nn.refiners import Refiner
-from mia.nn.transformer import DecoderLayer, xavier
 from mia.registry import captioners
 from mia.structures import Features, Images
+from mia.text.languages import AUTO
+from mia.text.tokenizers import PretrainedTokenizer
 from mia.text.vocabulary import Vocabulary
 
 #: The entry of a run's vocabularies that holds its language model's revision and digest.
@@ -77,6 +83,8 @@ class LanguageModel(Captioner):
 
     A step's output is its logits. The ids are the language model's, but concepts have a table of their own.
     """
+
+    pretrained_modules = (TUNED,)
 
     def __init__(
         self,
@@ -144,3 +152,38 @@ class LanguageModel(Captioner):
 
     def _embed(self, tokens: Tensor) -> Tensor:
         return self._model(tokens.device).get_input_embeddings()(tokens)
+
+
+class LanguageModelPlan(CaptionerPlan, network=LanguageModel):
+    """It trains in the language model's own tokens."""
+
+    def check(self, recipe: CaptionerRecipe, data: PreparedData) -> None:
+        if recipe.tokenizer.lower() != AUTO:
+            raise InputError(f"tokenizer={recipe.tokenizer}: a language model has its own; leave out tokenizer=")
+        pretrained = pinned(recipe.options["language_model"], {})
+        pretrained.check_causal()
+        pretrained.check_length(1 + recipe.options["prefix_length"] + max(recipe.max_words, recipe.max_length))
+
+    def vocabularies(self, recipe: CaptionerRecipe, data: PreparedData, words: list[str]) -> dict[str, list[str]]:
+        pretrained = pinned(recipe.options["language_model"], {})
+        return {PIN: [pretrained.weights.revision or "", pretrained.digest]}
+
+    def tokenizer(self, recipe: CaptionerRecipe, vocabularies: Vocabularies) -> PretrainedTokenizer:
+        pretrained = pinned(recipe.options["language_model"], vocabularies)
+        return PretrainedTokenizer(pretrained.pieces, pretrained.special, words_of(vocabularies))
+
+    def pretrained_parts(self, recipe: CaptionerRecipe, vocabularies: Vocabularies) -> list[tuple[str, str | None]]:
+        return [(recipe.options["language_model"], vocabularies[PIN][0] or None)]
+
+    @torch.no_grad()
+    def initialise(self, network: Any, setup: Setup) -> None:
+        """A concept starts as the mean of its pieces' vectors, so that like words start alike."""
+        pretrained, table = network.pretrained, network.embedding.weight[len(setup.vocabulary.special) :]
+        pieces = (setup.tokenizer.encode(f"a {word}")[1:] for word in setup.vocabulary.words)
+        vectors = torch.stack([pretrained.vectors(ids or [pretrained.special.unk]).mean(0) for ids in pieces])
+        rows = (vectors - vectors.mean(0)) @ nn.init.orthogonal_(torch.empty(vectors.shape[1], table.shape[1]))
+        table.copy_(nn.functional.layer_norm(rows, rows.shape[1:], eps=1e-12))
+        super().initialise(network, setup)
+
+    def lr_factor(self, network: Any, parameter_name: str) -> float:
+        return network.lr_factor_of_tuned if parameter_name.startswith(TUNED) else 1.0

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from mia.digests import short_digest
 from mia.errors import InputError, a_few, import_extra
-from mia.extractors.hub_models import load_tokenizer, quiet
+from mia.extractors.network import load_tokenizer, quiet
 from mia.extractors.weights import digest_of, find_again
 from mia.text.pieces import Pieces
 from mia.text.vocabulary import SpecialIds

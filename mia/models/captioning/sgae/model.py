@@ -1,20 +1,120 @@
-"""The SGAE captioner, and the sentence auto-encoder that first learns its dictionary."""
+"""The SGAE captioner, and the sentence auto-encoder that first learns its dictionary. B graphs, D width."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from mia.config.settings import Count, NonNegative, Share, Size
-from mia.models.captioning.sgae.graphs import NO_LABEL, Sentences
-from mia.models.captioning.sgae.layers import Context, Dictionary, GraphConvolution, GraphDecoder, dense
+from mia.decoding import Step
+from mia.models.captioning.captioner import RecurrentCaptioner
+from mia.models.captioning.sgae.graphs import NO_LABEL, Graph, Graphs, Sentences, rows_at
 from mia.models.captioning.sgae.predictor import GraphPredictor
 from mia.nn import fast
-from mia.nn.layers import RegionProjection
+from mia.nn.attention import AdditiveAttention
+from mia.nn.layers import LSTMCell, Memory, RegionProjection
+from mia.nn.packing import Grouping
 from mia.nn.refiners import Refiner
 from mia.registry import captioners
 from mia.structures import Features, Images
 from mia.text.vocabulary import Vocabulary
+
+
+def dense(inputs: int, width: int, dropout: float) -> nn.Module:
+    return nn.Sequential(fast.Linear(inputs, width), nn.ReLU(), fast.Dropout(dropout))
+
+
+class GraphConvolution(nn.Module):
+    """One layer. With t = [e_i; e_j; e_r] for each triple, it gives, in this order, a node for each
+
+    object      (self_i + Σ g_s(t) over triples with subject i + Σ g_o(t) over those with object i) / (1 + degree)
+    relation    g_r(t) in a sentence; (e_r + g_r(t)) / 2 in an image
+    attributes  the mean of g_a([e_i; e_a]) over an object's attributes
+
+    self_i is g_self(e_i) in a sentence. In an image it is the region itself, and labels pass through a g of their own.
+    """
+
+    def __init__(self, width: int, dropout: float, *, of_image: bool) -> None:
+        super().__init__()
+        self.of_image = of_image
+        self.own = nn.Identity() if of_image else dense(width, width, dropout)
+        self.predicate, self.adjective = (dense(width, width, dropout) if of_image else nn.Identity() for _ in range(2))
+        self.subject, self.object, self.relation = (dense(3 * width, width, dropout) for _ in range(3))
+        self.attribute = dense(2 * width, width, dropout)
+
+    def forward(self, objects: Features, graphs: Graphs, embed: Callable[[Tensor], Tensor]) -> Features:
+        rows, related, described = objects.zero_padding(), graphs.predicates != NO_LABEL, graphs.attributes != NO_LABEL
+        predicates = self.predicate(embed(graphs.predicates))
+        triples = torch.cat([rows_at(rows, graphs.subjects), rows_at(rows, graphs.objects), predicates], 2)
+        each = torch.arange(rows.shape[1], device=rows.device)[:, None]
+        ends = torch.cat([(end[:, None] == each) & related[:, None] for end in (graphs.subjects, graphs.objects)], 2)
+        messages = torch.cat([self.subject(triples), self.object(triples)], 1)  # [B, 2R, D]
+        nodes = (self.own(rows) + ends.to(messages.dtype) @ messages) / (1 + ends.sum(2, keepdim=True))
+        relations = (predicates + self.relation(triples)) / 2 if self.of_image else self.relation(triples)
+
+        words = self.adjective(embed(graphs.attributes))  # [B, G, A, D]
+        pairs = self.attribute(torch.cat([rows_at(rows, graphs.owners)[:, :, None].expand_as(words), words], 3))
+        attributes = (pairs * described[..., None]).sum(2) / described.sum(2, keepdim=True).clamp(min=1)
+        return Features(
+            torch.cat([nodes, relations, attributes], 1), torch.cat([objects.mask, related, described.any(2)], 1)
+        )
+
+
+class Dictionary(nn.Module):
+    """R(x) = softmax(D x)ᵀ D: each node as a blend of the entries."""
+
+    def __init__(self, size: int, width: int) -> None:
+        super().__init__()
+        self.entries = nn.Parameter(torch.empty(size, width).uniform_(0, 0.01))
+
+    def forward(self, nodes: Tensor) -> Tensor:
+        return fast.linear(nodes, self.entries).softmax(-1) @ self.entries
+
+
+@dataclass(frozen=True)
+class Context:
+    views: list[tuple[Tensor, Tensor]]  # the keys and the values of each view of the nodes
+    mask: Tensor
+    gates: Tensor
+
+
+class GraphDecoder(RecurrentCaptioner):
+    """Up-Down with one attention for each view of a graph's nodes. The attentions share their key projection."""
+
+    attends = "regions and more"
+
+    def __init__(self, shared: nn.ModuleDict, views: int, width: int, attention_width: int, dropout: float) -> None:
+        super().__init__()
+        self.width, self.embedding, self.to_words = width, shared["embedding"], shared["to_words"]
+        self.dictionary, self.global_projection = shared["dictionary"], shared["global_projection"]
+        self.label_dropout = fast.Dropout(dropout)
+        self.word_gates, self.image_gates = (fast.Linear(width, 4 * width, bias=False) for _ in range(2))
+        self.first, self.second = LSTMCell(width, width), LSTMCell((views + 1) * width, width)
+        self.attentions = nn.ModuleList(AdditiveAttention(width, attention_width, own_keys=False) for _ in range(views))
+        self.key = fast.Linear(width, attention_width)
+
+    def embed(self, labels: Tensor) -> Tensor:
+        return self.label_dropout(self.embedding(labels).relu())
+
+    def context_of(self, views: Sequence[Tensor], mask: Tensor, whole: Tensor) -> Context:
+        projected = [(self.key(view), view) for view in views]
+        return Context(projected, mask, self.image_gates(self.global_projection(whole)))
+
+    def start(self, context: Context, per_image: int) -> tuple[Memory, Memory]:
+        empty = Memory.zeros(len(context.mask) * per_image, self.width, like=context.gates)
+        return empty, empty
+
+    def read(self, context: Context, tokens: Tensor, by_image: Grouping) -> Tensor:
+        return self.word_gates(self.embed(tokens)) + by_image.spread(context.gates)
+
+    def advance(self, context: Context, word: Tensor, state: tuple[Memory, Memory], by_image: Grouping) -> Step:
+        first = self.first([state[1].output], state[0], word)
+        queries = by_image.pad(first.output)
+        looks = [look(queries, *view, context.mask) for look, view in zip(self.attentions, context.views, strict=True)]
+        second = self.second([*(by_image.pack(seen) for seen, _ in looks), first.output], state[1])
+        return Step(second.output, (first, second), by_image.pack(looks[-1][1]))
 
 
 class SentenceAutoEncoder(GraphDecoder):
@@ -69,6 +169,7 @@ class SGAE(GraphDecoder):
         }
         super().__init__(nn.ModuleDict(parts), 2, width, attention_width, graph_dropout)
         self.refiner, self.labels, self.graph_file = refiner, labels, graphs
+        self.given_graphs: dict[str, list[Graph]] = {}  # what that file holds for a data set, once it has been read
         self.auto_encoder = functools.partial(
             SentenceAutoEncoder, nn.ModuleDict(parts), width, attention_width, graph_dropout
         )

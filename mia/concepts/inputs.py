@@ -1,0 +1,123 @@
+"""Features and concepts as a network's input, and the concepts' embedding. B images, C concepts, D width."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mia.concepts.batch import Concepts
+from mia.concepts.table import ConceptTable
+from mia.concepts.vectors import ConceptVectors
+from mia.config.settings import Count, Network, settings
+from mia.data.collate import collate_regions, pad_rows
+from mia.data.dataset import PreparedData
+from mia.data.records import Regions
+from mia.nn import fast
+from mia.structures import Images, ScoredFeatures
+from mia.text.vocabulary import SpecialIds, Vocabulary
+
+_LEAST_SCORE = 1e-7
+
+
+@settings
+class ConceptSettings:
+    """Which concepts a model reads, and how. docs/concepts.md explains each key."""
+
+    concepts: Network[str] = ""
+    concept_folds: Network[Count] = 0
+    concept_count: Network[Count] = 0
+    concept_embedding: Network[Literal["table", "vectors"]] = "table"
+    concept_scores: Network[bool] = False
+
+
+def as_images(
+    regions: Sequence[Regions], concepts: Concepts, vocabulary: Vocabulary, vectors: ConceptVectors | None = None
+) -> Images:
+    """There is always at least one column of concepts, which is padding if no photo has any."""
+    ids = pad_rows([vocabulary.encode(own) for own in concepts.words])
+    embeddings = [each.embedding for each in regions if each.embedding is not None]
+    return Images(
+        *collate_regions(regions),
+        concepts=ids,
+        concept_scores=_cut_or_padded(concepts.scores, ids.shape[1]),
+        concept_vectors=vectors(concepts.words) if vectors else None,
+        embedding=torch.from_numpy(np.stack(embeddings)) if 0 < len(embeddings) == len(regions) else None,
+    )
+
+
+@dataclass(frozen=True)
+class EncodedData:
+    """A prepared data set, with its concepts if the model reads any, and their vectors if it reads those."""
+
+    data: PreparedData
+    table: ConceptTable | None = None
+    vectors: ConceptVectors | None = None
+
+    @classmethod
+    def of(cls, data: PreparedData, table: ConceptTable, keys: ConceptSettings, device: str) -> "EncodedData":
+        if keys.concept_embedding == "table":
+            return cls(data, table)
+        vectors = ConceptVectors(table.source, data.extractor, device)
+        vectors([[table.words[at] for at in np.unique(table.best) if at >= 0]])  # once, and not in each worker
+        return cls(data, table, vectors)
+
+    @property
+    def concept_words(self) -> list[str]:
+        return self.table.words if self.table else []
+
+    def concepts(self, rows: Sequence[int]) -> Concepts:
+        return self.table.batch(rows) if self.table else Concepts.of({} for _ in rows)
+
+    def images(self, rows: Sequence[int], vocabulary: Vocabulary) -> Images:
+        """These photos as a batch, their concepts numbered by `vocabulary`."""
+        return as_images([self.data.features[row] for row in rows], self.concepts(rows), vocabulary, self.vectors)
+
+
+class ConceptEmbedding(nn.Module):
+    """An image's best `count` concepts, or else one for each of its regions. An image with none gets an unknown one.
+
+    A concept is its row of the model's own table or, with `vector_dim`, a projection of its word vector, which needs
+    no closed vocabulary. If `scored`, a projection of its score is added, which starts at zero.
+    """
+
+    def __init__(
+        self,
+        width: int = 0,
+        count: int = 0,
+        *,
+        vector_dim: int = 0,
+        scored: bool = False,
+        special: SpecialIds = Vocabulary.special,
+    ) -> None:
+        super().__init__()
+        self.count, self.unknown = count, special.unk
+        self.from_vectors = fast.Linear(vector_dim, width) if vector_dim else None
+        self.from_scores = fast.Linear(3, width) if scored else None
+        for parameter in self.from_scores.parameters() if self.from_scores else ():
+            nn.init.zeros_(parameter)
+
+    def forward(self, images: Images, table: Callable[[Tensor], Tensor] | None, region_mask: Tensor) -> ScoredFeatures:
+        columns = min(self.count or region_mask.shape[1], images.concepts.shape[1] + 1)
+        ids = _cut_or_padded(images.concepts, columns)
+        position, given = torch.arange(columns, device=ids.device), ids != 0
+        mask = (given | (position == 0)) & (position < (self.count or region_mask.sum(1, keepdim=True)))
+        scores = given.float() if images.concept_scores is None else _cut_or_padded(images.concept_scores, columns)
+        if self.from_vectors:
+            assert images.concept_vectors is not None
+            vectors = _cut_or_padded(images.concept_vectors.mT, columns).mT
+            rows = self.from_vectors(nn.functional.normalize(vectors, dim=2) * vectors.shape[2] ** 0.5)
+        else:
+            assert table is not None
+            rows = table(torch.where(mask & ~given, self.unknown, ids))
+        if self.from_scores:
+            # Heads' scores spread over 0 to 1, and similarities over many powers of ten.
+            spreads = torch.stack([4 * scores, 4 * scores.sqrt(), scores.clamp(min=_LEAST_SCORE).log() / 4], 2)
+            rows = rows + self.from_scores(spreads)
+        return ScoredFeatures(rows, mask, scores)
+
+
+def _cut_or_padded(rows: Tensor, columns: int) -> Tensor:
+    return nn.functional.pad(rows, (0, columns - rows.shape[-1]))

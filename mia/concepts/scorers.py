@@ -1,0 +1,190 @@
+"""The layers that score words from a photo's features. n photos, N regions, F feature width, W words."""
+
+from typing import NamedTuple, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mia.nn import fast
+from mia.structures import Features
+
+#: The penalties that are tried, as multiples of the features' mean eigenvalue.
+PENALTIES = tuple(2.0**power for power in range(-7, 7))
+#: Times the squared distance of the weights from their start, beside a loss that is summed over the photos.
+PENALTY = 0.06
+STEPS = 30
+# L-BFGS works on the weights over this, which moves a logit about as fast as the bias does.
+_WEIGHT_UNIT = 4.0
+
+
+class Start(NamedTuple):
+    """What a new head takes over from one that was trained on other data.
+
+    That is how it centres its features [F], and its `weight` [K, F] and `bias` [K] for these K `rows` of ours.
+    """
+
+    digest: str
+    centre: Tensor
+    rows: list[int]
+    weight: Tensor
+    bias: Tensor
+
+
+class NoisyOr(nn.Module):
+    """A photo shows a word if any real region j does (Fang et al., CVPR 2015): p_w = 1 - Π_j (1 - σ(u_w·φ_j + b_w)).
+
+    The product underflows, so the model gives the evidence s_w = -log(1 - p_w) = Σ_j softplus(u_w·φ_j + b_w).
+    φ is the feature, centred and of unit length, so that one learning rate suits every backbone.
+    """
+
+    centre: Tensor
+
+    def __init__(self, feature_dim: int, words: int) -> None:
+        super().__init__()
+        # The loss has no symmetry to break, and making a head then draws no random numbers.
+        self.linear = fast.ZeroLinear(feature_dim, words)
+        self.register_buffer("centre", torch.zeros(feature_dim))
+
+    @torch.no_grad()
+    def calibrate(self, sample: Features, frequencies: Tensor) -> None:
+        """Before training: centre features as `sample`'s are, and start each word's p at its frequency [W].
+
+        With a bias of zero instead, the product would start saturated.
+        """
+        regions = sample.values[sample.mask].float()
+        self.centre.copy_(regions.mean(0))
+        evidence = -torch.log1p(-frequencies.clamp(1e-6, 1 - 1e-3))
+        self.linear.bias.copy_(torch.expm1(evidence * len(sample.mask) / len(regions)).log())
+
+    def forward(self, regions: Features) -> Tensor:
+        """[B, N, F] to the evidence [B, W], in float32."""
+        return self.by_region(regions).sum(1)
+
+    def by_region(self, regions: Features) -> Tensor:
+        """[B, N, W]: each region's share of the evidence; 0 for padding."""
+        values = F.normalize(regions.zero_padding().float() - self.centre, dim=-1)
+        return F.softplus(self.linear(values).float()) * regions.mask[..., None]
+
+    @staticmethod
+    def as_scores(evidence: Tensor) -> Tensor:
+        return probability(evidence)
+
+
+def probability(evidence: Tensor) -> Tensor:
+    return -torch.expm1(-evidence)
+
+
+def noisy_or_loss(evidence: Tensor, labels: Tensor) -> Tensor:
+    """Binary cross-entropy of p against boolean labels [B, W], summed over words and photos."""
+    return torch.where(labels, -probability(evidence.clamp(min=1e-12)).log(), evidence).sum()
+
+
+class Regression(NamedTuple):
+    """y ≈ x `weight` + `bias`. `held_out` [n, W] is each row's estimate by a fit to all of the others."""
+
+    weight: Tensor
+    bias: Tensor
+    held_out: Tensor
+
+
+def fit_ridge(x: Tensor, y: Tensor) -> Regression:
+    """x [n, F] to y [n, W], under the penalty with the least leave-one-out error.
+
+    That needs no refitting: a row's held-out residual is its residual over 1 - h, where h is its leverage.
+    """
+    x_mean, y_mean = x.mean(0), y.mean(0)
+    x, centred = x - x_mean, y - y_mean
+    values, axes = (part.float() for part in torch.linalg.eigh((x.T @ x).double()))
+    rotated, values = x @ axes, values.clamp(min=0)
+    along = rotated.T @ centred
+
+    def solve(penalty: float) -> Regression:
+        shrunk = 1 / (values + penalty * values.mean().clamp(min=1e-12))
+        leverage = 1 / len(x) + rotated.square() @ shrunk
+        residual = (centred - (rotated * shrunk) @ along) / (1 - leverage).clamp(min=1e-6)[:, None]
+        weight = (axes * shrunk) @ along
+        return Regression(weight, y_mean - x_mean @ weight, y - residual)
+
+    return min(map(solve, PENALTIES), key=lambda fit: float((fit.held_out - y).square().sum()))
+
+
+class Ridge(nn.Module):
+    """The chance that a photo's captions hold each word, as a linear map of its mean feature at unit length."""
+
+    def __init__(self, feature_dim: int, words: int) -> None:
+        super().__init__()
+        self.linear = fast.ZeroLinear(feature_dim, words)
+
+    @staticmethod
+    def inputs(regions: Features) -> Tensor:
+        return F.normalize(Features(regions.values.float(), regions.mask).mean())
+
+    def forward(self, regions: Features) -> Tensor:
+        """[B, N, F] to [B, W]."""
+        return self.linear(self.inputs(regions))
+
+    @staticmethod
+    def as_scores(estimates: Tensor) -> Tensor:
+        return estimates.clamp(0, 1)
+
+
+class Logistic(nn.Module):
+    """The share of a photo's captions that hold each word: σ(u_w·φ + b_w).
+
+    φ is the photo's mean feature at unit length, centred, and at unit length again.
+    """
+
+    mean: Tensor
+
+    def __init__(self, feature_dim: int, words: int) -> None:
+        super().__init__()
+        self.linear = fast.ZeroLinear(feature_dim, words)
+        self.register_buffer("mean", torch.zeros(feature_dim))
+
+    def forward(self, regions: Features) -> Tensor:
+        """[B, N, F] to logits [B, W]."""
+        return self.logits(Ridge.inputs(regions))
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        return self.linear(F.normalize(inputs - self.mean))
+
+    @staticmethod
+    def as_scores(logits: Tensor) -> Tensor:
+        return logits.sigmoid()
+
+    @classmethod
+    def fit(
+        cls, inputs: Tensor, shares: Tensor, word_vectors: Tensor | None = None, taken: Start | None = None
+    ) -> Self:
+        """From `inputs` [n, F] and `shares` [n, W], with the weights pulled towards a start.
+
+        That is zero or, with `word_vectors` [W, F], the photo's similarity to the word in standard deviations over
+        these photos. So a word that few captions hold is still found where the text tower sees it. The rows that are
+        `taken` from another head start as they are there.
+        """
+        head = cls(inputs.shape[1], shares.shape[1]).requires_grad_(False)
+        head.mean.copy_(taken.centre if taken else inputs.mean(0))
+        centred, start = F.normalize(inputs - head.mean), torch.zeros_like(head.linear.weight)
+        if word_vectors is not None:
+            start = word_vectors / (centred @ word_vectors.T).std(0, correction=0).clamp(min=1e-3)[:, None]
+        if taken:
+            start[taken.rows] = taken.weight
+        change = torch.zeros_like(start, requires_grad=True)
+        bias = ((shares.sum(0) + 0.1) / (len(shares) + 0.2)).logit()
+        if taken:  # other photos' mean leaves these photos an offset
+            bias -= start @ centred.mean(0)
+        bias.requires_grad_()
+        optimizer = torch.optim.LBFGS([change, bias], max_iter=STEPS, history_size=8, line_search_fn="strong_wolfe")
+
+        def loss() -> Tensor:
+            optimizer.zero_grad()
+            moved = _WEIGHT_UNIT * change
+            misfit = F.binary_cross_entropy_with_logits(F.linear(centred, start + moved, bias), shares, reduction="sum")
+            total = misfit + PENALTY * moved.square().sum()
+            total.backward()
+            return total
+
+        optimizer.step(loss)
+        head.linear.load_state_dict({"weight": start + _WEIGHT_UNIT * change, "bias": bias})
+        return head

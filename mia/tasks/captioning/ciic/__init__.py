@@ -1,1 +1,0 @@
-"""What CIIC learns before its main training: its detector head and its dictionaries."""
