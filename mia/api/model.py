@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from mia.api.recipes import TASKS, recipe_of, with_copies
+from mia.api.recipes import TASKS, as_read_by, recipe_of, with_copies
 from mia.concepts import Concepts, EncodedData, OpenedPhotos, PhotoEncoder, as_images
 from mia.concepts.choosing import concepts_of_run
 from mia.concepts.sources import load_source
@@ -60,7 +60,12 @@ class Model:
         """
         data = self.open_data(data)
         scores = self.task.scores(*self.predict_split(data, split, **decoding))
-        return replace(scores, left_out=self.left_out(data, split))
+        return self.with_counts(scores, data, split)
+
+    def with_counts(self, scores: "Scores", data: PreparedData, split: str) -> "Scores":
+        """`scores` on a split, with the number of learnt photos that it leaves out or, for "train", holds."""
+        learnt = len(self.learnt_rows(data, split)) if split == "train" else 0
+        return replace(scores, left_out=self.left_out(data, split), learnt=learnt)
 
     def predict_split(
         self, data: StrPath | PreparedData | None = None, split: str = "test", **decoding: Any
@@ -114,7 +119,7 @@ class Model:
         self.network.to(self.hardware.device)
 
     def encoded(self, data: PreparedData) -> EncodedData:
-        data, device = self.run.reading(data), str(self.hardware.device)
+        data, device = as_read_by(self.run, data), str(self.hardware.device)
         if not self.recipe.reads_concepts:
             return EncodedData(data)
         return EncodedData.of(

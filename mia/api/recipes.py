@@ -1,5 +1,6 @@
 """From a recipe's name and overrides to its task and its checked settings."""
 
+import copy
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,7 +15,8 @@ from mia.config.recipes import FOLDER, entries
 from mia.config.settings import keys_of
 from mia.data.dataset import PreparedData
 from mia.errors import InputError, unknown
-from mia.hub import is_hub_id, is_ready_model, place_of_copy
+from mia.extractors import check_same_extractor
+from mia.hub import COPY, is_hub_id, is_ready_model, place_of_copy
 from mia.models.recipe import Recipe, RefinerSettings
 from mia.runs.run import CONFIG_NAME, Run
 from mia.tasks.base import Task
@@ -118,3 +120,12 @@ def with_copies(recipe: Recipe, run: Run) -> Recipe:
     places = {name: place_of_copy(run.folder, name, revision).absolute() for name, revision in parts}
     copies = {name: str(place) for name, place in places.items() if place.is_dir()}
     return replace(recipe, options={key: copies.get(value, value) for key, value in recipe.options.items()})
+
+
+def as_read_by(run: Run, data: PreparedData) -> PreparedData:
+    """`data`, whose features must be the run's. Its extractor is then found wherever the run's own is."""
+    check_same_extractor(run.extractor, data.extractor, data.folder)
+    if COPY in run.extractor:
+        data = copy.copy(data)
+        data.extractor = data.extractor | {COPY: run.extractor[COPY]}
+    return data

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from mia.api.recipes import (
+    as_read_by,
     input_digests,
     keys_for_small_set,
     parent_of,
@@ -111,7 +112,7 @@ class _Job:
         if self.small_set_keys:
             _, self.recipe = resolve_recipe(name, {**self.small_set_keys, **overrides}, self.begun)
         self.parent = parent_of(self.recipe.init, self.begun) if self.recipe.init else None
-        self.data = self.parent.reading(data) if self.parent else data
+        self.data = as_read_by(self.parent, data) if self.parent else data
         self.inputs, self.text = self._inputs(), list[Any]()
         if self.begun:
             self._check_same_run(self.begun)
@@ -190,11 +191,10 @@ class _Job:
                 self._write_head(run, encoded)
             model.write_files(run, self.data, self.text)
         hardware.wait()
-        with (
-            followed(self.out, self.recipe.keys(), callback)
-            if hardware.is_main
-            else contextlib.nullcontext([]) as callbacks
-        ):
+        with contextlib.ExitStack() as stack:
+            callbacks = (
+                stack.enter_context(followed(self.out, self.recipe.keys(), callback)) if hardware.is_main else []
+            )
             return self._fit(model, run, encoded, hardware, callbacks)
 
     def _fit(

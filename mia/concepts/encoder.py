@@ -195,7 +195,7 @@ class _TrainingPhotos:
 
     def _is(self, row: int, photo: Image.Image, regions: Regions) -> bool:
         try:
-            return np.array_equal(self._data.open_photo(row), photo)
+            return np.array_equal(np.asarray(self._data.open_photo(row)), np.asarray(photo))
         except InputError:  # its file is gone, and features depend a little on the machine
             stored = self._data.features[row].values.astype(np.float32)
             if stored.shape != regions.values.shape:

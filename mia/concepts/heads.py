@@ -74,7 +74,7 @@ class LinearHead(Head):
         rows = rows[:: 1 + len(rows) // _SUBDUING_PHOTOS]
         used, found = Counter(word for row in rows for word in texts.words(row)), Counter[str]()
         for scores in find_all(self, texts.data, device, rows):
-            found.update(scores)  # type: ignore[arg-type]
+            found.update(scores)
         return torch.tensor([(used[word] + 1) / max(found[word], used[word] + 1) for word in self.words])
 
     def _start(self, words: list[str], centre: Tensor) -> Start:

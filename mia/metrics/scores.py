@@ -59,7 +59,8 @@ class Measure:
 class Scores:
     """One system's figures. `unit` is "images" or "questions"; `ids` are theirs, in the references' order.
 
-    `left_out` counts, by cause, what was not scored: `{"learnt photos": 7}`.
+    `left_out` counts, by cause, what was not scored: `{"learnt photos": 7}`. `learnt` counts the photos that were
+    scored though the model has learnt them, as on its training split.
     """
 
     measures: Sequence[Measure]
@@ -67,6 +68,7 @@ class Scores:
     unit: str
     title: str
     left_out: Mapping[str, int] = field(default_factory=dict)
+    learnt: int = 0
 
     @cached_property
     def values(self) -> dict[str, float]:
@@ -82,7 +84,10 @@ class Scores:
     def heading(self) -> str:
         unit = self.unit if len(self.ids) > 1 else self.unit[:-1]
         left_out = ", ".join(f"{count:,} {cause}" for cause, count in self.left_out.items())
-        return f"{self.title}, on {len(self.ids):,} {unit}" + (f" (left out: {left_out})" if left_out else "")
+        notes = [f" (left out: {left_out})"] * bool(left_out) + [f" ({self.learnt:,} learnt photos)"] * bool(
+            self.learnt
+        )
+        return f"{self.title}, on {len(self.ids):,} {unit}{''.join(notes)}"
 
     def measure(self, key: str) -> Measure:
         measures = {measure.key: measure for measure in self._in(None)}
@@ -104,6 +109,8 @@ class Scores:
         record[self.unit] = len(self.ids)
         if self.left_out:
             record["left_out"] = dict(self.left_out)
+        if self.learnt:
+            record["learnt_photos"] = self.learnt
         if denominators := {measure.key: measure.denominator for measure in self._in(None) if measure.counts}:
             record["denominators"] = denominators
         record["signatures"] = self.signatures

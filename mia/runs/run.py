@@ -1,6 +1,5 @@
 """A run's folder: JSON and tensors, and no code."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +10,8 @@ from torch import Tensor
 from mia.data.dataset import MANIFEST, PreparedData
 from mia.digests import content_digest, short_digest
 from mia.errors import InputError
-from mia.extractors import check_same_extractor
 from mia.files import StrPath, read_json, read_versioned, write_json
-from mia.hub import COPY, find_run, no_such_run, with_copy, without_copy
+from mia.hub import find_run, no_such_run, with_copy, without_copy
 from mia.migrations import upgraded_learnt, upgraded_run
 from mia.runs.checkpoints import load_tensors
 from mia.runs.learnt import Learnt
@@ -63,7 +61,8 @@ class Run:
             )
         digests = _digests(vocabularies, config["extractor"])
         config = upgraded_run(config)
-        head = {key: config[key] for key in _HEAD} | {"extractor": with_copy(config["extractor"], folder)}
+        head = {key: config[key] for key in _HEAD}
+        head["extractor"] = with_copy(config["extractor"], folder)
         return cls(folder, **head, vocabularies=vocabularies, release=str(config.get("mia")), stored_digests=digests)
 
     def write(self) -> None:
@@ -114,14 +113,6 @@ class Run:
             return None
         data = PreparedData(self.data["path"])
         return data if self.was_trained_on(data.fingerprint) else None
-
-    def reading(self, data: PreparedData) -> PreparedData:
-        """`data`, whose features must be this run's. Its extractor is then found wherever the run's own is."""
-        check_same_extractor(self.extractor, data.extractor, data.folder)
-        if COPY in self.extractor:
-            data = copy.copy(data)
-            data.extractor = data.extractor | {COPY: self.extractor[COPY]}
-        return data
 
     def learnt(self, data: PreparedData | None = None) -> Learnt:
         """The photos that it, its parents and its concept source have learnt. `data` may be its own data set."""

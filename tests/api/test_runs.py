@@ -156,10 +156,28 @@ def test_a_second_command_is_kept_out(scenes, tmp_path):
 
 
 def test_a_faulty_recipe_leaves_no_folder(scenes, tmp_path):
-    for keys in ({"refiner_heads": 5}, {"word_vectors": "none.txt"}, {"init": tmp_path}):
+    (tmp_path / "t.json").write_text('[{"caption": ')
+    for keys in (
+        {"refiner_heads": 5},
+        {"word_vectors": "none.txt"},
+        {"init": tmp_path},
+        {"output": "concepts"},
+        {"min_length": 99},
+        {"text": tmp_path / "t.json"},
+    ):
         with pytest.raises(mia.InputError):
             mia.train("up-down", scenes, tmp_path / "run", **tiny("up-down", **keys))
         assert not (tmp_path / "run").exists()
+
+
+def test_a_prompt_that_the_vocabulary_lacks_is_refused_before_the_first_step(scenes, tmp_path):
+    with pytest.raises(mia.InputError, match="lacks 'zebu'"):
+        mia.train("up-down", scenes, tmp_path, **tiny("up-down", prompt="a zebu"), callback=pytest.fail)
+
+
+def test_only_a_recipe_with_the_detector_head_has_its_keys(cli):
+    plain, headed = (cli("recipes", "up-down", "iod_width=8", f"features={name}") for name in ("bottom-up", "+ent"))
+    assert "iod" not in plain and "iod_width = 8" in headed
 
 
 def test_features_of_equal_width_from_another_extractor_are_refused(captioner, scenes, tmp_path):

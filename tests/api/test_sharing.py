@@ -17,7 +17,7 @@ from mia.runs.checkpoints import load_tensors
 from mia.runs.run import Run
 from tests.extractors.builders import small_resnet, small_siglip
 from tests.fixtures.adapters import trained_adapter
-from tests.fixtures.runs import tiny
+from tests.fixtures.runs import python, tiny
 
 
 @pytest.fixture(scope="module")
@@ -169,3 +169,57 @@ def test_an_offline_export_needs_no_network_no_cache_and_no_other_folder(
     assert_has_no_paths(moved, tmp_path)
     assert mia.load(moved).caption(photos) == captions
     torch.testing.assert_close(mia.PhotoEncoder.load(moved)(photos).concepts, seen.concepts)
+
+
+def test_an_export_and_a_saved_encoder_hold_nothing_that_depends_on_a_photos_name(album, tmp_path):
+    """The same photos under two sets of names give the same files, but for the whole data set's fingerprint."""
+    album.add("patient_A_1902-03-04.jpg", "patient_B_1911-12-13.jpg")
+    found = []
+    for turn in "first", "second":
+        captions = {name: ["a red wall" if "_A_" in name else "a green door"] for name in album.names}
+        data = album.prepare(captions=captions, hold_out=0, out=tmp_path / turn / "data")
+        mia.train("up-down", data, run := tmp_path / turn / "run", **tiny("up-down", epochs=1, concepts="ridge"))
+        mia.export(run, tmp_path / turn / "out/run")
+        mia.PhotoEncoder.load(run).save(tmp_path / turn / "out/encoder")
+        files = album.contents(tmp_path / turn / "out")
+        assert not any(b"patient" in content for content in files.values())
+        del files["run/result.json"]  # its times
+        found.append({name: content.replace(data.fingerprint.encode(), b"") for name, content in files.items()})
+        album.names = [(album.images / name).rename(album.images / f"other_{name}").name for name in album.names]
+    assert found[0] == found[1]
+
+
+KILLED = """
+import os, pathlib, sys, mia
+replace, calls = pathlib.Path.replace, []
+def dying(path, target):
+    calls.append(path.parent.name == ".export.partial" and target.parent.name == "out")
+    if (sum(calls) if sys.argv[3] == "moving" else len(calls)) == 4:
+        os._exit(0)
+    return replace(path, target)
+pathlib.Path.replace = dying
+mia.export(*sys.argv[1:3])
+"""
+
+
+@pytest.mark.parametrize("when", ["writing", "moving"])
+def test_an_export_that_was_killed_leaves_nothing_once_it_is_run_again(captioner, exported, tmp_path, when):
+    (tmp_path / "out/.git").mkdir(parents=True)
+    python("-c", KILLED, captioner, tmp_path / "out", when)
+    assert (tmp_path / "out/.export.partial").exists()
+    mia.export(captioner, tmp_path / "out")
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {".git", *(path.name for path in exported.iterdir())}
+
+
+def test_of_two_exports_to_one_folder_the_second_is_refused(captioner, answerer, tmp_path, monkeypatch):
+    def meanwhile(*arguments):
+        monkeypatch.undo()
+        with pytest.raises(mia.InputError, match="another mia command is writing here"):
+            mia.export(answerer, tmp_path / "out")
+        return "A card"
+
+    monkeypatch.setattr("mia.api.exporting.model_card", meanwhile)
+    mia.export(captioner, tmp_path / "out")
+    with pytest.raises(mia.InputError, match="holds other files"):
+        mia.export(answerer, tmp_path / "out")
+    assert Run.open(tmp_path / "out").task == "captioning"
