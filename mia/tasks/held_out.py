@@ -16,7 +16,7 @@ from mia.errors import InputError, log
 Owner = TypeVar("Owner")
 
 #: A text of so many bytes is found anywhere in a line. A shorter one is in too many others by chance.
-_LONG = 16
+_LONG = 10
 _NO_LETTER = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
 _FIELD = regex.compile(r"[^\s,;|]+")
 _PLAIN_WORD = regex.compile(r"""["'(]*[\p{L}\p{M}'’-]+[\p{P}--:]*""", regex.V1)

@@ -17,7 +17,7 @@ from tests.fixtures.runs import tiny
 
 
 def redrawn(scenes, scene_files, out, **changes):
-    """Rows 0 to 4 were training photos, and 55 to 59 test photos. Now all ten are for test, and 5 to 7 for validation."""
+    """Rows 0 to 4 were training photos, and 55 to 59 test photos. Now all ten are for test; 5 to 7 validate."""
     split_of = dict.fromkeys([*range(5), *range(55, 60)], "test") | dict.fromkeys([5, 6, 7, 50, 51], "val")
     splits = {photo.id: split_of.get(row, "train") for row, photo in enumerate(scenes.photos)}
     return other_data(scenes, scene_files, out, splits=splits, **changes)

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 import mia
 from mia.concepts import OpenedPhotos
@@ -35,6 +35,8 @@ def test_the_last_three_stages_train_once_their_epoch_has_come(album):
         "layer3",
         "layer4",
     }
+    stored = load_file(album.folder / "late/model.safetensors")
+    assert {name.split(".")[1] for name in stored if name.startswith("trunk.")} == {"layer2", "layer3", "layer4"}
     assert late.caption([album.images / "a.jpg"]) == [late.predict_all(split="train")["a.jpg"]]
 
 
