@@ -2,15 +2,9 @@
 
 import argparse
 import importlib
-import io
-import logging
-import os
-import re
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from mia.cli.options import add_encoding, chosen_encoding
-from mia.errors import InputError, log
+from mia.cli.options import add_encoding, parse, run_command
 from mia.version import __version__
 
 COMMANDS = (
@@ -31,10 +25,6 @@ _READ_USERS_TEXT = ("prepare", "train", "ask", "score", "compare", "experiment")
 _RESUMABLE = ("demo", "prepare", "train", "experiment")
 
 
-class PartlyFailedError(Exception):
-    """The command did what it could, and some of its work failed. It exits with 1."""
-
-
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="mia", description="Captioning and VQA with Mutual Iterative Attention.")
     parser.add_argument("--version", action="version", version=f"mia {__version__}")
@@ -46,52 +36,6 @@ def build_parser() -> argparse.ArgumentParser:
         if name in _READ_USERS_TEXT:
             add_encoding(command)
     return parser
-
-
-def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) -> argparse.Namespace:
-    """Parse arguments, letting `key=value` overrides stand before, between or after the options."""
-    arguments, rest = parser.parse_known_args(argv)
-    if rest and (not hasattr(arguments, "overrides") or any(word.startswith("-") for word in rest)):
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if rest:
-        arguments.overrides = [*arguments.overrides, *rest]
-    return arguments
-
-
-def run_command(command: Callable[[], object], *, encoding: str | None = None, resumable: bool = False) -> int:
-    """Run `command` with progress on standard error, and return its exit status: 2 and one message for bad input.
-
-    `encoding` is that of users' files that are not Unicode. A `resumable` command saves its work as it goes.
-    """
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # Left to itself, a pipe on Windows cannot encode every caption or name.
-        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
-    handler = logging.StreamHandler()
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    try:
-        with chosen_encoding(encoding):
-            command()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except (InputError, OSError, PartlyFailedError) as error:
-        print(f"mia: {error}", file=sys.stderr)
-        return 1 if isinstance(error, PartlyFailedError) else 2
-    except (MemoryError, RuntimeError) as error:
-        # torch has a class of its own for a GPU's memory, but none for the CPU's.
-        if not isinstance(error, MemoryError) and not re.search("out of memory|can't allocate memory", str(error)):
-            raise
-        advice = "to train, add accumulation=4, which splits each batch; otherwise lower the batch size or the beam"
-        print(f"mia: out of memory; {advice}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        advice = "; the same command goes on from its last save, or starts again if it made none"
-        print(f"mia: interrupted{advice if resumable else ''}", file=sys.stderr)
-        return 130
-    finally:
-        log.removeHandler(handler)
-    return 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:

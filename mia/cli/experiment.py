@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mia.cli import PartlyFailedError, parse, run_command
-from mia.cli.options import add_encoding, add_overrides
+from mia.cli.options import PartlyFailedError, add_encoding, add_overrides, parse, run_command
 from mia.config import parse_overrides
 from mia.errors import InputError, log
 

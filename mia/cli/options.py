@@ -1,11 +1,16 @@
-"""Arguments that several commands share."""
+"""What commands share: their arguments, and how they are run and end."""
 
 import argparse
+import io
+import logging
 import os
-from collections.abc import Iterator
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from mia.errors import InputError, log
 from mia.files import ENCODING_VARIABLE, named_encoding
 
 if TYPE_CHECKING:
@@ -13,6 +18,56 @@ if TYPE_CHECKING:
 
 # As in mia.data.records, which would bring NumPy into `mia --help`.
 SPLITS = ("train", "val", "test")
+
+
+class PartlyFailedError(Exception):
+    """The command did what it could, and some of its work failed. It exits with 1."""
+
+
+def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) -> argparse.Namespace:
+    """Parse arguments, letting `key=value` overrides stand before, between or after the options."""
+    arguments, rest = parser.parse_known_args(argv)
+    if rest and (not hasattr(arguments, "overrides") or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        arguments.overrides = [*arguments.overrides, *rest]
+    return arguments
+
+
+def run_command(command: Callable[[], object], *, encoding: str | None = None, resumable: bool = False) -> int:
+    """Run `command` with progress on standard error, and return its exit status: 2 and one message for bad input.
+
+    `encoding` is that of users' files that are not Unicode. A `resumable` command saves its work as it goes.
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Left to itself, a pipe on Windows cannot encode every caption or name.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
+    handler = logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        with chosen_encoding(encoding):
+            command()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, OSError, PartlyFailedError) as error:
+        print(f"mia: {error}", file=sys.stderr)
+        return 1 if isinstance(error, PartlyFailedError) else 2
+    except (MemoryError, RuntimeError) as error:
+        # torch has a class of its own for a GPU's memory, but none for the CPU's.
+        if not isinstance(error, MemoryError) and not re.search("out of memory|can't allocate memory", str(error)):
+            raise
+        advice = "to train, add accumulation=4, which splits each batch; otherwise lower the batch size or the beam"
+        print(f"mia: out of memory; {advice}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        advice = "; the same command goes on from its last save, or starts again if it made none"
+        print(f"mia: interrupted{advice if resumable else ''}", file=sys.stderr)
+        return 130
+    finally:
+        log.removeHandler(handler)
+    return 0
 
 
 def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
