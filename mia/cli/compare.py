@@ -10,8 +10,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mia.cli.options import SPLITS
-from mia.cli.photo_scores import Scored, captioned_photos, open_photos, score_systems
-from mia.cli.score import add_file_options, add_scoring_options, check_options_fit, read_options
+from mia.cli.scoring import (
+    Scored,
+    add_file_options,
+    add_scoring_options,
+    captioned_photos,
+    check_options_fit,
+    open_photos,
+    read_options,
+    score_systems,
+)
 from mia.errors import InputError, a_few, unknown
 from mia.hub import find_run
 

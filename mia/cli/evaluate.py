@@ -2,13 +2,19 @@
 
 import argparse
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from mia.cli.options import SPLITS, add_overrides, add_run_options, is_main_process, load_run
-from mia.cli.photo_scores import captioned_photos, open_photos
-from mia.cli.score import DEFAULT_METRICS, add_scoring_options, check_options_fit, checked_tokenizer
+from mia.cli.scoring import (
+    add_scoring_options,
+    captioned_photos,
+    check_options_fit,
+    checked_metrics,
+    checked_tokenizer,
+    open_photos,
+)
 from mia.config import parse_overrides
 from mia.errors import InputError
 from mia.outputs import Output
@@ -27,8 +33,6 @@ def add_command(commands: Any) -> None:
     parser.add_argument("--force", action="store_true", help="replace that file even if this command did not write it")
     parser.add_argument("--json", action="store_true", help="print JSON")
     add_scoring_options(parser)
-    parser.add_argument("--images", metavar="DIR", help="the photos, or a prepared data set of them: adds clipscore")
-    parser.add_argument("--scorer", metavar="MODEL", help="for clipscore, as `mia score` takes it")
     add_overrides(parser, "beam=5")
     parser.set_defaults(run=run)
 
@@ -36,7 +40,7 @@ def add_command(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from mia.metrics import score_answers, score_captions
 
-    decoding, metrics = parse_overrides(arguments.overrides), _metrics_of_texts(arguments)
+    decoding, metrics = parse_overrides(arguments.overrides), checked_metrics(arguments)
     inputs = [arguments.folder, *(arguments.others or ()), arguments.data, arguments.images, arguments.scorer]
     inputs += [arguments.tokenizer, *decoding.values()]
     out = arguments.predictions and Output(arguments.predictions, "evaluate", inputs=inputs, force=arguments.force)
@@ -52,7 +56,6 @@ def run(arguments: argparse.Namespace) -> None:
         photos.warn_if_backbone(model.run.extractor, arguments.folder)
 
     references, predictions = model.predict_split(data, arguments.split, **decoding)
-    left_out = model.left_out(data, arguments.split)
     if not is_main_process():
         return
     if out:
@@ -67,20 +70,8 @@ def run(arguments: argparse.Namespace) -> None:
                 0, score_captions(references, predictions, metrics, tokenizer=tokenizer, boxes=data.true_labels())
             )
         scores = replace(each[0], measures=[measure for own in each for measure in own.measures])
-    scores = replace(scores, left_out={**scores.left_out, **left_out})
+    scores = model.with_counts(scores, data, arguments.split)
     print(json.dumps(scores.to_json(), indent=1) if arguments.json else scores.report(breakdown=kind == "captions"))
-
-
-def _metrics_of_texts(arguments: argparse.Namespace) -> Sequence[str]:
-    from mia.metrics import check_metrics
-    from mia.metrics.caption_metrics import listed
-
-    names = listed(arguments.metrics or DEFAULT_METRICS)
-    if ("clipscore" in names or arguments.scorer) and not arguments.images:
-        raise InputError("clipscore needs the photos: add --images DIR, which may be the data set's folder")
-    if arguments.images and arguments.metrics and "clipscore" not in names:
-        raise InputError("--images is read only by clipscore, which --metrics leaves out")
-    return () if names == ["clipscore"] else check_metrics([name for name in names if name != "clipscore"])
 
 
 def result_records(kind: str, predictions: Mapping["Id", str]) -> list[dict[str, Any]]:
