@@ -112,23 +112,22 @@ class Experiment:
                 for trial in chain if not all(records.has_predictions(trial.name) for trial in trials) else ():
                     trial.check(self.data)
                 init = resolve_recipe(chain[-1].recipe, chain[-1].keys)[1].init
-                learnt[label] = learnt_by(init) if init else 0
+                learnt[label] = learnt_by(init) if init else frozenset()
             except InputError as error:
                 raise InputError(f"{label}: {error}") from error
-        label = max(learnt, key=learnt.__getitem__)
-        if len(set(learnt.values())) > 1 or learnt[label] >= len(self.data.rows(self.split)):
+        label = max(learnt, key=lambda label: len(learnt[label]))
+        if len(set(learnt.values())) > 1 or len(learnt[label]) >= len(self.data.rows(self.split)):
             raise InputError(
-                f"{label}: starts from a run that has learnt {learnt[label]} of the {self.split} photos of "
+                f"{label}: starts from a run that has learnt {len(learnt[label])} of the {self.split} photos of "
                 f"{self.data.folder}, so the rows cannot be compared on them; prepare the data with that run's --splits"
             )
 
-    def _learnt_by(self, init: str) -> int:
-        """How many photos a row loses by starting from `init`. Every row loses the twins of training photos."""
+    def _learnt_by(self, init: str) -> frozenset[int]:
+        """The photos that a row loses by starting from `init`. Where splits share none, all lose those of training."""
         model, data = load(init, device="cpu"), self.data
         check_same_extractor(model.run.extractor, data.extractor, data.folder)
-        trained_on = {data.pictures[row] for row in data.rows("train")}
-        twins = sum(data.pictures[row] in trained_on for row in data.rows(self.split))
-        return max(0, sum(model.left_out(data, self.split).values()) - twins)
+        trained_on = set() if model.task.splits_may_share else {data.pictures[row] for row in data.rows("train")}
+        return frozenset(row for row in model.learnt_rows(data, self.split) if data.pictures[row] not in trained_on)
 
     def trials(self) -> list[Trial]:
         """Seed by seed, so that an interrupted experiment has whole tables; each trial once, after those it needs."""
