@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import tempfile
 
 import pytest
 
@@ -17,6 +18,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if method := config.getoption("--start-method"):
         multiprocessing.set_start_method(method, force=True)
+    if not hasattr(config, "workerinput"):  # xdist's workers inherit it
+        cache = tempfile.TemporaryDirectory(prefix="mia-cache-")
+        config.add_cleanup(cache.cleanup)
+        os.environ["MIA_CACHE"] = cache.name
 
 
 @pytest.hookimpl(wrapper=True)

@@ -100,7 +100,7 @@ def test_training_on_your_own_photos(follow):
 
 
 def test_comparing_guiding_schemes(follow):
-    assert "It is better that the concepts guide first." in follow("guiding-schemes")
+    assert "Is it better that the concepts guide first?" in follow("guiding-schemes")
     assert len(list(Path("study/runs").glob("*seed*"))) == 9  # the two tables share six
     for promised in ("report.html", "tables/schemes.tex", "tables/schemes.csv", "tables/schemes*.pdf"):
         assert list(Path("study").glob(promised)), promised

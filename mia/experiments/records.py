@@ -17,7 +17,6 @@ from mia.data.dataset import PreparedData
 from mia.data.records import Id, Question
 from mia.digests import short_digest
 from mia.errors import InputError, a_few, log
-from mia.experiments.upgrading import upgraded_record
 from mia.files import read_json, read_versioned, write_json
 from mia.metrics import Scores, check_metrics, score_answers, score_captions
 from mia.metrics.bias import mean_over_objects, ratio_gap
@@ -26,6 +25,7 @@ from mia.metrics.caption_metrics import listed
 from mia.metrics.meteor import meteor
 from mia.metrics.scores import Measure, json_number, ratio
 from mia.metrics.vqa import TEN_ANSWERS, with_ten_answers
+from mia.migrations import upgraded_record
 from mia.version import __version__
 
 FORMAT = 1

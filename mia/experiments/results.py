@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Self
 
 from mia.errors import InputError
 from mia.experiments.records import Record, Records
-from mia.experiments.upgrading import stored_columns, stored_differences, upgraded_summary
 from mia.files import read_json, read_versioned
 from mia.metrics.comparison import Seeds, detectable, paired_differences
+from mia.migrations import stored_columns, stored_differences, upgraded_summary
 
 FORMAT = 1
 SEEDS_FOR_A_VERDICT = 3
