@@ -29,6 +29,7 @@ nav:
       - docs/sharing.md
       - docs/plug-in.md
       - docs/data.md
+      - docs/formats.md
       - docs/extractors.md
       - docs/concepts.md
       - docs/models.md

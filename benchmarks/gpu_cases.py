@@ -182,7 +182,7 @@ def _no_spacy() -> Iterator[None]:
     """SGAE's parser needs a download, and runs on the CPU. The scenes' few words can be read without it."""
     with (
         mock.patch("mia.text.graphs.load_tagger", lambda: SimpleNamespace(name="scenes")),
-        mock.patch("mia.models.captioning.sgae.reading.parse_captions", _scene_graphs),
+        mock.patch("mia.models.captioning.sgae.graphs.parse_captions", _scene_graphs),
     ):
         yield
 

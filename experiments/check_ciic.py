@@ -17,8 +17,7 @@ import mia
 from mia.cli import run_command
 from mia.data.dataset import PreparedData
 from mia.data_prep.scenes import CONFOUNDED_PAIR
-from mia.models.captioning.ciic.detector import DetectorHead
-from mia.models.captioning.ciic.labels import LabelledRegions, class_names
+from mia.models.captioning.ciic.detector import DetectorHead, LabelledRegions, class_names
 from mia.models.captioning.ciic.model import Intervention
 from mia.runs.checkpoints import load_tensors
 

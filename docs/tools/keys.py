@@ -17,7 +17,7 @@ from mia.models.captioning.recipe import feature_heads
 from mia.models.recipe import Recipe, refiner_keys
 from mia.registry import answerers, captioners, concept_sources, refiners
 from mia.tasks.captioning.bare_text import CaptioningRecipe
-from mia.tasks.vqa.task import VQARecipe
+from mia.tasks.vqa import VQARecipe
 
 MEANINGS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 _TYPES = {"integer": "integer", "number": "number", "boolean": "true or false", "string": "text", "array": "numbers"}

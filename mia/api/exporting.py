@@ -1,9 +1,11 @@
-"""`mia export`: a run as a folder to share. It names neither this machine's folders nor any photo."""
+"""`mia export`: a run as a folder to share, with a model card. It names no local folder and no photo."""
 
 import contextlib
+import json
 import re
+import shlex
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -11,17 +13,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mia.api.cards import model_card
 from mia.api.model import Model
+from mia.api.recipes import recipe_of, resolve_recipe
 from mia.concepts.sources import HEAD_NAME, RECORD_NAME, Head
+from mia.config import built_in_recipes
 from mia.digests import short_digest
 from mia.errors import InputError, a_few, log
 from mia.extractors.network import load_tokenizer
 from mia.extractors.opening import REGISTERED
+from mia.extractors.specs import describe
 from mia.extractors.vision_transformers import SIGLIP_KINDS
 from mia.extractors.weights import MOVED_WEIGHTS, WEIGHT_SUFFIXES, find_again, weights_of
 from mia.files import LOCK_NAME, check_destination, locked, read_json, write_json, write_text
-from mia.hub import CARD_NAME, place_of_copy
+from mia.hub import CARD_NAME, is_hub_id, place_of_copy
 from mia.runs.checkpoints import load_tensors, save_tensors
 from mia.runs.run import (
     CONCEPTS_NAME,
@@ -33,6 +37,7 @@ from mia.runs.run import (
     WEIGHTS_NAME,
     Run,
 )
+from mia.training.trainable import MACHINE_KEYS
 
 #: Besides the tensors. A folder may also hold a user's own files, such as predictions, which are not for sharing.
 _KEPT = (CARD_NAME, RESULT_NAME, SPELLING_NAME)
@@ -174,3 +179,98 @@ def _copy_part(name: str, revision: str | None, run: Run, folder: Path) -> None:
         shutil.copyfile(
             path, folder / (path.name if path.suffix in (*WEIGHT_SUFFIXES, *_SETTINGS_SUFFIXES) else "weights.bin")
         )
+
+
+_TASKS = {
+    "captioning": ("image-to-text", "An image captioner", "mia caption MODEL photo.jpg"),
+    "vqa": ("visual-question-answering", "A visual question answerer", 'mia ask MODEL photo.jpg "What is this?"'),
+}
+_CARD = """\
+---
+library_name: mia
+pipeline_tag: {tag}
+base_model: {bases}
+---
+
+# {title}
+
+A `{model}` with `refiner={refiner}`, trained with mia {release}. It has {parameters:,} weights, and reads features from
+`{features}`.
+
+## Use
+
+`MODEL` is this folder, or its id on the hub.
+
+```sh
+{use}
+```
+
+## Training
+
+```sh
+{command}
+```
+
+It has learnt from {photos}, of the data set with the fingerprint `{fingerprint}`.
+The run does not know where that is from, or under what licence: its author should add that here.
+
+## Scores
+
+{scores}
+
+## Limits
+
+It knows only {knows}, and repeats the biases of its training data. It is untested on other kinds of photo.
+Pretrained parts keep their own licences.
+"""
+
+
+def model_card(run: Run, parts: Sequence[str]) -> str:
+    """`parts` names the pretrained models that the run needs."""
+    result, (tag, title, use) = read_json(run.folder / RESULT_NAME), _TASKS[run.task]
+    learnt, answers = len(run.learnt()), run.vocabularies.get("answers")
+    return _CARD.format(
+        tag=tag,
+        bases=json.dumps([name for name in parts if is_hub_id(name)]),
+        title=title,
+        model=run.recipe["model"],
+        refiner=run.recipe["refiner"],
+        release=run.release,
+        parameters=result["parameters"],
+        features=describe(run.extractor),
+        use=use,
+        command=training_command(run),
+        photos=f"{learnt:,} photos" if learnt and not run.recipe["init"] else "the training split",
+        fingerprint=run.data["fingerprint"],
+        scores=_scores(result["validation"], 100 if run.task == "captioning" else 1),
+        knows=f"{len(answers):,} answers" if answers else "the words that it was trained on",
+    )
+
+
+def training_command(run: Run) -> str:
+    """The shortest command that gives the run's recipe. A run keeps its keys, and not its recipe's name."""
+    saved = {key: value for key, value in recipe_of(run).keys().items() if key not in MACHINE_KEYS}
+    names = [name for name, file in built_in_recipes().items() if file.model == saved["model"]] or [saved["model"]]
+    cases: dict[str, object] = {key: saved[key] for key in ("size", "refiner", "objective") if key in saved}
+    commands = []
+    for name in names:
+        with contextlib.suppress(InputError):
+            plain, cased = (resolve_recipe(name, keys)[1].keys() for keys in ({}, cases))
+            changed = {
+                key: value for key, value in saved.items() if value != (plain if key in cases else cased).get(key)
+            }
+            commands.append([name, *(f"{key}={_as_typed(value)}" for key, value in changed.items())])
+    name, *keys = min(commands, key=len, default=names[:1])
+    return shlex.join(["mia", "train", name, "--data", "DATA", "--out", "RUN", *keys])
+
+
+def _as_typed(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+
+def _scores(scores: dict[str, float], scale: int) -> str:
+    if not scores:
+        return "The data set had no validation split, so this model has not been scored."
+    rows = [scores, ["--:"] * len(scores), (f"{scale * value:.1f}" for value in scores.values())]
+    table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return f"On the validation split, as training measured them. They chose the epoch, so they err high.\n\n{table}"

@@ -20,8 +20,8 @@ from mia.hub import COPY, is_hub_id, is_ready_model, place_of_copy
 from mia.models.recipe import Recipe, RefinerSettings
 from mia.runs.run import CONFIG_NAME, Run
 from mia.tasks.base import Task
-from mia.tasks.captioning.task import Captioning
-from mia.tasks.vqa.task import VQA
+from mia.tasks.captioning import Captioning
+from mia.tasks.vqa import VQA
 
 TASKS: dict[str, Task] = {task.name: task for task in (Captioning(), VQA())}
 _PHOTOS_SEEN, _MOST_EPOCHS, _VALIDATIONS = 2500, 20, 4

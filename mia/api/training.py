@@ -47,7 +47,7 @@ from mia.tasks.base import Task
 from mia.training import Hardware, fit
 from mia.training.hardware import deterministic_kernels
 from mia.training.log import CURVES_NAME, LOG_NAME, Callback, followed, trackers_named
-from mia.training.settings import MACHINE_KEYS
+from mia.training.trainable import MACHINE_KEYS
 from mia.training.trainer import note_stage, noted_stages
 
 #: What a run's folder may hold before anything has been learnt.

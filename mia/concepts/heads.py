@@ -11,9 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from mia.concepts.batch import Concepts
-from mia.concepts.learning import LabelledPhotos, learn_head
 from mia.concepts.photos import StoredPhotos, features_of
-from mia.concepts.scorers import Logistic, NoisyOr, Ridge, Start, fit_ridge
+from mia.concepts.scorers import LabelledPhotos, Logistic, NoisyOr, Ridge, Start, fit_ridge, learn_head
 from mia.concepts.sources import ConceptSource, Head, read_by_head
 from mia.concepts.table import PHOTOS_AT_ONCE, ConceptTable, Found, borrowed, find_all, kept_table
 from mia.concepts.texts import Texts, word_shares

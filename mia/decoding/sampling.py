@@ -1,4 +1,4 @@
-"""One word at a time, the likeliest or a sampled one."""
+"""One word at a time: the likeliest, a sampled one, or that of a caption which is already known."""
 
 import functools
 from collections.abc import Callable
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from mia.decoding.decoder import UNCONSTRAINED, Constraints, Decoder, first_tokens, forbid_special, lay_out, select_rows
+from mia.nn.packing import Captions
 from mia.text.vocabulary import SpecialIds
 
 #: From the logits of the captions that go on and the step, to their words and those words' scores.
@@ -110,3 +111,36 @@ def _unroll(
     blanks = words.new_full([captions * max_length], special.pad), scores.new_zeros(captions * max_length)
     filled = (blank.scatter(0, places, part) for blank, part in zip(blanks, (words, scores), strict=True))
     return Samples(*(part.view(-1, per_image, max_length)[..., : len(found)] for part in filled))
+
+
+def step_through(model: Decoder, context: Any, captions: Captions, sampling: float = 0.0) -> Tensor:
+    """The outputs [M, D] for the real tokens, one step after another.
+
+    Scheduled sampling (Bengio et al. 2015): after the first, each input is replaced with probability `sampling` by a
+    word drawn from the model's previous distribution.
+    """
+    state = model.start(context, captions.tokens.shape[1])
+    outputs: list[Tensor] = []
+    for tokens in captions.previous.unbind(1):
+        if sampling and outputs:
+            with torch.no_grad():
+                logits = forbid_special(model.logits(outputs[-1]).float(), captions.special, unknown=False)
+                drawn = draw(logits.softmax(1))
+            tokens = torch.where(torch.rand(len(tokens), device=tokens.device) < sampling, drawn, tokens)
+        output, state, _ = model.step(context, tokens, state)
+        outputs.append(output)
+    return captions.by_caption.pack(torch.stack(outputs, 1))
+
+
+@torch.no_grad()
+def attention_along(model: Decoder, context: Any, special: SpecialIds, tokens: Tensor) -> Tensor | None:
+    """[B, T, N]: where the model looked for each of `tokens` [B, T]. None if it has no attention."""
+    previous, state = first_tokens(context, 1, special), model.start(context, 1)
+    weights = []
+    for token in tokens.unbind(1):
+        _, state, attention = model.step(context, previous, state)
+        if attention is None:
+            return None
+        weights.append(attention)
+        previous = token
+    return torch.stack(weights, 1)

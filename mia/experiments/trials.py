@@ -34,7 +34,7 @@ from mia.models.recipe import Recipe
 from mia.runs.run import RESULT_NAME
 from mia.training import Hardware
 from mia.training.log import LOG_NAME
-from mia.training.settings import MACHINE_KEYS
+from mia.training.trainable import MACHINE_KEYS
 from mia.training.updates import Updater
 
 #: A cross-entropy run takes none of these from a self-critical run that starts from it.

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from mia.explain.explanation import Explanation, Maps
-from mia.explain.moves import Move
+from mia.explain.explanation import Explanation, Maps, Move
 
 TILE, DIMMEST, OUTLINE = 168, 0.25, (255, 214, 0)
 MOST_LABELS, COLUMNS = 49, 6

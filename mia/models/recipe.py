@@ -17,7 +17,7 @@ from mia.migrations import keys_in_name
 from mia.nn.refiners import Refiner
 from mia.registry import Registry, refiners
 from mia.text.languages import AUTO
-from mia.training.settings import MACHINE_KEYS, Training
+from mia.training.trainable import MACHINE_KEYS, Training
 
 #: What other libraries call our keys.
 _KNOWN_AS = {

@@ -13,8 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from mia.structures import map_tensors
 from mia.training.hardware import Hardware
-from mia.training.settings import Training
-from mia.training.trainable import Examples
+from mia.training.trainable import Examples, Training
 
 MOST_WORKERS = 8
 #: A worker that is not forked takes seconds to start, which fewer batches would not repay.

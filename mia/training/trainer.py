@@ -23,8 +23,7 @@ from mia.runs.run import RESULT_NAME, RESUME_NAME, WEIGHTS_NAME
 from mia.training.batches import Loader, plan_epoch
 from mia.training.hardware import Hardware, deterministic_kernels
 from mia.training.log import Callback, TrainingLog
-from mia.training.settings import Training
-from mia.training.trainable import Examples, Trainable
+from mia.training.trainable import Examples, Trainable, Training
 from mia.training.updates import Updater, learning_rate
 
 LOG_EVERY = 20

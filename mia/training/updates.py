@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from mia.training.hardware import Hardware, keep_freed_memory
-from mia.training.settings import Training
-from mia.training.trainable import Trainable
+from mia.training.trainable import Trainable, Training
 
 ONE_CYCLE_START = 1 / 25
 

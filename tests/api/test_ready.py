@@ -12,7 +12,7 @@ from mia.api.recipes import recipe_of, resolve_recipe
 from mia.config import parse_overrides
 from mia.hub import READY, find_run
 from mia.runs.run import Run
-from mia.training.settings import MACHINE_KEYS
+from mia.training.trainable import MACHINE_KEYS
 from tests.fixtures.runs import python
 
 NAMES = ["coco-captions", "coco-vqa"]

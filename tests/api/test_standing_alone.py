@@ -47,7 +47,7 @@ def test_a_read_only_data_set_is_trained_on_and_evaluated(scenes, tmp_path, monk
     data = PreparedData(shutil.copytree(scenes.folder, tmp_path / "data", ignore=shutil.ignore_patterns("derived")))
     monkeypatch.setattr("mia.data.dataset._can_write", lambda folder: False)  # root ignores permissions
     monkeypatch.setenv("MIA_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("mia.concepts.learning.FEWEST_STEPS", 5)
+    monkeypatch.setattr("mia.concepts.scorers.FEWEST_STEPS", 5)
     before = sorted(data.folder.rglob("*"))
     mia.train("up-down", data, tmp_path / "run", **tiny("up-down", epochs=1, concept_folds=2))
     assert len(mia.load(tmp_path / "run").predict_all()) == 6

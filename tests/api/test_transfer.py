@@ -30,7 +30,7 @@ def renamed(scenes, scene_files, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def brief_heads(monkeypatch, caplog):
-    monkeypatch.setattr("mia.concepts.learning.FEWEST_STEPS", 40)
+    monkeypatch.setattr("mia.concepts.scorers.FEWEST_STEPS", 40)
     caplog.set_level(logging.INFO, "mia")
 
 

@@ -49,7 +49,7 @@ def made(folder, *, captions=caption, splits=SPLITS, features_name="spelt", **fi
 @pytest.fixture(scope="module", autouse=True)
 def brief_training():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mia.concepts.learning.FEWEST_STEPS", 25)
+        patch.setattr("mia.concepts.scorers.FEWEST_STEPS", 25)
         yield
 
 

@@ -52,7 +52,7 @@ def test_concepts_and_sgaes_predictor_are_learnt_on_the_processs_own_device(scen
         devices[name] = hardware.device
 
     monkeypatch.setattr(Hardware, "with_other_processes", lambda hardware: dataclasses.replace(hardware, device=own))
-    for module in ("mia.concepts.learning", "mia.models.captioning.sgae.predictor"):
+    for module in ("mia.concepts.scorers", "mia.models.captioning.sgae.predictor"):
         monkeypatch.setattr(f"{module}.fit", noting)
     monkeypatch.setattr("mia.models.captioning.sgae.predictor.shutil.rmtree", lambda *_, **__: None)
     data = PreparedData(shutil.copytree(scenes.folder, tmp_path / "data", ignore=shutil.ignore_patterns("derived")))

@@ -30,9 +30,8 @@ from mia.models.vqa.batches import (
     question_splitter,
     questions_of,
 )
-from mia.models.vqa.fitting import MentionTable, check_embeddings, fit_scorer
 from mia.models.vqa.layers import QuestionEncoder
-from mia.models.vqa.word_scores import MENTIONS, WordScorer, WordScores
+from mia.models.vqa.word_scores import MENTIONS, MentionTable, WordScorer, WordScores, check_embeddings, fit_scorer
 from mia.models.words import (
     TRAINED,
     Vocabularies,

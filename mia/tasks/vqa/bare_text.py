@@ -19,9 +19,8 @@ from mia.data.records import Question, Regions, whole_photo_boxes
 from mia.errors import InputError, log
 from mia.metrics.vqa import are_votes
 from mia.models.vqa.batches import AnswerList, QuestionBatch, meaning
-from mia.models.vqa.fitting import MentionTable
 from mia.models.vqa.model import AnswererModel
-from mia.models.vqa.word_scores import MENTIONS
+from mia.models.vqa.word_scores import MENTIONS, MentionTable
 from mia.tasks.held_out import HeldOutPhotos, TextFinder, are_mostly_one_photos, without_photo_names
 
 MOST_PHOTOS, QUESTIONS_AT_ONCE = 10_000, 1024

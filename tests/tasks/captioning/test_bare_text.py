@@ -12,8 +12,7 @@ from mia.concepts import EncodedData, concepts_for
 from mia.models.captioning.model import CaptionerModel
 from mia.models.captioning.objectives import blinded
 from mia.runs.checkpoints import load_tensors
-from mia.tasks.captioning.bare_text import read_groups
-from mia.tasks.captioning.stand_ins import ImaginedConcepts, SimilarRegions
+from mia.tasks.captioning.bare_text import ImaginedConcepts, SimilarRegions, read_groups
 from tests.concepts.test_tables import made
 from tests.fixtures.runs import tiny
 from tests.tasks.building import CAPTIONERS, images
@@ -104,7 +103,7 @@ def test_imagined_concepts_are_those_that_the_source_would_find(tmp_path):
 
 
 def test_similar_regions_are_those_of_a_training_photo_with_like_captions(tmp_path, monkeypatch):
-    monkeypatch.setattr("mia.tasks.captioning.stand_ins.NEIGHBOURS", 1)
+    monkeypatch.setattr("mia.tasks.captioning.bare_text.NEIGHBOURS", 1)
     data = made(tmp_path)
     found = SimilarRegions(data)([["The name7."], ["name3", "a name3"], data.captions[19]], np.random.default_rng(0))
     rows = [

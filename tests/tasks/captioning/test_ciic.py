@@ -5,10 +5,8 @@ import torch
 from torch.testing import assert_close
 
 import mia
-from mia.models.captioning.ciic.detector import DetectorHead
-from mia.models.captioning.ciic.labels import LabelledRegions, class_means, match_regions
-from mia.models.captioning.ciic.model import Dictionary, Intervention
-from mia.models.captioning.ciic.plan import centres
+from mia.models.captioning.ciic.detector import DetectorHead, LabelledRegions, class_means, match_regions
+from mia.models.captioning.ciic.model import Dictionary, Intervention, centres
 from mia.runs.checkpoints import load_tensors
 from tests.fixtures.runs import tiny
 from tests.tasks.building import batch, build

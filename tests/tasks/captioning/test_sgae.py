@@ -6,9 +6,15 @@ from torch.testing import assert_close
 
 import mia
 from mia.data.collate import collate_regions
-from mia.models.captioning.sgae.graphs import Graph, collate_graphs
+from mia.models.captioning.sgae.graphs import (
+    Graph,
+    _with_every_noun,
+    collate_graphs,
+    collate_sentences,
+    read_graphs,
+    sentence_graphs,
+)
 from mia.models.captioning.sgae.model import Dictionary, GraphConvolution
-from mia.models.captioning.sgae.reading import _with_every_noun, collate_sentences, read_graphs, sentence_graphs
 from mia.runs.checkpoints import load_tensors
 from mia.structures import Features
 from mia.text.vocabulary import Vocabulary

@@ -7,7 +7,7 @@ from mia.concepts import EncodedData
 from mia.data.records import Question
 from mia.models.vqa.ban import Counter
 from mia.models.vqa.batches import AnswerList, QuestionReader, frequent_answers, question_words
-from mia.tasks.vqa.task import QuestionExamples
+from mia.tasks.vqa import QuestionExamples
 from mia.text.vocabulary import Vocabulary
 from tests.tasks.building import ANSWERERS, batch, build, images
 

@@ -17,8 +17,7 @@ from mia.data.dataset import PreparedData
 from mia.data.readers.questions import read_bare_questions
 from mia.errors import InputError
 from mia.extractors.dual_encoder import TextTower
-from mia.models.vqa.fitting import PENALTY, MentionTable, fit_regression
-from mia.models.vqa.word_scores import MENTIONS, Mentions, WordScorer
+from mia.models.vqa.word_scores import MENTIONS, PENALTY, Mentions, MentionTable, WordScorer, fit_regression
 from mia.structures import Features, Images
 from mia.tasks.vqa import Questions
 from mia.tasks.vqa.bare_text import bare_questions, fitting_photos
@@ -104,7 +103,7 @@ def test_the_similarity_is_siglips_in_standard_deviations_and_a_moved_data_set_k
     rows = "".join(f"{name},a ball?,{answer},train\n" for name, answer in zip(names, ["dog", "sofa"] * 2, strict=True))
     questions = album.write("questions.csv", "file_name,question,answer,split\n" + rows)
     data = album.prepare(questions=questions, backbone=tmp_path / "siglip")
-    monkeypatch.setattr("mia.models.vqa.fitting._LEAST_VARIANCE", 1e-5)
+    monkeypatch.setattr("mia.models.vqa.word_scores._LEAST_VARIANCE", 1e-5)
     task = train(data, tmp_path / "run", word_vectors="tower").text_model
 
     length = model.config.text_config.max_position_embeddings

@@ -1,3 +1,3 @@
 """SGAE (Yang et al., CVPR 2019): scene graphs, re-encoded through a dictionary that is learnt from sentences."""
 
-from mia.models.captioning.sgae import plan  # noqa: F401
+from mia.models.captioning.sgae import model  # noqa: F401

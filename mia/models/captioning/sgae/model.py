@@ -1,17 +1,35 @@
 """The SGAE captioner, and the sentence auto-encoder that first learns its dictionary. B graphs, D width."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from mia.config.settings import Count, NonNegative, Share, Size
+from mia.data.dataset import PreparedData
 from mia.decoding import Step
+from mia.errors import InputError
+from mia.models.captioning.batches import CaptionedPhotos, PhotoRows, training_captions
 from mia.models.captioning.captioner import RecurrentCaptioner
-from mia.models.captioning.sgae.graphs import NO_LABEL, Graph, Graphs, Sentences, rows_at
-from mia.models.captioning.sgae.predictor import GraphPredictor
+from mia.models.captioning.objectives import CrossEntropy
+from mia.models.captioning.plan import CaptionerPlan, Setup
+from mia.models.captioning.recipe import CaptionerRecipe
+from mia.models.captioning.sgae.graphs import (
+    NO_LABEL,
+    Graph,
+    Graphs,
+    Sentences,
+    collate_graphs,
+    collate_sentences,
+    read_graphs,
+    rows_at,
+    sentence_graphs,
+)
+from mia.models.captioning.sgae.predictor import PREDICTED, GraphPredictor, learn_predictor
 from mia.nn import fast
 from mia.nn.attention import AdditiveAttention
 from mia.nn.layers import LSTMCell, Memory, RegionProjection
@@ -19,7 +37,12 @@ from mia.nn.packing import Grouping
 from mia.nn.refiners import Refiner
 from mia.registry import captioners
 from mia.structures import Features, Images
+from mia.text.graphs import require_parser
+from mia.text.languages import Language
 from mia.text.vocabulary import Vocabulary
+from mia.training import Minimising
+
+DICTIONARY_LR_FACTOR = 0.1
 
 
 def dense(inputs: int, width: int, dropout: float) -> nn.Module:
@@ -187,3 +210,58 @@ class SGAE(GraphDecoder):
         return self.context_of(
             [self.dictionary(self.to_dictionary(nodes.values)), nodes.values], nodes.mask, regions.mean()
         )
+
+
+class SGAEPlan(CaptionerPlan, network=SGAE):
+    def check(self, recipe: CaptionerRecipe, data: PreparedData) -> None:
+        if recipe.feature_head:
+            raise InputError(f"features={recipe.features}: sgae reads the stored features only")
+        require_parser()
+        Language(training_captions(data)).warn_unless_english("the parser that gives sgae its sentence graphs")
+        if recipe.options["graphs"]:
+            read_graphs(recipe.options["graphs"], data)
+
+    def vocabularies(self, recipe: CaptionerRecipe, data: PreparedData, words: list[str]) -> dict[str, list[str]]:
+        def frequent(found: Iterable[str]) -> list[str]:
+            return Vocabulary.from_sentences([list(found)], recipe.options["label_min_count"]).words
+
+        graphs = sentence_graphs(data).values()
+        kinds = {
+            "objects": frequent(noun for graph in graphs for noun in graph.objects),
+            "attributes": frequent(word for graph in graphs for _, word in graph.attributes),
+            "predicates": frequent(word for graph in graphs for _, word, _ in graph.relations),
+        }
+        labels = {word for found in kinds.values() for word in found}
+        if recipe.options["graphs"]:
+            given = read_graphs(recipe.options["graphs"], data)
+            labels.update(frequent(word for row in data.rows("train") for word in given[row].labels()))
+        # A layer needs at least one class, even if no label of its kind is frequent enough.
+        predicted = {kind: found[: PREDICTED[kind]] or [""] for kind, found in kinds.items()}
+        return {"labels": sorted(labels - set(words)), **predicted}
+
+    def initialise(self, network: Any, setup: Setup) -> None:
+        super().initialise(network, setup)
+        data, recipe, auto_encoder = setup.data, setup.recipe, network.auto_encoder()
+        learn_predictor(network.predictor, data, str(setup.hardware.device))
+        graphs = sentence_graphs(data)
+        sentences = PhotoRows(data, list(graphs), functools.partial(collate_sentences, graphs, network.labels))
+        examples = CaptionedPhotos(sentences, setup.tokenizer, recipe.captions_per_image, recipe.max_words)
+        done = 0
+        for name, epochs in network.phases.items():
+            auto_encoder.through_dictionary = name == "dictionary"
+            decayed = recipe.decay ** (done // recipe.decay_every) if recipe.schedule == "step" else 1.0
+            if epochs:
+                settings = dataclasses.replace(recipe, epochs=epochs, lr=network.sentence_lr * decayed)
+                setup.fit(name, Minimising(auto_encoder, CrossEntropy.of(recipe, done)), settings, examples)
+            done += epochs
+
+    def lr_factor(self, network: Any, parameter_name: str) -> float:
+        return DICTIONARY_LR_FACTOR if parameter_name.startswith("dictionary.") else 1.0
+
+    def extras(self, network: Any, data: PreparedData, rows: Sequence[int]) -> Mapping[str, Any]:
+        if not network.graph_file:
+            return {}
+        if data.fingerprint not in network.given_graphs:
+            network.given_graphs = {data.fingerprint: read_graphs(network.graph_file, data)}
+        given = network.given_graphs[data.fingerprint]
+        return {"graphs": collate_graphs([given[row] for row in rows], network.labels)}

@@ -14,12 +14,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from mia.concepts.learning import LabelledPhotos, learn_head
-from mia.concepts.scorers import NoisyOr, probability
+from mia.concepts.scorers import LabelledPhotos, NoisyOr, learn_head, probability
 from mia.data.dataset import PreparedData
 from mia.digests import short_digest
-from mia.models.captioning.sgae.graphs import NO_LABEL, Graphs, rows_at
-from mia.models.captioning.sgae.reading import sentence_graphs
+from mia.models.captioning.sgae.graphs import NO_LABEL, Graphs, rows_at, sentence_graphs
 from mia.nn import fast
 from mia.runs.checkpoints import load_tensors, load_weights, save_tensors
 from mia.structures import Features
