@@ -17,6 +17,7 @@ CHOICES: dict[str, dict[str, Any]] = {
     "resnet50": {"backbone": "resnet50"},
     "dinov2": {"backbone": "facebook/dinov2-small"},
     "siglip": {"backbone": "google/siglip-base-patch16-224"},
+    "siglip-int8": {"backbone": "google/siglip-base-patch16-224", "int8": True},
     "detr-480": {"detector": "facebook/detr-resnet-50", "size": 480},
     "detr": {"detector": "facebook/detr-resnet-50"},
 }
