@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from mia.cli import run_command
-from mia.config.recipes import read_toml
+from mia.config import read_toml
 from mia.experiments.figures import draw_intervals, new_figure, saved, styled
 from mia.experiments.rendering import as_markdown
 from mia.experiments.results import SEEDS_FOR_A_VERDICT, Results

@@ -10,8 +10,7 @@ from typing import Any
 from mia.concepts.choosing import concepts_digest
 from mia.concepts.inputs import ConceptSettings
 from mia.concepts.texts import SMALL_SET
-from mia.config import read_recipe
-from mia.config.recipes import FOLDER, entries
+from mia.config import FOLDER, entries, read_recipe
 from mia.config.settings import keys_of
 from mia.data.dataset import PreparedData
 from mia.errors import InputError, unknown

@@ -31,9 +31,10 @@ def add_command(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from mia.data_prep.scenes import prepare_scenes
-    from mia.experiments import Experiment, System, Table
-    from mia.experiments.rendering import as_markdown, check_table_files
-    from mia.experiments.report import check_report, write_report
+    from mia.experiments import System, Table
+    from mia.experiments.rendering import as_markdown, check_files
+    from mia.experiments.report import write_report
+    from mia.experiments.runner import Experiment
 
     systems = [
         System("No MIA", "visual-attention", {"refiner": "none"}),
@@ -44,13 +45,9 @@ def run(arguments: argparse.Namespace) -> None:
     columns, metrics = ("Bleu_4", "ROUGE_L", "CIDEr"), ("bleu", "rouge", "cider")
     table = Table("demo", "Visual Attention on drawn scenes", systems, columns=columns, metrics=metrics)
     out = Path(arguments.out)
-    check_table_files(table.name, out, force=arguments.force)
-    check_report(out, arguments.force)
+    check_files(table.name, out, report=True, force=arguments.force)
     data = prepare_scenes(out, arguments.scenes)
-    experiment = Experiment(
-        table, data.folder, out, overrides=KEYS | {"epochs": arguments.epochs}, force=arguments.force
-    )
-    results = experiment.run()
+    results = Experiment(table, data.folder, out, overrides=KEYS | {"epochs": arguments.epochs}).run()
     print(as_markdown(results))
     if results.missing:
         raise InputError(f"{out / 'failures'}: says why {results.missing} of the runs failed")

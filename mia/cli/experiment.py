@@ -90,6 +90,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _from_records(words: Sequence[str], arguments: argparse.Namespace) -> None:
     from mia.data.dataset import PreparedData
     from mia.experiments.records import rescore
+    from mia.experiments.rendering import check_files
     from mia.experiments.results import summaries_in
 
     if words or arguments.vary or arguments.split != "test" or not arguments.out:
@@ -102,7 +103,7 @@ def _from_records(words: Sequence[str], arguments: argparse.Namespace) -> None:
         raise InputError(f"{arguments.out}: holds no tables; give the --out of an earlier `mia experiment`")
     data = PreparedData(arguments.data) if arguments.data else None
     if data:
-        _check_report(arguments)
+        check_files(summaries[0]["name"], Path(arguments.out), report=not arguments.no_report, force=arguments.force)
         voted = _voted(arguments, any(not summary["metrics"] for summary in summaries))
         with _each_warning_once():
             rescore(summaries, Path(arguments.out), data, arguments.metrics, voted)
@@ -115,13 +116,6 @@ def _voted(arguments: argparse.Namespace, has_questions: bool) -> "Sequence[Ques
     if arguments.answers and not has_questions:
         raise InputError("--answers is for tables of VQA models, and these are of captioners")
     return read_answers(arguments.answers).questions if arguments.answers else ()
-
-
-def _check_report(arguments: argparse.Namespace) -> None:
-    from mia.experiments.report import check_report
-
-    if not arguments.no_report:
-        check_report(Path(arguments.out), arguments.force)
 
 
 @contextmanager
@@ -146,7 +140,7 @@ def _run(tables: Sequence["Table"], overrides: dict[str, str], arguments: argpar
     from mia.experiments import runner
     from mia.experiments.design import task_of
     from mia.experiments.records import Records, rescore
-    from mia.experiments.rendering import check_table_files
+    from mia.experiments.rendering import check_files
 
     if arguments.jobs < 1:
         raise InputError(f"--jobs must be at least 1, not {arguments.jobs}")
@@ -156,13 +150,10 @@ def _run(tables: Sequence["Table"], overrides: dict[str, str], arguments: argpar
         raise InputError("two of these tables have one name, and would replace each other; rename one's file")
     voted = _voted(arguments, any(task_of(table.systems) == "vqa" for table in tables))
     options = (arguments.data, arguments.out, arguments.seeds, overrides, arguments.metrics)
-    experiments = [
-        runner.Experiment(table, *options, split=arguments.split, voted=voted, force=arguments.force)
-        for table in tables
-    ]
-    for experiment in experiments if voted else ():  # an Experiment gets the answers, and not their file
-        check_table_files(experiment.table.name, experiment.out, [arguments.answers], arguments.force)
-    _check_report(arguments)
+    experiments = [runner.Experiment(table, *options, split=arguments.split, voted=voted) for table in tables]
+    for each in experiments:
+        inputs = [arguments.answers, *map(str, each.overrides.values())]
+        check_files(each.table.name, each.out, inputs, report=not arguments.no_report, force=arguments.force)
     if arguments.dry_run:
         print(runner.plan(experiments))
         return
@@ -171,7 +162,7 @@ def _run(tables: Sequence["Table"], overrides: dict[str, str], arguments: argpar
     if voted:
         rescore(summaries, records.out, experiments[0].data, arguments.metrics, voted)
     _show(summaries, experiments[0].data, arguments)
-    if failed := sum(not records.is_done(job.trial.name, job.metrics) for job in runner.jobs_of(experiments)):
+    if failed := sum(not records.is_done(trial.name, trial.metrics) for trial in runner.trials_of(experiments)):
         raise PartlyFailedError(
             f"{failed} runs failed; see {records.out / 'failures'}. The same command tries them again"
         )

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
-from mia.config.recipes import built_in_recipes, read_recipe, read_toml
+from mia.config import built_in_recipes, read_recipe, read_toml
 from mia.config.settings import keys_of
 from mia.errors import InputError, unknown
 from mia.files import StrPath

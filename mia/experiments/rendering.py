@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from mia.experiments.figures import FORMATS, figure_paths
@@ -13,6 +13,8 @@ from mia.files import StrPath, locked, write_json, write_text
 from mia.metrics.scores import one_line
 from mia.outputs import Output
 
+#: Every release's report has begun so, which tells it from a page of the user's in a folder that has been moved.
+_OPENING = b'<h1>Results</h1>\n<p class="note">A gain is a difference from a row\'s baseline'
 _HEADINGS = {"Bleu_1": "BLEU-1", "Bleu_4": "BLEU-4", "ROUGE_L": "ROUGE-L", "minutes": "Minutes"}
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -157,13 +159,15 @@ def as_csv(results: Results) -> str:
 _RENDERINGS = {".md": as_markdown, ".tex": as_latex, "-claims.tex": claims_as_latex, ".csv": as_csv}
 
 
-def check_table_files(name: str, out: Path, inputs: Iterable[StrPath | None] = (), force: bool = False) -> None:
+def check_files(name: str, out: Path, inputs: Sequence[StrPath | None] = (), *, report: bool, force: bool) -> None:
     """Refuse to replace files of the user's. Those that are named after a stored table are that table's."""
-    folder, inputs = out / "tables", list(inputs)
-    if name in (summary["name"] for summary in summaries_in(out)):
-        return
-    figures = (path for path in folder.glob("*") if path.name.rpartition("-")[0] == name and path.suffix[1:] in FORMATS)
-    for path in [*(folder / f"{name}{suffix}" for suffix in (".json", *_RENDERINGS)), *figures]:
+    folder, page, paths = out / "tables", out / "report.html", []
+    if name not in (summary["name"] for summary in summaries_in(out)):
+        paths += [folder / f"{name}{suffix}" for suffix in (".json", *_RENDERINGS)]
+        paths += [path for kind in FORMATS for path in folder.glob(f"*.{kind}") if path.name.rpartition("-")[0] == name]
+    if report and not (page.is_file() and _OPENING in page.read_bytes()):
+        paths.append(page)
+    for path in paths:
         Output(path, "experiment", inputs=inputs, force=force)
 
 

@@ -14,18 +14,9 @@ from mia.explain.explanation import explain_stored
 from mia.explain.pictures import TILE, as_address, concept_tiles, render, thumbnail
 from mia.files import locked, write_text
 from mia.metrics.scores import one_line
-from mia.outputs import Output
 from mia.runs.run import WEIGHTS_NAME
 
 SAMPLES, CONCEPTS = 4, 5
-#: Every release's report has begun so, which tells it from a page of the user's in a folder that has been moved.
-_OPENING = b'<h1>Results</h1>\n<p class="note">A gain is a difference from a row\'s baseline'
-
-
-def check_report(out: Path, force: bool = False) -> None:
-    """Refuse to replace a report.html that is the user's own."""
-    if not ((path := out / "report.html").is_file() and _OPENING in path.read_bytes()):
-        Output(path, "experiment", force=force)
 
 
 def write_report(out: Path, data: PreparedData) -> Path:

@@ -7,6 +7,7 @@ report.html                                 every table in the folder
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,9 @@ from mia.data.records import Id, Question
 from mia.errors import InputError, unknown
 from mia.experiments.design import CAPTION_COLUMNS, VQA_COLUMNS, Table, task_of
 from mia.experiments.records import Records, metrics_to_score, score
-from mia.experiments.rendering import check_table_files, write_table
+from mia.experiments.rendering import write_table
 from mia.experiments.results import FORMAT, Results
-from mia.experiments.scheduling import Job, carry_out
+from mia.experiments.scheduling import carry_out
 from mia.experiments.trials import Trial, without_paths
 from mia.extractors import check_same_extractor
 from mia.files import StrPath
@@ -34,7 +35,7 @@ class Experiment:
     """`table` on `data`, under `seeds` seeds from the override `seed` on. All that can be checked is, at once.
 
     `metrics` are scored in the place of the table's, on a machine that lacks what some of those need. `voted` are
-    questions with ten answers each. `force` replaces files that are named like the table's.
+    questions with ten answers each.
     """
 
     def __init__(
@@ -48,7 +49,6 @@ class Experiment:
         *,
         split: str = "test",
         voted: Sequence[Question] = (),
-        force: bool = False,
     ) -> None:
         if seeds < 1:
             raise InputError(f"--seeds must be at least 1, not {seeds}")
@@ -70,7 +70,6 @@ class Experiment:
                 Trial.of(system, seed, overrides, self.data, one, split) for seed, one in starts
             ]
         self.metrics = metrics_to_score(table.metrics, metrics) if self.task != "vqa" else []
-        check_table_files(self.table.name, self.out, map(str, overrides.values()), force)
         self._check_scores(voted, is_narrowed=bool(metrics))
         self._check_rows()
 
@@ -129,25 +128,8 @@ class Experiment:
         trained_on = set() if model.task.splits_may_share else {data.pictures[row] for row in data.rows("train")}
         return frozenset(row for row in model.learnt_rows(data, self.split) if data.pictures[row] not in trained_on)
 
-    def trials(self) -> list[Trial]:
-        """Seed by seed, so that an interrupted experiment has whole tables; each trial once, after those it needs."""
-        found: dict[str, Trial] = {}
-
-        def add(trial: Trial) -> None:
-            for earlier in trial.before():
-                add(earlier)
-            found.setdefault(trial.name, trial)
-
-        for trials in zip(*self.cells.values(), strict=True):
-            for trial in trials:
-                add(trial)
-        return list(found.values())
-
-    def plan(self) -> str:
-        return plan([self])
-
-    def run(self, gpus: Sequence[str] = (), processes: int = 1) -> Results:
-        return run([self], gpus, processes)[0]
+    def run(self) -> Results:
+        return run([self])[0]
 
     def write_tables(self) -> Results:
         """The table from the runs that are finished; the others are marked."""
@@ -181,13 +163,22 @@ class Experiment:
         }
 
 
-def jobs_of(experiments: Sequence[Experiment]) -> list[Job]:
-    """Table by table. A trial that several tables share comes once, with all their metrics."""
-    found: dict[str, Job] = {}
+def trials_of(experiments: Sequence[Experiment]) -> list[Trial]:
+    """Table by table and seed by seed, so that an interrupted experiment has whole tables.
+
+    Each trial comes once, after those that it needs, with the metrics of all the tables that share it.
+    """
+    found: dict[str, Trial] = {}
+
+    def add(trial: Trial, metrics: Sequence[str]) -> None:
+        for earlier in trial.before():
+            add(earlier, metrics)
+        trial = found.get(trial.name, trial)
+        found[trial.name] = dataclasses.replace(trial, metrics=list(dict.fromkeys([*trial.metrics, *metrics])))
+
     for experiment in experiments:
-        for trial in experiment.trials():
-            metrics = found[trial.name].metrics if trial.name in found else ()
-            found[trial.name] = Job(trial, list(dict.fromkeys([*metrics, *experiment.metrics])))
+        for trial in itertools.chain(*zip(*experiment.cells.values(), strict=True)):
+            add(trial, experiment.metrics)
     return list(found.values())
 
 
@@ -195,10 +186,9 @@ def plan(experiments: Sequence[Experiment]) -> str:
     """The work that is left, with an estimate of its time on this machine. Nothing is trained."""
     data, records = experiments[0].data, Records(experiments[0].out)
     lines, estimates, left = [], {}, 0
-    for job in jobs_of(experiments):
-        trial = job.trial
+    for trial in trials_of(experiments):
         keys = " ".join(f"{key}={value}" for key, value in trial.keys.items() if key != "seed")
-        if records.is_done(trial.name, job.metrics):
+        if records.is_done(trial.name, trial.metrics):
             lines.append((0.0, f"{'done':>9}  {trial.name}  {keys}"))
             continue
         left += 1
@@ -218,9 +208,5 @@ def run(experiments: Sequence[Experiment], gpus: Sequence[str] = (), processes: 
 
     write_tables()  # so that whatever records there are make a table, however this ends
     data, out = experiments[0].data.folder, experiments[0].out
-    carry_out(jobs_of(experiments), functools.partial(_do, data, out), Records(out), gpus, processes, write_tables)
+    carry_out(trials_of(experiments), data, Records(out), gpus, processes, write_tables)
     return write_tables()
-
-
-def _do(data: Path, out: Path, job: Job, sharing: int) -> None:
-    job.trial.carry_out(PreparedData(data), out, job.metrics, sharing)

@@ -13,8 +13,8 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import BaseFileLock, FileLock, Timeout
@@ -30,15 +30,9 @@ Work = Callable[[], object]
 _SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_REFRESHES = 0.5, 60
 
 
-@dataclass(frozen=True)
-class Job:
-    trial: "Trial"
-    metrics: Sequence[str]
-
-
 def carry_out(
-    jobs: Sequence[Job],
-    do: Callable[[Job, int], object],
+    trials: Sequence["Trial"],
+    data: Path,
     records: "Records",
     gpus: Sequence[str],
     processes: int,
@@ -46,34 +40,32 @@ def carry_out(
 ) -> None:
     """Do what is not done, on `processes` processes, and on at least one for each of `gpus`, which they share out.
 
-    `do` gets a job and how many run at a time. `refresh` is called as jobs end, at most once a minute.
+    `refresh` is called as trials end, at most once a minute.
     """
-    count, queue = max(len(gpus), processes), _Queue(jobs, records)
+    count, queue = max(len(gpus), processes), _Queue(trials, records)
     threads = max(1, (os.cpu_count() or 1) // count)
     workers = [Worker(gpus[rank % len(gpus)] if gpus else None, threads) for rank in range(count)]
-    busy: dict[Worker, Job] = {}
+    busy: dict[Worker, str] = {}
     refreshed = time.monotonic()
-
-    def close(job: Job, failure: str | None) -> None:
-        nonlocal refreshed
-        queue.close(job, failure)
-        if (queue.waiting or busy) and time.monotonic() - refreshed >= _SECONDS_BETWEEN_REFRESHES:
-            refresh()
-            refreshed = time.monotonic()
-
     try:
         while queue.waiting or busy:
             idle = [worker for worker in workers if worker not in busy]
-            if not (idle and (job := queue.take())):
-                seconds = _SECONDS_BETWEEN_LOOKS if queue.waiting or busy else 0
-                ready = wait([worker.connection for worker in busy], seconds)
-                for worker in [worker for worker in busy if worker.connection in ready]:
-                    close(busy.pop(worker), worker.outcome())
-            elif count == 1 and not gpus:
-                close(job, attempt(functools.partial(do, job, count)))
-            else:
-                busy[idle[0]] = job
-                idle[0].begin(job.trial.name, functools.partial(do, job, count))
+            if idle and (trial := queue.take()):
+                work = functools.partial(trial.carry_out, data, records.out, count)
+                if count > 1 or gpus:
+                    busy[idle[0]] = trial.name
+                    idle[0].begin(trial.name, work)
+                    continue
+                queue.close(trial.name, attempt(work))
+            elif queue.waiting or busy:
+                ready = wait([worker.connection for worker in busy], _SECONDS_BETWEEN_LOOKS)
+                if not (ended := [worker for worker in busy if worker.connection in ready]):
+                    continue
+                for worker in ended:
+                    queue.close(busy.pop(worker), worker.outcome())
+            if (queue.waiting or busy) and time.monotonic() - refreshed >= _SECONDS_BETWEEN_REFRESHES:
+                refresh()
+                refreshed = time.monotonic()
     finally:
         for worker in workers:
             worker.stop()
@@ -81,40 +73,39 @@ def carry_out(
 
 
 class _Queue:
-    """A job is claimed by a lock, which the system frees if we are killed; another command then takes the job over."""
+    """A trial is claimed by a lock, which the system frees if we are killed; another command then takes it over."""
 
-    def __init__(self, jobs: Sequence[Job], records: "Records") -> None:
+    def __init__(self, trials: Sequence["Trial"], records: "Records") -> None:
         self.records, self.claims = records, records.out / ".claims"
         self.claims.mkdir(parents=True, exist_ok=True)
-        self.waiting = [job for job in jobs if not self.records.is_done(job.trial.name, job.metrics)]
+        self.waiting = {trial.name: trial for trial in trials if not records.is_done(trial.name, trial.metrics)}
         self.held: dict[str, tuple[BaseFileLock, float]] = {}
-        for job in jobs:
-            self.records.failure_path(job.trial.name).unlink(missing_ok=True)
+        for trial in trials:
+            records.failure_path(trial.name).unlink(missing_ok=True)
 
-    def take(self) -> Job | None:
-        """The first job that nobody holds, and whose earlier runs are finished."""
-        for job in list(self.waiting):
-            name, earlier = job.trial.name, [trial.name for trial in job.trial.before()]
-            if {*earlier} & {*self.held, *(other.trial.name for other in self.waiting)}:
+    def take(self) -> "Trial | None":
+        """The first trial that nobody holds, and whose earlier runs are finished."""
+        for name, trial in list(self.waiting.items()):
+            earlier = [other.name for other in trial.before()]
+            if any(other in self.held or other in self.waiting for other in earlier):
                 continue
             try:
                 (lock := FileLock(self.claims / name)).acquire(timeout=0)
             except Timeout:
                 continue
-            self.waiting.remove(job)
-            if self.records.is_done(name, job.metrics) or self.records.failure_path(name).exists():
+            del self.waiting[name]
+            if self.records.is_done(name, trial.metrics) or self.records.failure_path(name).exists():
                 lock.release()
                 continue
             self.held[name] = lock, time.monotonic()
             if failed := [other for other in earlier if not self.records.path(other).exists()]:
-                self.close(job, f"it needs {failed[0]}, which failed\n")
+                self.close(name, f"it needs {failed[0]}, which failed\n")
                 continue
             log.info("Running %s", name)
-            return job
+            return trial
         return None
 
-    def close(self, job: Job, failure: str | None) -> None:
-        name = job.trial.name
+    def close(self, name: str, failure: str | None) -> None:
         lock, began = self.held.pop(name)
         if failure:
             log.warning("%s failed: %s", name, failure.partition("\n")[0])
@@ -139,9 +130,9 @@ def attempt(work: Work) -> str | None:
 
 
 class Worker:
-    """A process that carries out one job after another, so that only the first waits for torch and the GPU.
+    """A process that carries out one trial after another, so that only the first waits for torch and the GPU.
 
-    One whose job has failed is replaced: CUDA's errors are lasting.
+    One whose trial has failed is replaced: CUDA's errors are lasting.
     """
 
     def __init__(self, gpu: str | None, threads: int) -> None:

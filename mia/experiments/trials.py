@@ -59,6 +59,7 @@ class Trial:
     split: str = "test"
     #: The digests of the files and concepts that its name stands for.
     inputs: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    metrics: Sequence[str] = ()
 
     @classmethod
     def of(
@@ -124,30 +125,26 @@ class Trial:
     def before(self) -> list["Trial"]:
         return [*([self.start] if self.start else []), *self.others]
 
-    def folders(self, out: Path) -> list[Path]:
-        """The runs that make this trial's predictions."""
-        return [out / "runs" / trial.run_name for trial in ([self] if self.trains else self.before())]
-
-    def carry_out(self, data: PreparedData, out: Path, metrics: Sequence[str], jobs: int = 1) -> None:
+    def carry_out(self, data_folder: Path, out: Path, jobs: int) -> None:
         """Train and predict unless that is done, and score. The trials `before` this one must be finished.
 
         `jobs` is how many runs share the machine.
         """
-        records = Records(out)
+        data, records = PreparedData(data_folder), Records(out)
         if records.has_predictions(self.name):
-            return records.add_scores(self.name, data, metrics)
-        folders = self.folders(out)
+            return records.add_scores(self.name, data, self.metrics)
+        folders = [out / "runs" / trial.run_name for trial in ([self] if self.trains else self.before())]
         if self.trains:
             now = _inputs(resolve_recipe(self.recipe, self.keys)[1], self.keys, data)
             if changed := [key for key in now | dict(self.inputs) if now.get(key) != self.inputs.get(key)]:
                 raise InputError(f"{changed[0]} has changed since the experiment began; give its command again")
-            start = {"init": str(self.start.folders(out)[0])} if self.start else {}
+            start = {"init": str(out / "runs" / self.start.run_name)} if self.start else {}
             # The other runs need the cores that this one's loaders would take.
             keys: dict[str, Any] = ({"workers": 0} if jobs > 1 else {}) | dict(self.keys) | start
             train(self.recipe, data, folders[0], **keys)
         model = load(*folders, device=self.keys.get("device", "auto"), precision=self.keys.get("precision", "auto"))
         _, predictions = model.predict_split(data, self.split, **self.decoding)
-        return records.write(self.name, self._about(model, data, jobs), predictions, data, metrics)
+        return records.write(self.name, self._about(model, data, jobs), predictions, data, self.metrics)
 
     def _about(self, model: Model, data: PreparedData, jobs: int) -> Record:
         run, task = model.run, model.text_model

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from mia.concepts.choosing import source_keys, without_kind
 from mia.concepts.inputs import ConceptEmbedding, ConceptSettings
-from mia.config.recipes import RecipeFile, check_cases, entries
+from mia.config import RecipeFile, check_cases, entries
 from mia.config.settings import File, Key, Network, NonNegative, Share, Size, call_with, keys_of, keywords_of, settings
 from mia.digests import digests_of_files
 from mia.errors import InputError, unknown

@@ -9,10 +9,11 @@ import pytest
 import mia
 from mia.cli import main
 from mia.errors import InputError
-from mia.experiments import Experiment, System, Table
+from mia.experiments import System, Table
 from mia.experiments.records import Records, metrics_to_score
 from mia.experiments.rendering import as_latex, as_markdown
 from mia.experiments.results import Results
+from mia.experiments.runner import Experiment
 from tests.fixtures.runs import ROOT, TINY, as_words
 
 CAPTIONER = ["visual-condition", "--metrics", "cider", *as_words(TINY | {"epochs": 1, "refiner": "none"})]

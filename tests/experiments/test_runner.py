@@ -14,11 +14,12 @@ import pytest
 import mia
 from mia.api.recipes import resolve_recipe
 from mia.cli.experiment import main
-from mia.experiments import Claim, Experiment, System, Table
+from mia.experiments import Claim, System, Table
 from mia.experiments.design import built_in_tables, read_table
 from mia.experiments.records import Records
 from mia.experiments.rendering import as_csv, as_latex, as_markdown, claims_as_latex
 from mia.experiments.results import Interval, Results, paired_intervals
+from mia.experiments.runner import Experiment, plan
 from mia.experiments.trials import Trial
 from mia.metrics.scores import Measure
 from tests.fixtures.runs import ROOT, TINY, as_words
@@ -92,7 +93,7 @@ def test_tables_share_runs_and_a_dry_run_trains_nothing(scenes, out, results):
     alike = System("same, spelt otherwise", "visual-attention", {**OTHER.keys, "guide": "concepts", "accumulation": 2})
     experiment = Experiment(table_of(alike, System("new", "aoanet"), name="two"), scenes.folder, out, 2, KEYS)
     assert [job.name for job in experiment.cells[alike.label]] == results.rows[1].runs
-    assert "2 of 4 runs to do" in experiment.plan()
+    assert "2 of 4 runs to do" in plan([experiment])
     assert len(list((out / "runs").iterdir())) == 4
 
 
@@ -186,8 +187,8 @@ def test_a_label_keeps_a_table_beside_its_like(scenes, out, tmp_path, capsys):
     assert main(TABLE, argv=[*arguments, "/"]) == 2
 
 
-def test_a_run_keeps_the_name_that_the_first_release_gave_it():
-    data = SimpleNamespace(fingerprint="7a2e8e29ab0664a2a6b2f1502a3a3207")
+def test_a_run_keeps_the_name_that_the_first_release_gave_it(tmp_path):
+    data = SimpleNamespace(fingerprint="7a2e8e29ab0664a2a6b2f1502a3a3207", folder=tmp_path)
     job = Trial.of(System("", "aoanet"), 0, {"size": "small", "validate_every": 5}, data)
     assert job.name == "aoanet-mia-seed0-d6deb480"
 

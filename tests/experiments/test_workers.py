@@ -6,7 +6,7 @@ from functools import partial
 from types import SimpleNamespace
 
 from mia.experiments.records import Records
-from mia.experiments.scheduling import Job, Worker, _Queue
+from mia.experiments.scheduling import Worker, _Queue
 from tests.fixtures.runs import ROOT
 
 
@@ -42,7 +42,7 @@ def test_a_worker_ends_with_a_command_that_is_killed():
 
 
 def job(name, *earlier):
-    return Job(SimpleNamespace(name=name, before=lambda: [one.trial for one in earlier]), ())
+    return SimpleNamespace(name=name, before=lambda: earlier, metrics=())
 
 
 def test_a_job_waits_for_its_earlier_run_and_holds_up_no_other(tmp_path):
@@ -50,7 +50,7 @@ def test_a_job_waits_for_its_earlier_run_and_holds_up_no_other(tmp_path):
     jobs = [first, job("second", first), other]
     ours, theirs = _Queue(jobs, Records(tmp_path)), _Queue(jobs, Records(tmp_path))
     assert [ours.take(), theirs.take(), ours.take()] == [first, other, None]
-    ours.close(first, "it broke")
+    ours.close("first", "it broke")
     assert ours.take() is None
     assert (tmp_path / "failures/second.txt").read_text() == "it needs first, which failed\n"
     theirs.release()  # as when that command is killed
