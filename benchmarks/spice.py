@@ -17,7 +17,7 @@ from scipy.stats import kendalltau
 
 from mia.data.readers import read_captions, read_predictions
 from mia.metrics import score_captions
-from mia.metrics.spice import f_score, load_meanings
+from mia.metrics.spice import f_score, load_wordnet
 from mia.text.grammar import NUMBERS
 from mia.text.graphs import SceneGraph, merge, parse_captions, require_parser
 from mia.text.tagging import import_spacy_without_torch, load_tagger
@@ -48,7 +48,7 @@ def factual_scores(data: Path) -> dict[str, float]:
     """The mean F-score, x100, between our graph and the annotators' for each phrase."""
     with (data / "scoring/scene-graphs/factual-dev.csv").open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
-    meanings, _ = load_meanings()
+    meanings, _ = load_wordnet() or (None, "none")
     scores = [
         100 * f_score(ours.tuples(), factual_graph(row["scene_graph"]).tuples(), meanings)
         for ours, row in zip(parse_captions(row["caption"] for row in rows), rows, strict=True)
@@ -89,7 +89,8 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     data = parser.parse_args().data
     import_spacy_without_torch()
-    print(f"parser={require_parser()} synonyms={load_meanings()[1]}")
+    _, synonyms = load_wordnet() or (None, "none")
+    print(f"parser={require_parser()} synonyms={synonyms}")
     print("FACTUAL tuple F-score:", ", ".join(f"{part} {score:.1f}" for part, score in factual_scores(data).items()))
     print("Flickr8k-Expert tau-c:", ", ".join(f"{part} {tau:.3f}" for part, tau in flickr8k_taus(data).items()))
     print(f"fakecap SPICE_approx: {fakecap_score(data):.4f} (official SPICE: 0.133)")

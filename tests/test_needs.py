@@ -6,7 +6,7 @@ import pytest
 
 from mia.errors import InputError
 from mia.extractors import open_extractor
-from mia.metrics.wordnet import load_wordnet
+from mia.metrics.spice import load_wordnet
 from mia.text.graphs import require_parser
 from tests.fixtures.runs import python
 

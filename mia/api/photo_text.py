@@ -17,9 +17,8 @@ from mia.extractors.vision_transformers import SIGLIP_KINDS
 from mia.extractors.weights import Weights, find_again, find_weights
 from mia.files import StrPath
 from mia.metrics.captions import check_predictions, check_references
-from mia.metrics.joining import join
 from mia.metrics.photo_text import PAPERS_MODEL, PROMPT, photo_text_measures
-from mia.metrics.scores import Scores, describe_references
+from mia.metrics.scores import Scores, describe_references, join
 from mia.text.languages import Language
 from mia.text.markers import unwrapped
 

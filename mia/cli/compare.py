@@ -3,30 +3,22 @@
 import argparse
 import json
 import textwrap
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+import mia
 from mia.cli.options import SPLITS
-from mia.cli.scoring import (
-    Scored,
-    add_file_options,
-    add_scoring_options,
-    captioned_photos,
-    check_options_fit,
-    open_photos,
-    read_options,
-    score_systems,
-)
+from mia.cli.score import add_file_options, add_scoring_options
 from mia.errors import InputError, a_few, unknown
 from mia.hub import find_run
 
 if TYPE_CHECKING:
-    from mia.api import Model
-    from mia.data.readers import Predictions
-    from mia.metrics import Comparison
+    from mia.cli.scoring import References, Texts
+    from mia.data.readers.predictions import Kind
+    from mia.data.records import Id
+    from mia.metrics import Scores
 
 _WIDEST_TEXT, _WIDEST_SENTENCE = 200, 100
 _SYSTEMS = ("first", "second")
@@ -45,122 +37,105 @@ def add_command(commands: Any) -> None:
     add("--resamples", type=int, default=2000, metavar="N", help="how often to redraw the test set (default: 2000)")
     add("--seed", type=int, default=0, metavar="N", help="of those draws (default: 0)")
     add("--show", type=int, default=3, metavar="N", help="list the N largest gains and losses (default: 3)")
-    add(
-        "--by",
-        metavar="SCORE",
-        help="the score that matters most, which ranks them (default: CIDEr, or else the first)",
-    )
+    add("--by", metavar="SCORE", help="the score that ranks them (default: CIDEr, or else the first)")
     add_scoring_options(parser)
     add_file_options(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mia.metrics.captions import empty_ids
+    from mia.cli.scoring import is_empty
     from mia.metrics.comparison import check_resampling, compare_scores
+    from mia.metrics.scores import one_line
 
     check_resampling(arguments.resamples, arguments.seed)
     if arguments.show < 0:
         raise InputError(f"--show must not be negative, and is {arguments.show}")
-    scored, kind = _score([find_run(arguments.first), find_run(arguments.second)], arguments)
-    comparison = compare_scores(*scored.scores, resamples=arguments.resamples, seed=arguments.seed)
+    references, texts, scores = _score([find_run(arguments.first), find_run(arguments.second)], arguments)
+    comparison = compare_scores(*scores, resamples=arguments.resamples, seed=arguments.seed)
     key = _ranking_key(arguments.by, list(comparison.differences))
-    examples = _examples(comparison, key, arguments.show, scored)
-    empty = dict(zip(_SYSTEMS, map(empty_ids, scored.texts), strict=True))
+    before, after = (own.each(key) for own in scores)
+    systems = dict(zip(_SYSTEMS, texts, strict=True))
+    examples = [
+        (id_, after[id_] - before[id_], _described(references, id_) | {name: own[id_] for name, own in systems.items()})
+        for id_ in comparison.largest(key, arguments.show)
+    ]
+    empty = {name: [id_ for id_, text in own.items() if is_empty(text)] for name, own in systems.items()}
     if arguments.json:
         names = {"first": arguments.first, "second": arguments.second}
-        more = {"systems": names, "empty": empty, "ranked_by": key, "largest": examples}
+        largest = [{"id": id_, "difference": change} | said for id_, change, said in examples]
+        more = {"systems": names, "empty": empty, "ranked_by": key, "largest": largest}
         print(json.dumps(comparison.to_json() | more, indent=1))
         return
     sentences = comparison.summary(key) + [
-        f"Empty {kind} count against the {name}: {len(ids):,} of {len(scored.texts[0]):,} ({a_few(ids, 3)})."
+        f"Empty {references.kind} count against the {name}: {len(ids):,} of {len(before):,} ({a_few(ids, 3)})."
         for name, ids in empty.items()
         if ids
     ]
     summary = "\n".join(textwrap.fill(sentence, _WIDEST_SENTENCE, subsequent_indent="  ") for sentence in sentences)
     print(f"first:  {arguments.first}\nsecond: {arguments.second}\n\n{summary}\n\n{comparison}")
-    _print_examples(examples, key, comparison.first.measure(key).scale)
+    if examples:
+        print(f"\nLargest differences in {key}")
+    for id_, change, said in examples:
+        print(f"{one_line(id_)}  {change * comparison.first.measure(key).scale:+.2f}")
+        for name, text in said.items():
+            print(f"  {name:<9}  {one_line(text)[:_WIDEST_TEXT]}")
 
 
-class _Run(NamedTuple):
-    """A run's predictions for a split, all of that split's references, and the photos that it kept and left out."""
-
-    predictions: "Predictions"
-    truth: list[Any]
-    photos: set[object]
-    left_out: Mapping[str, int]
-
-
-def _predict(path: Path, model: "Model", arguments: argparse.Namespace) -> _Run:
+def _score(paths: Sequence[Path], arguments: argparse.Namespace) -> "tuple[References, list[Texts], list[Scores]]":
+    """Files come first, so that a fault in one shows before a run spends minutes predicting."""
+    from mia.cli.scoring import References, Scoring
     from mia.data.readers import Predictions
 
-    data = model.open_data(arguments.data)
-    given, texts = model.predict_split(data, arguments.split)
-    left_out = model.left_out(data, arguments.split)
-    if isinstance(given, Mapping):
-        truth = captioned_photos(data, arguments.split)
-        return _Run(Predictions("captions", dict(texts), path), truth, set(given), left_out)
-    rows = set(data.rows(arguments.split))
-    questions = [one for one in data.questions if one.photo in rows and one.answers]
-    return _Run(Predictions("answers", dict(texts), path), questions, {one.photo for one in given}, left_out)
-
-
-def _score(paths: Sequence[Path], arguments: argparse.Namespace) -> tuple[Scored, str]:
-    """Also the systems' kind. Files come first, so that a fault in one shows before a run spends minutes predicting."""
-    from mia.data.readers import open_sources, parse_columns, read_predictions
-    from mia.metrics.references import AnswerReferences, CaptionReferences, read_references
-
     folders = [path for path in dict.fromkeys(paths) if path.is_dir()]
-    options, photos = read_options(arguments, bool(arguments.references or folders)), open_photos(arguments)
-    columns = parse_columns(arguments.prediction_column)
-    sources = open_sources(arguments.references)
-    systems = {path: read_predictions(path, columns, sources) for path in paths if path not in folders}
-    for path in [*options.boxes, *options.idf_references]:
-        if not Path(path).exists():
-            raise InputError(f"{path}: no such file")
+    scoring = Scoring(arguments, bool(arguments.references or folders))
+    photos, systems = scoring.photos, {path: scoring.read_predictions(path) for path in paths if path not in folders}
+    for name in [*(arguments.boxes or ()), *(arguments.idf_references or ())]:
+        if not Path(name).exists():
+            raise InputError(f"{name}: no such file")
 
-    runs = []
-    if folders:
-        from mia.api import load
+    own: References | None = None
+    learnt: set[Id] = set()
+    for path, model in [(path, mia.load(path, device=arguments.device)) for path in folders]:
+        if photos:
+            photos.warn_if_backbone(model.run.extractor, path)
+        kind: Kind = "answers" if model.run.task == "vqa" else "captions"
+        data = model.open_data(arguments.data)
+        split = References.of_split(kind, data, arguments.split)
+        if own and own.kind == kind and _contents(own) != _contents(split):
+            raise InputError(
+                f"{folders[0]} and {path} have different {arguments.split} sets; choose one with --data DATA"
+            )
+        own = None if arguments.references else split
+        systems[path] = Predictions(kind, model.predict_split(data, arguments.split)[1], path)
+        skipped = (one for one in split.items if one.id not in systems[path].texts)
+        learnt |= {one.photo if kind == "answers" else one.id for one in skipped}
 
-        for path, model in [(path, load(path, device=arguments.device)) for path in folders]:
-            if photos:
-                photos.warn_if_backbone(model.run.extractor, path)
-            runs.append(_predict(path, model, arguments))
-            systems[path] = runs[-1].predictions
-    first, second = (systems[path] for path in paths)
-    if first.kind != second.kind:
-        raise InputError(f"{first.path} holds {first.kind}, but {second.path} holds {second.kind}")
-    check_options_fit(arguments, first.kind, first.path)
-    references = read_references(sources, first.kind, options) if sources else None
-    if runs and not sources:
-        if _described(runs[0].truth) != _described(runs[-1].truth):
-            cause = f"{folders[0]} and {folders[1]} have different {arguments.split} sets"
-            raise InputError(f"{cause}; choose one with --data DATA")
-        references = (CaptionReferences if first.kind == "captions" else AnswerReferences)(runs[-1].truth, options)
-
-    left_out = _left_out(runs)
-    scored = score_systems([first, second], references, photos, options, arguments.subset or bool(left_out))
-    if left_out and not arguments.subset:
-        wanted = set.intersection(*(set(one.predictions.texts) for one in runs))
-        if (covered := len(scored.texts[0])) < len(wanted):
-            cause = f"{first.path} and {second.path} share only {covered:,} of the {len(wanted):,} items to score"
+    references, texts = scoring.match([systems[path] for path in paths], arguments.subset or bool(learnt), own)
+    if learnt and not arguments.subset:
+        wanted = set.intersection(*(set(systems[path].texts) for path in folders))
+        if len(texts[0]) < len(wanted):
+            cause = f"{paths[0]} and {paths[1]} share only {len(texts[0]):,} of the {len(wanted):,} items to score"
             raise InputError(f"{cause}; to score those, add --subset")
-    return scored._replace(scores=[replace(one, left_out=left_out) for one in scored.scores]), first.kind
+    scores = scoring.score(references, texts, **scoring.read_extras(references, texts[0]))
+    return (
+        references,
+        texts,
+        [replace(one, left_out={"learnt photos": len(learnt)} if learnt else {}) for one in scores],
+    )
 
 
-def _described(truth: Sequence[Any]) -> dict[str, object]:
+def _contents(references: "References") -> dict[str, object]:
     """A photo's captions or a whole question, by id."""
-    return {str(one.id): getattr(one, "captions", one) for one in truth}
+    return {str(one.id): getattr(one, "captions", one) for one in references.items}
 
 
-def _left_out(runs: Sequence[_Run]) -> dict[str, int]:
-    """The photos that either run leaves out."""
-    if not runs:
-        return {}
-    counts = Counter(runs[0].left_out)
-    counts[" or ".join(runs[-1].left_out)] += len(runs[0].photos - runs[-1].photos) if runs[-1].left_out else 0
-    return dict(+counts)
+def _described(references: "References", id_: "Id") -> dict[str, str]:
+    """An item's reference or, without any, its photo's name."""
+    item = references.by_id[id_]
+    if references.kind == "answers":
+        return {"reference": f"{item.text} {item.main_answer or max(item.answers, key=item.answers.count)}".strip()}
+    return {"reference": item.captions[0]} if item.captions else {"photo": item.file_name}
 
 
 def _ranking_key(chosen: str | None, keys: Sequence[str]) -> str:
@@ -168,28 +143,3 @@ def _ranking_key(chosen: str | None, keys: Sequence[str]) -> str:
     if chosen and chosen.lower() not in by_lower_case:
         raise unknown("score for --by", chosen, keys)
     return by_lower_case.get((chosen or "cider").lower(), keys[0])
-
-
-def _examples(comparison: "Comparison", key: str, count: int, scored: Scored) -> list[dict[str, Any]]:
-    first, second = comparison.first.each(key), comparison.second.each(key)
-    return [
-        {
-            "id": id_,
-            "difference": second[id_] - first[id_],
-            scored.described_by: scored.describe(id_),
-            "first": scored.texts[0][id_],
-            "second": scored.texts[1][id_],
-        }
-        for id_ in comparison.largest(key, count)
-    ]
-
-
-def _print_examples(examples: Sequence[Mapping[str, Any]], key: str, scale: float) -> None:
-    from mia.metrics.scores import one_line
-
-    if examples:
-        print(f"\nLargest differences in {key}")
-    for example in examples:
-        print(f"{one_line(example['id'])}  {example['difference'] * scale:+.2f}")
-        for name in filter(example.__contains__, ("reference", "photo", *_SYSTEMS)):
-            print(f"  {name:<9}  {one_line(example[name])[:_WIDEST_TEXT]}")

@@ -3,18 +3,10 @@
 import argparse
 import json
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from mia.cli.options import SPLITS, add_overrides, add_run_options, is_main_process, load_run
-from mia.cli.scoring import (
-    add_scoring_options,
-    captioned_photos,
-    check_options_fit,
-    checked_metrics,
-    checked_tokenizer,
-    open_photos,
-)
+from mia.cli.score import add_scoring_options
 from mia.config import parse_overrides
 from mia.errors import InputError
 from mia.outputs import Output
@@ -38,38 +30,31 @@ def add_command(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mia.metrics import score_answers, score_captions
+    from mia.cli.scoring import References, Scoring
 
-    decoding, metrics = parse_overrides(arguments.overrides), checked_metrics(arguments)
+    decoding, scoring = parse_overrides(arguments.overrides), Scoring(arguments)
     inputs = [arguments.folder, *(arguments.others or ()), arguments.data, arguments.images, arguments.scorer]
     inputs += [arguments.tokenizer, *decoding.values()]
     out = arguments.predictions and Output(arguments.predictions, "evaluate", inputs=inputs, force=arguments.force)
-    tokenizer, model = checked_tokenizer(arguments), load_run(arguments)
+    model = load_run(arguments)
     model.join_other_processes()
     kind = "answers" if model.run.task == "vqa" else "captions"
-    check_options_fit(arguments, kind, arguments.folder)
+    scoring.check_kind(kind, arguments.folder)
     data = model.open_data(arguments.data)
-    if "chair" in metrics and data.true_boxes is None:
+    if "chair" in scoring.metrics and data.true_boxes is None:
         raise InputError(f"{data.folder}: chair needs each photo's true objects; prepare it with --boxes FILE")
-    if photos := open_photos(arguments):
-        photos.find(captioned_photos(data, arguments.split))  # a missing one shows before any predicting
-        photos.warn_if_backbone(model.run.extractor, arguments.folder)
+    references = References.of_split(kind, data, arguments.split)
+    if scoring.photos:
+        scoring.photos.find(references.items)  # a missing one shows before any predicting
+        scoring.photos.warn_if_backbone(model.run.extractor, arguments.folder)
 
-    references, predictions = model.predict_split(data, arguments.split, **decoding)
+    _, predictions = model.predict_split(data, arguments.split, **decoding)
     if not is_main_process():
         return
     if out:
         out.write_json(result_records(kind, predictions))
-    if kind == "answers":
-        scores = score_answers(references, predictions, arguments.rules or "current")
-    else:
-        entries = [entry for entry in captioned_photos(data, arguments.split) if entry.id in predictions]
-        each = photos.score(entries, [predictions]) if photos else []
-        if metrics:
-            each.insert(
-                0, score_captions(references, predictions, metrics, tokenizer=tokenizer, boxes=data.true_labels())
-            )
-        scores = replace(each[0], measures=[measure for own in each for measure in own.measures])
+    references = References(kind, [references.by_id[id_] for id_ in predictions])
+    [scores] = scoring.score(references, [predictions], boxes=data.true_labels() if kind == "captions" else None)
     scores = model.with_counts(scores, data, arguments.split)
     print(json.dumps(scores.to_json(), indent=1) if arguments.json else scores.report(breakdown=kind == "captions"))
 

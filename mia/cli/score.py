@@ -3,23 +3,9 @@
 import argparse
 import json
 from contextlib import nullcontext
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from mia.cli.scoring import (
-    add_file_options,
-    add_scoring_options,
-    check_options_fit,
-    open_photos,
-    read_options,
-    score_systems,
-)
-from mia.errors import InputError
-
-if TYPE_CHECKING:
-    from mia.metrics import Scores
-    from mia.metrics.references import Options
-    from mia.outputs import Output
+from mia.outputs import Output
 
 
 def add_command(commands: Any) -> None:
@@ -39,37 +25,53 @@ def add_command(commands: Any) -> None:
     parser.set_defaults(run=run)
 
 
+def add_scoring_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--metrics",
+        metavar="NAMES",
+        help="for captions, any of bleu,rouge,cider,meteor,spice,bias,chair,endings and, with --images, clipscore "
+        "(default: bleu,rouge,cider,endings)",
+    )
+    parser.add_argument(
+        "--tokenizer",
+        metavar="NAME",
+        help="for captions: ptb, words, characters, or a Hugging Face tokenizer (default: what fits the references)",
+    )
+    parser.add_argument(
+        "--rules",
+        choices=("current", "legacy", "replies"),
+        help="for ten answers a question: the official scorer as it is (current, the default) or was until March 2021 "
+        "(legacy), or replies, which reads the answer out of a sentence",
+    )
+    parser.add_argument("--images", metavar="DIR", help="the photos, or a prepared data set of them: adds clipscore")
+    parser.add_argument("--scorer", metavar="MODEL", help="for clipscore: clip, siglip, or one by hub name or folder")
+
+
+def add_file_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--device", default="auto", help="for networks, such as cpu or cuda:1 (default: the fastest)")
+    add("--boxes", action="append", metavar="FILE", help="true objects (COCO instances), for chair and bias")
+    add("--idf-references", action="append", metavar="FILE", help="captions that give CIDEr-D its word weights")
+    add("--lexicons", metavar="FILE", help="JSON word lists that replace those of bias")
+    add("--column", action="append", metavar="ROLE=NAME", help="name a column of the references: caption=text_en")
+    add("--prediction-column", action="append", metavar="ROLE=NAME", help="the same, for predictions")
+    add("--json", action="store_true", help="print JSON")
+
+
 def run(arguments: argparse.Namespace) -> None:
-    spice_input = _spice_input(arguments)
-    options = read_options(arguments, bool(arguments.references))
-    if (spice_input or arguments.spice_output) and not options.metrics:
-        raise InputError(
-            "the official SPICE goes with the scores against references; add one, such as cider, to --metrics"
-        )
-    with spice_input.writing() if spice_input else nullcontext() as aside:
-        scores = _score(arguments, replace(options, spice_input=aside, spice_output=arguments.spice_output))
+    from mia.cli.scoring import Scoring
+
+    lists = [*(arguments.references or ()), *(arguments.boxes or ()), *(arguments.idf_references or ())]
+    inputs = [*lists, arguments.predictions, arguments.lexicons, arguments.spice_output, arguments.images]
+    out = arguments.write_spice_input and Output(
+        arguments.write_spice_input, "score", inputs=inputs, force=arguments.force
+    )
+    scoring = Scoring(arguments, bool(arguments.references))
+    references, texts = scoring.match([scoring.read_predictions(arguments.predictions)], arguments.subset)
+    extras = scoring.read_extras(references, texts[0])
+    with out.writing() if out else nullcontext() as aside:
+        [scores] = scoring.score(references, texts, spice_input=aside, spice_output=arguments.spice_output, **extras)
     if arguments.json:
         print(json.dumps(scores.to_json(each=arguments.each), indent=1))
     else:
         print(scores.report(breakdown=True, each=arguments.each))
-
-
-def _spice_input(arguments: argparse.Namespace) -> "Output | None":
-    from mia.outputs import Output
-
-    if not arguments.write_spice_input:
-        return None
-    lists = [*(arguments.references or ()), *(arguments.boxes or ()), *(arguments.idf_references or ())]
-    inputs = [*lists, arguments.predictions, arguments.lexicons, arguments.spice_output, arguments.images]
-    return Output(arguments.write_spice_input, "score", inputs=inputs, force=arguments.force)
-
-
-def _score(arguments: argparse.Namespace, options: "Options") -> "Scores":
-    from mia.data.readers import open_sources, parse_columns, read_predictions
-    from mia.metrics.references import read_references
-
-    sources = open_sources(arguments.references)
-    predictions = read_predictions(arguments.predictions, parse_columns(arguments.prediction_column), sources)
-    check_options_fit(arguments, predictions.kind, predictions.path)
-    references = read_references(sources, predictions.kind, options) if sources else None
-    return score_systems([predictions], references, open_photos(arguments), options, arguments.subset).scores[0]

@@ -1,221 +1,321 @@
-"""What `mia score`, `mia compare` and `mia evaluate` share: their options, and scoring by references and photos."""
+"""The work that `mia score`, `mia compare` and `mia evaluate` share: from their options and files to scores."""
 
 import argparse
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
+from mia.data.dataset import PreparedData
+from mia.data.readers import (
+    Entry,
+    PhotoIndex,
+    Predictions,
+    Reader,
+    Reading,
+    open_sources,
+    parse_columns,
+    read_answers,
+    read_boxes,
+    read_captions,
+    read_predictions,
+)
+from mia.data.readers.columns import plain
+from mia.data.readers.predictions import is_named_prediction
+from mia.data.records import Id
 from mia.errors import InputError, a_few, log
+from mia.files import StrPath, read_user_json
+from mia.metrics import Scores, check_metrics, score_answers, score_captions
+from mia.metrics.captions import listed
+from mia.text.languages import AUTO, check_tokenizer
+from mia.text.ptb import tokenize
+from mia.text.tagging import import_spacy_without_torch
 
 if TYPE_CHECKING:
     from mia.api.photo_text import PhotoScorer
-    from mia.data.dataset import PreparedData
-    from mia.data.readers import Entry, Predictions
-    from mia.data.records import Id
-    from mia.metrics import Scores
-    from mia.metrics.references import Options, References
 
-DEFAULT_METRICS = "bleu,rouge,cider,endings"
-_ONLY_FOR = {
-    "captions": (
-        *("metrics", "tokenizer", "images", "boxes", "idf_references", "lexicons"),
-        *("write_spice_input", "spice_output"),
-    ),
-    "answers": ("rules",),
+Texts = dict[Id, str]
+
+_DEFAULT_METRICS = ("bleu", "rouge", "cider", "endings")
+_SPICE_FILES = ("write_spice_input", "spice_output")
+_NOT_FOR = {
+    "answers": ("metrics", "tokenizer", "images", "boxes", "idf_references", "lexicons", *_SPICE_FILES),
+    "captions": ("rules",),
 }
-_NEED_REFERENCES = ("tokenizer", "idf_references", "column", "write_spice_input", "spice_output")
+_NEED_REFERENCES = ("tokenizer", "idf_references", "column", *_SPICE_FILES)
 _BROUGHT_BY = {"chair": "boxes", "bias": "lexicons", "clipscore": "images"}
 _READ_BY = {"images": ("clipscore",), "boxes": ("chair", "bias"), "idf_references": ("cider",), "lexicons": ("bias",)}
+_FEW_IMAGES = 100
 
 
-class Scored(NamedTuple):
-    """Each system's texts and scores. `describe` gives an item's reference or, without any, its photo's name."""
+@dataclass(frozen=True)
+class References:
+    """`items` are photos with their captions, or for the `kind` "answers" questions about `photos`."""
 
-    texts: list[dict["Id", str]]
-    scores: list["Scores"]
-    describe: Callable[["Id"], str]
-    described_by: str = "reference"
+    kind: str
+    items: Sequence[Any]
+    readings: Sequence[Reading] = ()
+    photos: Sequence[Entry] = ()
 
+    @classmethod
+    def of_split(cls, kind: str, data: PreparedData, split: str) -> Self:
+        rows = data.rows(split)
+        if kind == "answers":
+            in_split = set(rows)
+            return cls(kind, [one for one in data.questions if one.photo in in_split and one.answers])
+        captioned = ((data.photos[row], data.captions[row]) for row in rows if data.captions[row])
+        return cls(kind, [Entry(photo.id, photo.file_name, captions=tuple(own)) for photo, own in captioned])
 
-def add_scoring_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--metrics",
-        metavar="NAMES",
-        help="for captions, any of bleu,rouge,cider,meteor,spice,bias,chair,endings and, with --images, clipscore "
-        f"(default: {DEFAULT_METRICS})",
-    )
-    parser.add_argument(
-        "--tokenizer",
-        metavar="NAME",
-        help="for captions: ptb, words, characters, or a Hugging Face tokenizer (default: what fits the references)",
-    )
-    parser.add_argument(
-        "--rules",
-        choices=("current", "legacy", "replies"),
-        help="for ten answers a question: the official scorer as it is (current, the default) or was until March 2021 "
-        "(legacy), or replies, which reads the answer out of a sentence",
-    )
-    parser.add_argument("--images", metavar="DIR", help="the photos, or a prepared data set of them: adds clipscore")
-    parser.add_argument("--scorer", metavar="MODEL", help="for clipscore: clip, siglip, or one by hub name or folder")
+    @cached_property
+    def by_id(self) -> dict[Id, Any]:
+        return {one.id: one for one in self.items}
 
+    @cached_property
+    def truths(self) -> dict[Id, Sequence[str]]:
+        return {one.id: one.captions if self.kind == "captions" else one.answers for one in self.items}
 
-def add_file_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--device", default="auto", help="for networks, such as cpu or cuda:1 (default: the fastest)")
-    add("--boxes", action="append", metavar="FILE", help="true objects (COCO instances), for chair and bias")
-    add("--idf-references", action="append", metavar="FILE", help="captions that give CIDEr-D its word weights")
-    add("--lexicons", metavar="FILE", help="JSON word lists that replace those of bias")
-    add("--column", action="append", metavar="ROLE=NAME", help="name a column of the references: caption=text_en")
-    add("--prediction-column", action="append", metavar="ROLE=NAME", help="the same, for predictions")
-    add("--json", action="store_true", help="print JSON")
-
-
-def read_options(arguments: argparse.Namespace, has_references: bool) -> "Options":
-    """Check the options, and that what they need is installed, before any file is read."""
-    from mia.data.readers import parse_columns
-    from mia.metrics.references import Options
-
-    metrics = checked_metrics(arguments, has_references)
-    if "chair" in metrics and not arguments.boxes:
-        raise InputError("chair needs each photo's true objects: add --boxes FILE, such as COCO's instances file")
-    return Options(
-        metrics,
-        arguments.rules or "current",
-        arguments.boxes or (),
-        arguments.idf_references or (),
-        arguments.lexicons,
-        parse_columns(arguments.column),
-        tokenizer=checked_tokenizer(arguments),
-    )
+    def match(self, systems: Sequence[Predictions], subset: bool) -> list[Texts]:
+        """Each system's texts under our ids. With `subset`, only the ids that every system has."""
+        scored, unit = self.items, "questions"
+        if self.kind == "captions":
+            scored, unit = _with_captions(self.items), "images"
+        _log_readings([*self.readings, *(system.reading for system in systems)])
+        matched = []
+        for system in systems:
+            if len(scored) < len(self.items):  # a photo with no reference may have a prediction or not
+                texts = {id_: text for id_, text in system.matched(self.items, True).items() if self.truths[id_]}
+                matched.append(Predictions(system.kind, texts, system.path).matched(scored, subset))
+            else:
+                matched.append(system.matched(scored, subset, self.photos))
+            _check_not_the_truth(system, matched[-1], self)
+        shared = [id_ for id_ in matched[0] if all(id_ in texts for texts in matched)]
+        if not shared:
+            raise InputError(f"{' and '.join(str(system.path) for system in systems)} have no {unit} in common")
+        if len(shared) < len(scored):
+            log.warning("Scoring %d of %d %s", len(shared), len(scored), unit)
+        return [{id_: texts[id_] for id_ in shared} for texts in matched]
 
 
-def checked_metrics(arguments: argparse.Namespace, has_references: bool = True) -> tuple[str, ...]:
-    """Those that read references; clipscore comes with --images."""
-    from mia.metrics import check_metrics
-    from mia.text.tagging import import_spacy_without_torch
+class Scoring:
+    """A command's options. They are checked, as is what they need installed, before any file is read."""
 
-    names = _metric_names(arguments, has_references)
-    if ("clipscore" in names or arguments.scorer) and not arguments.images:
-        raise InputError("clipscore needs the photos: add --images DIR")
-    for option, readers in _READ_BY.items():
-        if getattr(arguments, option, None) and not set(readers) & set(names):
-            raise InputError(f"{_flag(option)} is read only by {' and '.join(readers)}, which --metrics leaves out")
-    if "spice" in names:
-        import_spacy_without_torch()
-    of_texts = [name for name in names if name != "clipscore"]
-    return check_metrics(of_texts) if of_texts or not names else ()
-
-
-def checked_tokenizer(arguments: argparse.Namespace) -> str:
-    from mia.text.languages import check_tokenizer
-
-    return check_tokenizer("auto" if arguments.tokenizer is None else arguments.tokenizer)
-
-
-def _metric_names(arguments: argparse.Namespace, has_references: bool) -> list[str]:
-    from mia.metrics.caption_metrics import listed
-
-    if arguments.metrics is None:
-        brought = [name for name, option in _BROUGHT_BY.items() if getattr(arguments, option, None)]
-        names = listed(DEFAULT_METRICS if has_references else []) + brought
-    else:
-        names = listed(arguments.metrics)
-    if not has_references:
-        needy = [name for name in names if name != "clipscore"]
-        needy += [_flag(option) for option in _NEED_REFERENCES if getattr(arguments, option, None)]
-        if needy and arguments.images:
-            raise InputError(f"only clipscore runs without references; for {', '.join(needy)}, add --references FILE")
-        if not arguments.images:
+    def __init__(self, arguments: argparse.Namespace, has_references: bool = True) -> None:
+        self._arguments = arguments
+        if arguments.metrics is None:
+            brought = [name for name, option in _BROUGHT_BY.items() if self._given([option])]
+            names = [*(_DEFAULT_METRICS if has_references else ()), *brought]
+        else:
+            names = listed(arguments.metrics)
+        of_texts = [name for name in names if name != "clipscore"]
+        if not has_references and not arguments.images:
             raise InputError("predictions need --references FILE to be scored against, or for clipscore --images DIR")
-    return names
+        if not has_references and (needy := of_texts + self._given(_NEED_REFERENCES)):
+            raise InputError(f"only clipscore runs without references; for {', '.join(needy)}, add --references FILE")
+        if ("clipscore" in names or arguments.scorer) and not arguments.images:
+            raise InputError("clipscore needs the photos: add --images DIR")
+        for option, readers in _READ_BY.items():
+            if (flags := self._given([option])) and not set(readers) & set(names):
+                raise InputError(f"{flags[0]} is read only by {' and '.join(readers)}, which --metrics leaves out")
+        if "chair" in names and "boxes" in arguments and not arguments.boxes:
+            raise InputError("chair needs each photo's true objects: add --boxes FILE, such as COCO's instances file")
+        if (flags := self._given(_SPICE_FILES)) and not of_texts:
+            raise InputError(
+                f"{flags[0]} goes with the scores against references; add one, such as cider, to --metrics"
+            )
+        if "spice" in names:
+            import_spacy_without_torch()
+        #: Those that read references; clipscore comes with --images.
+        self.metrics = check_metrics(of_texts) if of_texts or not names else ()
+        self._tokenizer = check_tokenizer(AUTO if arguments.tokenizer is None else arguments.tokenizer)
+
+    def _given(self, options: Iterable[str]) -> list[str]:
+        return [f"--{name.replace('_', '-')}" for name in options if getattr(self._arguments, name, None)]
+
+    def check_kind(self, kind: str, place: object) -> None:
+        if flags := self._given(_NOT_FOR[kind]):
+            [other] = _NOT_FOR.keys() - {kind}
+            raise InputError(f"{place}: holds {kind}, and {flags[0]} is only for {other}")
+
+    @cached_property
+    def photos(self) -> "PhotoScorer | None":
+        if not self._arguments.images:
+            return None
+        from mia.api.photo_text import PhotoScorer
+
+        return PhotoScorer(self._arguments.images, self._arguments.scorer, self._arguments.device)
+
+    @cached_property
+    def _sources(self) -> Any:
+        return open_sources(self._arguments.references)
+
+    def read_predictions(self, path: StrPath) -> Predictions:
+        return read_predictions(path, parse_columns(self._arguments.prediction_column), self._sources)
+
+    def match(
+        self, systems: Sequence[Predictions], subset: bool, references: References | None = None
+    ) -> tuple[References, list[Texts]]:
+        """The systems' texts under the ids of `references`: by default those of --references, or else the photos."""
+        first, last = systems[0], systems[-1]
+        if first.kind != last.kind:
+            raise InputError(f"{first.path} holds {first.kind}, but {last.path} holds {last.kind}")
+        self.check_kind(first.kind, first.path)
+        if references is None and self._sources:
+            reader = Reader(parse_columns(self._arguments.column))
+            if first.kind == "answers":
+                found = read_answers(self._sources, reader)
+                references = References("answers", found.questions, reader.readings, found.photos)
+            else:
+                entries = read_captions(self._sources, reader, to_score=True)
+                references = References("captions", entries, reader.readings)
+        if references is None:
+            assert self.photos
+            return _match_by_photo(systems, self.photos, subset)
+        return references, references.match(systems, subset)
+
+    def read_extras(self, references: References, ids: Iterable[Id]) -> dict[str, Any]:
+        """What --boxes, --lexicons and --idf-references hold, as `score_captions` takes it."""
+        arguments, entries, extras = self._arguments, [references.by_id[id_] for id_ in ids], dict[str, Any]()
+        if arguments.boxes:
+            extras["boxes"] = _true_labels(entries, arguments.boxes)
+        if arguments.lexicons:
+            extras["lexicons"] = _read_lexicons(arguments.lexicons)
+        if arguments.idf_references:
+            corpus = read_captions(arguments.idf_references, parse_columns(arguments.column), to_score=True)
+            extras["idf_references"] = {entry.id: entry.captions for entry in _with_captions(corpus)}
+        elif references.kind == "captions" and "cider" in self.metrics and 1 < len(entries) < _FEW_IMAGES:
+            log.warning(
+                "CIDEr-D weighs words by their rarity among these %d images alone, so it is not comparable with scores "
+                "on a larger set; --idf-references names a larger corpus",
+                len(entries),
+            )
+        return extras
+
+    def score(self, references: References, systems: Sequence[Texts], **extras: Any) -> list[Scores]:
+        """Every system holds the same ids. `extras` go to `score_captions`."""
+        if references.kind == "answers":
+            rules = self._arguments.rules or "current"
+            return [score_answers(references.items, texts, rules, subset=True) for texts in systems]
+        entries = [references.by_id[id_] for id_ in systems[0]]
+        truths = {entry.id: entry.captions for entry in entries}
+        kinds = []
+        if self.photos:
+            self.photos.find(entries)  # a missing photo shows before any scoring
+        if self.metrics:
+            kinds.append(
+                [score_captions(truths, own, self.metrics, tokenizer=self._tokenizer, **extras) for own in systems]
+            )
+        if self.photos:
+            kinds.append(self.photos.score(entries, systems))
+        empty = [id_ for id_, own in truths.items() if any(map(is_empty, own))]
+        _warn_of("an empty reference, which counts as it does in the COCO toolkit", empty, len(entries))
+        for texts in systems:
+            _warn_of("an empty prediction", [id_ for id_, text in texts.items() if is_empty(text)], len(entries))
+        by_system = zip(*kinds, strict=True)
+        return [replace(own[0], measures=[one for part in own for one in part.measures]) for own in by_system]
 
 
-def check_options_fit(arguments: argparse.Namespace, kind: str, place: object) -> None:
-    for other, options in _ONLY_FOR.items():
-        for option in options:
-            if other != kind and getattr(arguments, option, None):
-                raise InputError(f"{place}: holds {kind}, and {_flag(option)} is only for {other}")
+def is_empty(text: str) -> bool:
+    # Text that begins with a letter has a token, which spares tokenising nearly all of it again.
+    return not text[:1].isalpha() and not tokenize(text)
 
 
-def _flag(option: str) -> str:
-    return "--" + option.replace("_", "-")
+def _warn_of(what: str, ids: Sequence[Id], images: int) -> None:
+    if ids:
+        log.warning("%d of %d images have %s: %s", len(ids), images, what, a_few(ids))
 
 
-def open_photos(arguments: argparse.Namespace) -> "PhotoScorer | None":
-    if not arguments.images:
-        return None
-    from mia.api.photo_text import PhotoScorer
-
-    return PhotoScorer(arguments.images, arguments.scorer, arguments.device)
+def _with_captions(entries: Sequence[Entry]) -> list[Entry]:
+    _warn_of("no reference and are left out", [entry.id for entry in entries if not entry.captions], len(entries))
+    return [entry for entry in entries if entry.captions]
 
 
-def captioned_photos(data: "PreparedData", split: str) -> list["Entry"]:
-    """With their file names, by which a folder of photos knows them."""
-    from mia.data.readers import Entry
-
-    captioned = ((data.photos[row], data.captions[row]) for row in data.rows(split) if data.captions[row])
-    return [Entry(photo.id, photo.file_name, captions=tuple(captions)) for photo, captions in captioned]
-
-
-def score_systems(
-    systems: Sequence["Predictions"],
-    references: "References | None",
-    photos: "PhotoScorer | None",
-    options: "Options",
-    subset: bool,
-) -> Scored:
-    from mia.metrics.references import CaptionReferences, match_systems
-
-    if references is None:
-        assert photos is not None
-        return _without_references(systems, photos, subset)
-    texts = match_systems(systems, references, subset)
-    if photos is None or not isinstance(references, CaptionReferences):
-        return Scored(texts, references.score(texts), references.describe)
-    entries = [entry for entry in references.items if entry.id in texts[0]]
-    photos.find(entries)  # a missing photo shows before any scoring, and a fault of the texts before any embedding
-    of_texts = references.score(texts) if options.metrics else None
-    scores = photos.score(entries, texts)
-    if of_texts:
-        scores = [
-            replace(one, measures=[*one.measures, *more.measures]) for one, more in zip(of_texts, scores, strict=True)
-        ]
-    return Scored(texts, scores, references.describe)
+def _log_readings(readings: Iterable[Reading | None]) -> None:
+    """Say which fields were read, and which records were left out."""
+    for reading in filter(None, readings):
+        log.info("Read %s: %s", reading.path, reading)
+        for reason, places in reading.left_out.items():
+            if places:
+                log.warning("Left out %d %s, from %s on", len(places), reason, places[0])
 
 
-def _without_references(systems: Sequence["Predictions"], photos: "PhotoScorer", subset: bool) -> Scored:
-    """Systems are joined by the photos that they name, and keep the first one's names for them."""
-    from mia.data.readers import Entry
-    from mia.metrics.captions import empty_ids
-    from mia.metrics.references import log_readings
-
-    log_readings(system.reading for system in systems if system.reading)
-    names = [_names_by_photo(system, photos) for system in systems]
-    shared = [photo for photo in names[0] if all(photo in own for own in names)]
-    if lone := [name for own in names for photo, name in own.items() if not all(photo in other for other in names)]:
+def _match_by_photo(
+    systems: Sequence[Predictions], photos: "PhotoScorer", subset: bool
+) -> tuple[References, list[Texts]]:
+    """Without references, systems are joined by the photos that they name, under the first one's names for them."""
+    _log_readings(system.reading for system in systems)
+    names = []
+    for system in systems:
+        found = photos.find(list(map(Entry, system.texts)))
+        if repeated := [photo.file_name for photo, times in Counter(found).items() if times > 1]:
+            raise InputError(f"{system.path}: {len(repeated)} photos have more than one prediction: {a_few(repeated)}")
+        names.append(dict(zip(found, system.texts, strict=True)))
+    shared = {photo: name for photo, name in names[0].items() if photo in names[-1]}
+    if lone := [name for own in names for photo, name in own.items() if photo not in shared]:
         place = " and ".join(str(system.path) for system in systems)
         if not shared or not subset:
             advice = "; to score the others, add --subset" if shared else ""
             raise InputError(f"{place}: {len(lone)} images have a caption in only one: {a_few(lone)}{advice}")
         log.warning("Scoring the %d images that %s share", len(shared), place)
-    files = {names[0][photo]: str(photo.file_name) for photo in shared}
-    texts = [
-        {names[0][photo]: system.texts[own[photo]] for photo in shared}
-        for system, own in zip(systems, names, strict=True)
-    ]
-    for system, own in zip(systems, texts, strict=True):
-        if empty := empty_ids(own):
-            log.warning(
-                "%s: %d of %d images have an empty prediction: %s", system.path, len(empty), len(own), a_few(empty)
-            )
-    return Scored(texts, photos.score([Entry(*named) for named in files.items()], texts), files.__getitem__, "photo")
+    pairs = zip(systems, names, strict=True)
+    texts = [{name: system.texts[own[photo]] for photo, name in shared.items()} for system, own in pairs]
+    return References("captions", [Entry(name, photo.file_name) for photo, name in shared.items()]), texts
 
 
-def _names_by_photo(system: "Predictions", photos: "PhotoScorer") -> dict["Entry", "Id"]:
-    from mia.data.readers import Entry
+def _check_not_the_truth(system: Predictions, texts: Mapping[Id, str], references: References) -> None:
+    """A table of results often holds the truth under `caption` or `answer`, and the system's text under any name."""
+    reading, role = system.reading, system.kind.removesuffix("s")
+    if reading is None or system.columns.get(role):
+        return
+    column = reading.name_of(role) or ""
+    if is_named_prediction(column) and all(theirs.name_of(role) != column for theirs in references.readings):
+        return
+    could_be_text = str.isalpha if role == "caption" else str.isalnum
+    others = [name for name in reading.passed_over if any(map(could_be_text, "".join(reading.unread[name])))]
+    if not others or not all(plain(text) in map(plain, references.truths[id_]) for id_, text in texts.items()):
+        return
+    same_file = any(reading.path.resolve() == theirs.path.resolve() for theirs in references.readings)
+    cause = f"{system.path}: every {column!r} is one of its own references, and {a_few(others)} went unread"
+    # A column that is the same in every row, or holds only numbers, is more likely a model's name or a score.
+    varied = ("".join(values) for name in others if len(values := reading.unread[name]) > 1)
+    # Unless it holds answers too, beside the very column that the references have.
+    truths = {plain(truth) for id_ in texts for truth in references.truths[id_]}
+    is_copy = any(theirs.name_of(role) == column for theirs in references.readings)
+    holds_answers = is_copy and any(truths.issuperset(map(plain, reading.unread[name])) for name in others)
+    if same_file or holds_answers or any(map(str.isalpha, "".join(varied))):
+        raise InputError(
+            f"{cause}; name the predictions with --prediction-column {role}=NAME, "
+            f"or the references with --column {role}=NAME"
+        )
+    log.warning("%s", cause)
 
-    found = photos.find(list(map(Entry, system.texts)))
-    if repeated := [photo.file_name for photo, times in Counter(found).items() if times > 1]:
-        raise InputError(f"{system.path}: {len(repeated)} photos have more than one prediction: {a_few(repeated)}")
-    return dict(zip(found, system.texts, strict=True))
+
+def _true_labels(entries: Sequence[Entry], paths: Sequence[StrPath]) -> dict[Id, set[str]]:
+    boxes = read_boxes(paths)
+    index = PhotoIndex(boxes.photos)
+    place = ", ".join(map(str, paths))
+    # An id counts only where a file name cannot: two data sets may number their photos alike.
+    has_names = any(photo.file_name for photo in boxes.photos)
+    try:
+        rows = index.find_all([(has_names and entry.file_name) or entry.id for entry in entries])
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error
+    if missing := [entry.id for entry, row in zip(entries, rows, strict=True) if row is None]:
+        raise InputError(
+            f"{place}: {len(missing)} of the {len(entries)} scored images are not listed: {a_few(missing)}"
+        )
+    pairs = zip(entries, rows, strict=True)
+    return {entry.id: {box.label for box in boxes.boxes[row]} for entry, row in pairs if row is not None}
+
+
+def _read_lexicons(path: StrPath) -> dict[str, dict[str, list[str]]]:
+    lexicons = read_user_json(path)
+    if not isinstance(lexicons, dict) or not all(map(_is_lexicon, lexicons.values())):
+        raise InputError(f'{path}: expected lists of words by class, as in {{"Act": {{"ride": ["rides", "riding"]}}}}')
+    return lexicons
+
+
+def _is_lexicon(value: object) -> bool:
+    return isinstance(value, dict) and all(
+        isinstance(words, list) and all(isinstance(word, str) for word in words) for words in value.values()
+    )

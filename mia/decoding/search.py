@@ -12,7 +12,7 @@ from mia.decoding.consensus import consensus
 from mia.decoding.decoder import Best, Constraints, Decoder
 from mia.decoding.sampling import sample
 from mia.errors import InputError, a_few
-from mia.metrics.caption_metrics import BROKEN_ENDINGS
+from mia.metrics.captions import BROKEN_ENDINGS
 from mia.text.tokenizers import Tokenizer
 
 Limited = Annotated[int, Field(ge=1, lt=1000)]

@@ -20,9 +20,9 @@ from mia.errors import InputError, a_few, log
 from mia.files import read_json, read_versioned, write_json
 from mia.metrics import Scores, check_metrics, score_answers, score_captions
 from mia.metrics.bias import mean_over_objects, ratio_gap
-from mia.metrics.bleu import bleu
-from mia.metrics.caption_metrics import listed
+from mia.metrics.captions import listed
 from mia.metrics.meteor import meteor
+from mia.metrics.ngrams import bleu
 from mia.metrics.scores import Measure, json_number, ratio
 from mia.metrics.vqa import TEN_ANSWERS, with_ten_answers
 from mia.migrations import upgraded_record

@@ -1,7 +1,6 @@
 """Scores for captions and answers. Nothing here imports torch."""
 
-from mia.metrics.caption_metrics import check_metrics
-from mia.metrics.captions import score_captions
+from mia.metrics.captions import check_metrics, score_captions
 from mia.metrics.cider import CiderD
 from mia.metrics.comparison import Comparison, compare_scores
 from mia.metrics.scores import Scores

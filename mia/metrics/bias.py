@@ -17,12 +17,13 @@ import numpy as np
 
 from mia.digests import short_digest
 from mia.errors import InputError, unknown
-from mia.metrics.corpus import Corpus
-from mia.metrics.scores import Measure, ratio
+from mia.metrics.scores import Corpus, Measure, ratio
 from mia.text.ptb import tokenize
 
 # A class, such as "ride", to the words that stand for it.
 Lexicon = Mapping[str, Iterable[str]]
+# The labels of each image's boxes, if there are boxes.
+Labels = Sequence[frozenset[str]] | None
 
 _GENDERS = ("male", "female")
 _IRREGULAR = {"busses": "bus", "children": "child", "geese": "goose", "mice": "mouse", "grandchildren": "grandchild"}
@@ -89,24 +90,24 @@ def _coco_phrases() -> dict[tuple[str, ...], str | None]:
     return {tuple(phrase.split()): name for phrase, name in phrases.items()}
 
 
-def _find_true_objects(corpus: Corpus) -> tuple[ObjectFinder, list[set[str]], str]:
+def _find_true_objects(corpus: Corpus, boxes: Labels) -> tuple[ObjectFinder, list[set[str]], str]:
     """A finder that knows the corpus's labels, each image's true objects, and a signature's word on their source."""
-    labels = corpus.objects or [frozenset()] * len(corpus.candidates)
+    labels = boxes or [frozenset()] * len(corpus.candidates)
     finder = ObjectFinder(frozenset().union(*labels))
-    objects = list(map(finder.true_objects, labels, corpus.reference_tokens))
-    if corpus.objects is None:
+    objects = list(map(finder.true_objects, labels, corpus.references))
+    if boxes is None:
         return finder, objects, "objects=references"
     by_image = {str(id_): sorted(names) for id_, names in zip(corpus.ids, labels, strict=True)}
     return finder, objects, f"objects=references+boxes:{short_digest(by_image)[:8]}"
 
 
-def chair_measures(corpus: Corpus) -> list[Measure]:
+def chair_measures(corpus: Corpus, boxes: Labels) -> list[Measure]:
     """CHAIR_i = invented mentions / all mentions; CHAIR_s = captions with an invented mention / all captions."""
-    if corpus.objects is None:
+    if boxes is None:
         raise InputError("CHAIR needs each photo's true objects: give --boxes FILE, such as COCO's instances file")
-    finder, true_objects, source = _find_true_objects(corpus)
+    finder, true_objects, source = _find_true_objects(corpus, boxes)
     counts = np.zeros((len(true_objects), 2))
-    for row, (tokens, true) in enumerate(zip(corpus.candidate_tokens, true_objects, strict=True)):
+    for row, (tokens, true) in enumerate(zip(corpus.candidates, true_objects, strict=True)):
         mentions = finder.mentions(tokens)
         counts[row] = sum(name not in true for name in mentions), len(mentions)
     signature = f"chair {source} tokenizer=ptb"
@@ -116,16 +117,17 @@ def chair_measures(corpus: Corpus) -> list[Measure]:
     ]
 
 
-def bias_measures(corpus: Corpus, lexicons: Mapping[str, Lexicon] | None = None) -> list[Measure]:
+def bias_measures(corpus: Corpus, boxes: Labels, lexicons: Mapping[str, Lexicon]) -> list[Measure]:
     """`lexicons` replaces any of the word lists Gen (whose classes are male and female), Act and Attr."""
-    classes_of = _classes_by_word(lexicons or {})
-    _, true_objects, source = _find_true_objects(corpus)
+    classes_of = _classes_by_word(lexicons)
+    _, true_objects, source = _find_true_objects(corpus, boxes)
     signature = f"bias words={short_digest(classes_of)[:8]} {source} tokenizer=ptb"
-    holds = _holds(true_objects)
+    objects = sorted(set().union(*true_objects))
+    holds = np.array([[name in own for name in objects] for own in true_objects], dtype=bool)  # [images, objects]
     measures = []
     for name, classes in classes_of.items():
-        said = [_classes_in(tokens, classes) for tokens in corpus.candidate_tokens]
-        true = [_classes_in(chain(*references), classes) for references in corpus.reference_tokens]
+        said = [_classes_in(tokens, classes) for tokens in corpus.candidates]
+        true = [_classes_in(chain(*references), classes) for references in corpus.references]
         if name == "Gen":
             measures += _gender_measures(said, true, signature)
         measures += _accuracy_measures(f"A@{name}", said, true, holds, signature)
@@ -188,15 +190,6 @@ def _gender_measures(said: Sequence[set[str]], true: Sequence[set[str]], signatu
 
 def ratio_gap(sums: np.ndarray) -> np.ndarray:
     return ratio(sums[..., :2]) - ratio(sums[..., 2:])
-
-
-def _holds(true_objects: Sequence[set[str]]) -> np.ndarray:
-    """[images, objects]: True where the image holds the object."""
-    columns = {name: column for column, name in enumerate(sorted(set().union(*true_objects)))}
-    holds = np.zeros((len(true_objects), len(columns)), dtype=bool)
-    for row, names in enumerate(true_objects):
-        holds[row, [columns[name] for name in names]] = True
-    return holds
 
 
 def _accuracy_measures(

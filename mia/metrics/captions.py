@@ -1,23 +1,53 @@
 """Scoring captions: join by id, tokenise both sides alike, and run the metrics asked for."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from itertools import chain
 
 from mia.data.records import Id
-from mia.errors import InputError, a_few, log
+from mia.errors import InputError, a_few, log, unknown
 from mia.files import StrPath
-from mia.metrics.caption_metrics import FOR_ANY_LANGUAGE, METRICS, check_metrics
-from mia.metrics.corpus import Corpus
-from mia.metrics.joining import join
-from mia.metrics.scores import Scores, describe_references
-from mia.metrics.spice import read_spice_output, write_spice_input
+from mia.metrics.bias import bias_measures, chair_measures
+from mia.metrics.cider import NgramWeights, cider_d
+from mia.metrics.meteor import meteor_measure
+from mia.metrics.meteor_words import load_tables
+from mia.metrics.ngrams import ROUGE_BETA, Overlap, bleu, bleu_statistics, rouge_l
+from mia.metrics.scores import Corpus, Measure, Scores, describe_references, join
+from mia.metrics.spice import read_spice_output, spice_measures, write_spice_input
+from mia.text.graphs import require_parser
 from mia.text.languages import AUTO, Language, open_splitter
 from mia.text.markers import unwrapped
-from mia.text.ptb import tokenize
 from mia.text.splitting import CHARACTERS, PTB, WORDS, Splitter
 
+#: The others rest on English word lists, stems or grammar.
+FOR_ANY_LANGUAGE = ("bleu", "rouge", "cider")
+METRICS = (*FOR_ANY_LANGUAGE, "meteor", "spice", "bias", "chair", "endings")
 MAX_CHARACTERS = 20_000
+# Self-critical training without an end token teaches captions to stop after one of these: "a man with a".
+_ENDINGS = "a an the in for at of with before after on upon near to is are am"
+BROKEN_ENDINGS = frozenset(_ENDINGS.split())
+
+
+def listed(names: Iterable[str] | str) -> list[str]:
+    return [name.lower() for name in (names.replace(",", " ").split() if isinstance(names, str) else names)]
+
+
+def check_metrics(names: Iterable[str] | str) -> tuple[str, ...]:
+    """The names as `score_captions` runs them. Call this before long work: it fails at once if one cannot run."""
+    chosen = tuple(dict.fromkeys(listed(names)))
+    if not chosen:
+        raise InputError(f"no metric was named. Choose from: {', '.join(METRICS)}")
+    for name in chosen:
+        if name == "clipscore":
+            raise InputError(f"{name} needs the photos: use `mia score --images DIR`, or mia.score_photo_text")
+        if name not in METRICS:
+            raise unknown("metric", name, ["clipscore", *METRICS])
+    if "meteor" in chosen:
+        load_tables()
+    if "spice" in chosen:
+        require_parser()
+    return chosen
 
 
 def score_captions(
@@ -44,32 +74,76 @@ def score_captions(
     file that it made of that.
     """
     names = check_metrics(metrics)
-    predictions = join(list(references), predictions, "images", subset)
-    references = {id_: references[id_] for id_ in predictions}
-    references = check_references(references, "references")
-    if idf_references is not None:
-        idf_references = check_references(idf_references, "idf_references")
-    predictions = check_predictions(predictions)
-
-    ids = list(predictions)
-    objects = None if boxes is None else _objects(ids, boxes)
-    texts = list(predictions.values()), list(references.values())
-    splitter, is_english = _splitter(str(tokenizer), [*chain.from_iterable(references.values())], texts[0])
+    predictions = check_predictions(join(list(references), predictions, "images", subset))
+    references = check_references({id_: references[id_] for id_ in predictions}, "references")
+    ids, ours, theirs = list(predictions), list(predictions.values()), list(references.values())
+    labels = None if boxes is None else _labels(ids, boxes)
+    splitter, is_english = _splitter(str(tokenizer), [*chain(*theirs)], ours)
     names = names if is_english else _for_any_language(names)
-    corpus = Corpus(ids, *texts, objects, idf_references, lexicons, splitter)
-    if "cider" in names and len(idf_references or references) == 1:
+
+    @cache
+    def split(by: Splitter) -> Corpus:
+        return Corpus(ids, list(map(by.scored, ours)), [list(map(by.scored, texts)) for texts in theirs])
+
+    @cache
+    def overlap() -> Overlap:
+        return Overlap(_words(split(splitter).candidates), list(map(_words, split(splitter).references)))
+
+    signed = f"tokenizer={splitter.name}"
+    # Word lists and rules of grammar are written in PTB's tokens.
+    measure: dict[str, Callable[[], list[Measure]]] = {
+        "bleu": lambda: _bleu(overlap(), signed),
+        "rouge": lambda: [_rouge(split(splitter), signed)],
+        "cider": lambda: [_cider(overlap(), idf_references, splitter)],
+        "meteor": lambda: [meteor_measure(split(splitter), signed)],
+        "spice": lambda: spice_measures(split(PTB)),
+        "bias": lambda: bias_measures(split(PTB), labels, lexicons or {}),
+        "chair": lambda: chair_measures(split(PTB), labels),
+        "endings": lambda: [_endings(split(PTB))],
+    }
+    official = read_spice_output(ids, spice_output) if spice_output else []
+    if spice_input:
+        write_spice_input(split(PTB), spice_input)
+    against = f"images={len(ids)} refs={describe_references(ids, theirs)}"
+    measures = chain(*(measure[name]() for name in names), official)
+    found = [replace(one, signature=f"{one.signature} {against}") for one in measures]
+    but = " (ratios as they are)" if any(one.scale != 100 for one in found) else ""
+    return Scores(found, ids, "images", f"Scores x100{but}")
+
+
+def _words(sentences: Iterable[list[str]]) -> list[list[str]]:
+    """The toolkit's BLEU and CIDEr split a token such as `1 1/2` at its no-break space; its ROUGE does not."""
+    return [text.split() if "\xa0" in (text := " ".join(tokens)) else tokens for tokens in sentences]
+
+
+def _bleu(overlap: Overlap, tokenizer: str) -> list[Measure]:
+    statistics, signature = bleu_statistics(overlap), f"bleu length=closest smoothing=none {tokenizer}"
+    return [Measure(f"Bleu_{order}", statistics, signature, partial(bleu, order=order)) for order in (1, 2, 3, 4)]
+
+
+def _rouge(corpus: Corpus, tokenizer: str) -> Measure:
+    scores = list(map(rouge_l, corpus.candidates, corpus.references))
+    return Measure.mean("ROUGE_L", scores, f"rouge-l beta={ROUGE_BETA} {tokenizer}")
+
+
+def _cider(overlap: Overlap, idf_references: Mapping[Id, Sequence[str]] | None, splitter: Splitter) -> Measure:
+    if len(idf_references or overlap.reference_counts) == 1:
         log.warning(
             "CIDEr-D is always 0 on one image: it weighs words by their rarity among the images. "
             "Score them all together, or name a larger corpus with --idf-references"
         )
-    against = f"images={len(ids)} refs={describe_references(ids, corpus.references)}"
-    official = read_spice_output(corpus.in_ptb, spice_output) if spice_output else []
-    if spice_input:
-        write_spice_input(corpus.in_ptb, spice_input)
-    measures = [measure for name in names for measure in METRICS[name](corpus)] + official
-    signed = [replace(measure, signature=f"{measure.signature} {against}") for measure in measures]
-    but = " (ratios as they are)" if any(measure.scale != 100 for measure in measures) else ""
-    return Scores(signed, ids, "images", f"Scores x100{but}")
+    if idf_references is None:
+        scores, source = cider_d(overlap), "references"
+    else:
+        texts = list(check_references(idf_references, "idf_references").values())
+        scores = NgramWeights.of([_words(map(splitter.scored, own)) for own in texts]).score(overlap)
+        source = f"{len(texts)}x{describe_references(list(idf_references), texts)}"
+    return Measure.mean("CIDEr", scores, f"cider-d df={source} tokenizer={splitter.name}")
+
+
+def _endings(corpus: Corpus) -> Measure:
+    broken = [not tokens or tokens[-1] in BROKEN_ENDINGS for tokens in corpus.candidates]
+    return Measure.mean("Broken_endings", broken, "endings tokenizer=ptb", counts="captions")
 
 
 def _splitter(name: str, references: Sequence[str], predictions: Sequence[str]) -> tuple[Splitter, bool]:
@@ -123,11 +197,6 @@ def check_predictions(predictions: Mapping[Id, str]) -> dict[Id, str]:
     return {id_: text for id_, [text] in captions.items()}
 
 
-def empty_ids(texts: Mapping[Id, str]) -> list[Id]:
-    """Those whose text is nothing but blanks and punctuation."""
-    return [id_ for id_, text in texts.items() if not text[:1].isalpha() and not tokenize(text)]
-
-
 def _unwrapped(captions: Mapping[Id, Sequence[str]], what: str) -> dict[Id, list[str]]:
     bare = {id_: list(map(unwrapped, texts)) for id_, texts in captions.items()}
     if long := [id_ for id_, texts in bare.items() if max(map(len, texts)) > MAX_CHARACTERS]:
@@ -137,7 +206,7 @@ def _unwrapped(captions: Mapping[Id, Sequence[str]], what: str) -> dict[Id, list
     return bare
 
 
-def _objects(ids: Sequence[Id], boxes: Mapping[Id, Iterable[str]]) -> list[frozenset[str]]:
+def _labels(ids: Sequence[Id], boxes: Mapping[Id, Iterable[str]]) -> list[frozenset[str]]:
     labels = {str(id_): names for id_, names in boxes.items()}
     if missing := [id_ for id_ in ids if str(id_) not in labels]:
         raise InputError(f"the boxes lack {len(missing)} of the {len(ids)} scored images: {a_few(missing)}")

@@ -62,15 +62,12 @@ class CiderD:
 
     def score(self, candidates: Sequence[Sentence], references: Sequence[Sequence[Sentence]]) -> np.ndarray:
         """[N]: each candidate against its own list of references."""
-        return self.score_overlap(Overlap(candidates, references))
+        return self._weights.score(Overlap(candidates, references))
 
     def score_rows(self, candidates: Sequence[Sentence], rows: Sequence[int] | np.ndarray) -> np.ndarray:
         """[N]: candidate i against image `rows[i]` of the corpus. Candidates of one image share the work on it."""
         distinct, images = np.unique(np.asarray(rows, dtype=np.int64), return_inverse=True)
-        return self.score_overlap(Overlap(candidates, [self._corpus[row] for row in distinct.tolist()], images))
-
-    def score_overlap(self, overlap: Overlap) -> np.ndarray:
-        return self._weights.score(overlap)
+        return self._weights.score(Overlap(candidates, [self._corpus[row] for row in distinct.tolist()], images))
 
 
 def cider_d(overlap: Overlap, sigma: float = SIGMA) -> np.ndarray:

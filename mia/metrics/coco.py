@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from mia.errors import InputError, a_few
-from mia.metrics.bleu import bleu, bleu_statistics
 from mia.metrics.cider import ORDERS, SIGMA, cider_d
-from mia.metrics.joining import join
 from mia.metrics.meteor import meteor, meteor_statistics
 from mia.metrics.meteor_words import load_tables
-from mia.metrics.ngrams import Overlap, rouge_l
+from mia.metrics.ngrams import Overlap, bleu, bleu_statistics, rouge_l
+from mia.metrics.scores import join
 from mia.text.languages import Language
 from mia.text.ptb import tokenize
 

@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from mia.errors import InputError
 from mia.metrics.meteor_words import Tables, load_tables, normalise
+from mia.metrics.scores import Corpus, Measure
 
 ALPHA, BETA, GAMMA, DELTA = 0.85, 0.2, 0.6, 0.75
 EXACT, STEM, SYNONYM, PARAPHRASE = range(4)
@@ -28,6 +29,12 @@ BEAM = 40
 _LONGEST_PHRASE, _PHRASES_KEPT = 7, 50_000
 _NO_CHUNK = -1
 _rank = itemgetter(0, 1, 2)
+
+
+def meteor_measure(corpus: Corpus, tokenizer: str) -> Measure:
+    corpus.refuse_longer(MOST_TOKENS, f"METEOR takes captions of up to {MOST_TOKENS} tokens")
+    signature = f"meteor-1.5 engine=python tables={load_tables().digest} language=en norm=yes {tokenizer}"
+    return Measure("METEOR", meteor_statistics(corpus.candidates, corpus.references), signature, meteor)
 
 
 def meteor(sums: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What candidates share with their references: n-grams, counted for many sentences at once, and subsequences."""
+"""What candidates share with their references: n-grams, counted for many sentences at once; BLEU and ROUGE-L."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain
@@ -9,6 +9,8 @@ import numpy as np
 Sentence = Sequence[Hashable]
 
 ROUGE_BETA = 1.2
+# The toolkit adds these above and below each of BLEU's fractions, which shows in the scores of single images.
+_ABOVE, _BELOW = 1e-15, 1e-9
 _LOW_BITS = (1 << 32) - 1
 
 
@@ -161,3 +163,24 @@ def rouge_l(candidate: Sequence[str], references: Sequence[Sequence[str]]) -> fl
         longest, recall = max(longest, common), max(recall, common / (len(reference) or 1))
     precision = longest / len(candidate)
     return (1 + ROUGE_BETA**2) * precision * recall / (recall + ROUGE_BETA**2 * precision) if longest else 0.0
+
+
+def bleu_statistics(overlap: Overlap) -> np.ndarray:
+    """[N, 2 + 2 orders]: the candidate's length, the closest reference's, then matched and total n-grams by order."""
+    lengths = overlap.candidate_lengths
+    image, theirs, counts = overlap.reference_image, overlap.reference_lengths, overlap.reference_counts
+    by_closeness = np.lexsort((theirs, np.abs(theirs - lengths[image]), image))  # of two as close, the shorter
+    columns = [lengths, theirs[by_closeness[counts.cumsum() - counts]]]
+    for order, (candidates, references, ours, shared) in enumerate(overlap.matches):
+        allowed = np.zeros_like(candidates.times)
+        np.maximum.at(allowed, ours, references.times[shared])
+        matched = np.bincount(candidates.sentence, np.minimum(candidates.times, allowed), len(lengths))
+        columns += [matched, np.maximum(lengths - order, 0)]
+    return np.stack(columns, axis=1).astype(np.float64)
+
+
+def bleu(sums: np.ndarray, order: int) -> np.ndarray:
+    """[..., K] -> [...]: BLEU (Papineni et al. 2002) from sums of `bleu_statistics`, unsmoothed as in the toolkit."""
+    fractions = (sums[..., 0::2] + _ABOVE) / (sums[..., 1::2] + _BELOW)
+    brevity = np.exp(np.minimum(1 - 1 / fractions[..., 0], 0))
+    return brevity * fractions[..., 1 : order + 1].prod(axis=-1) ** (1 / order)

@@ -11,7 +11,6 @@ import numpy as np
 
 from mia.metrics.scores import Measure
 
-PHOTO_TEXT = "clipscore"
 PAPERS_MODEL = "openai/clip-vit-base-patch32"
 PROMPT = "A photo depicts {}"
 # The range of siglip-base's logits on right and wrong captions of COCO's validation photos, rounded outwards.

@@ -3,15 +3,16 @@
 import hashlib
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mia.data.records import Id
-from mia.errors import unknown
+from mia.errors import InputError, a_few, unknown
 from mia.version import __version__
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
@@ -54,6 +55,10 @@ class Measure:
     def denominator(self) -> int:
         return int(self.statistics[:, 1].sum())
 
+    @property
+    def out_of(self) -> str:
+        return f"of {self.denominator:,} {self.counts}" if self.counts else ""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scores:
@@ -83,11 +88,10 @@ class Scores:
     @property
     def heading(self) -> str:
         unit = self.unit if len(self.ids) > 1 else self.unit[:-1]
-        left_out = ", ".join(f"{count:,} {cause}" for cause, count in self.left_out.items())
-        notes = [f" (left out: {left_out})"] * bool(left_out) + [f" ({self.learnt:,} learnt photos)"] * bool(
-            self.learnt
-        )
-        return f"{self.title}, on {len(self.ids):,} {unit}{''.join(notes)}"
+        heading = f"{self.title}, on {len(self.ids):,} {unit}"
+        if self.left_out:
+            heading += f" (left out: {', '.join(f'{count:,} {cause}' for cause, count in self.left_out.items())})"
+        return f"{heading} ({self.learnt:,} learnt photos)" if self.learnt else heading
 
     def measure(self, key: str) -> Measure:
         measures = {measure.key: measure for measure in self._in(None)}
@@ -140,7 +144,7 @@ class Scores:
         return f"Scores({self.values})"
 
     def _table(self, group: str | None) -> str:
-        rows = [(one_line(one.key), shown(one.value * one.scale), _out_of(one)) for one in self._in(group)]
+        rows = [(one_line(one.key), shown(one.value * one.scale), one.out_of) for one in self._in(group)]
         return aligned(rows, "<><")
 
     def _columns(self) -> dict[str, dict[Id, float]]:
@@ -151,8 +155,17 @@ class Scores:
         return [measure for measure in self.measures if measure.group == group]
 
 
-def _out_of(measure: Measure) -> str:
-    return f"of {measure.denominator:,} {measure.counts}" if measure.counts else ""
+class Corpus(NamedTuple):
+    """The tokens of each image's predicted caption, and of its references."""
+
+    ids: list[Id]
+    candidates: list[list[str]]
+    references: list[list[list[str]]]
+
+    def refuse_longer(self, most: int, limit: str) -> None:
+        images = zip(self.ids, self.candidates, self.references, strict=True)
+        if long := [id_ for id_, ours, theirs in images if max(map(len, [ours, *theirs])) > most]:
+            raise InputError(f"{limit}; these images have longer: {a_few(long)}")
 
 
 def json_number(value: float) -> float | None:
@@ -183,3 +196,33 @@ def describe_references(ids: Sequence[Id], references: Sequence[Sequence[str]]) 
     digest = hashlib.sha256("\0\0".join(items).encode(errors="replace")).hexdigest()[:8]
     fewest, most = min(map(len, references)), max(map(len, references))
     return f"{fewest}:{digest}" if fewest == most else f"{fewest}-{most}:{digest}"
+
+
+def join(ids: Sequence[Id], predictions: Mapping[Id, str], unit: str, subset: bool | None) -> dict[Id, str]:
+    """The predictions under the references' `ids`, in their order; never by position. 42 is "42", but "007" is not "7".
+
+    `subset` lets ids go unpredicted; it is None where the caller offers no such choice.
+    """
+    if not predictions:
+        raise InputError("there are no predictions to score")
+    known, given = _by_text(ids, "references"), _by_text(predictions, "predictions")
+    missing = [id_ for key, id_ in known.items() if key not in given]
+    faults = []
+    if extra := [id_ for key, id_ in given.items() if key not in known]:
+        faults.append(f"{len(extra)} of {len(given)} predictions have no reference: {a_few(extra)}")
+    if missing and not subset:
+        advice = "" if subset is None else " (subset=True scores only those covered)"
+        covered = f"{len(known) - len(missing)} of {len(known)} {unit}"
+        faults.append(f"the predictions cover {covered}; missing: {a_few(missing)}{advice}")
+    if faults:
+        raise InputError("; ".join(faults))
+    joined = {id_: predictions[given[key]] for key, id_ in known.items() if key in given}
+    if wrong := [id_ for id_, text in joined.items() if not isinstance(text, str)]:
+        raise InputError(f"each prediction must be one string, unlike those for {a_few(wrong)}")
+    return joined
+
+
+def _by_text(ids: Collection[Id], what: str) -> dict[str, Id]:
+    if repeated := [key for key, times in Counter(map(str, ids)).items() if times > 1]:
+        raise InputError(f"the {what} repeat {len(repeated)} of their ids: {a_few(repeated)}")
+    return {str(id_): id_ for id_ in ids}

@@ -4,18 +4,20 @@ SPICE_approx takes it with mia's parser. The official SPICE 1.0 is never run: it
 """
 
 import functools
+import hashlib
 import math
-from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+import os
+import zipfile
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain, islice, product
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from mia.data.records import Id
 from mia.errors import InputError, a_few
 from mia.files import StrPath, read_user_json, write_json
-from mia.metrics.corpus import Corpus
-from mia.metrics.scores import Measure
-from mia.metrics.wordnet import load_wordnet
+from mia.metrics.scores import Corpus, Measure
 from mia.text import grammar
 from mia.text.graphs import SceneGraph, merge, parse_captions, require_parser
 from mia.text.tagging import MAX_WORDS
@@ -42,7 +44,7 @@ _OFFICIAL_PARTS = dict(zip(["Object", "Attribute", "Relation", "Color", "Cardina
 
 def spice_measures(corpus: Corpus) -> list[Measure]:
     """The mean F-score, and that of each part over the images whose references have a tuple of its kind."""
-    meanings, synonyms = load_meanings()
+    meanings, synonyms = load_wordnet() or (None, "none")
     signature = f"spice-approx parser={require_parser()} synonyms={synonyms} tokenizer=ptb"
     images = [(ours.tuples(), theirs.tuples()) for ours, theirs in _parse(corpus)]
     overall = [f_score(ours, theirs, meanings) for ours, theirs in images]
@@ -56,12 +58,6 @@ def spice_measures(corpus: Corpus) -> list[Measure]:
 def _with_parts(key: str, overall: Sequence[float], parts: dict[str, list[float]], signature: str) -> list[Measure]:
     breakdown = [Measure.mean(f"{key}_{name}", scores, signature, counts="images") for name, scores in parts.items()]
     return [Measure.mean(key, overall, signature), *breakdown]
-
-
-def load_meanings() -> tuple[Meanings | None, str]:
-    """WordNet's meanings of a word where it is installed, and its name for a signature."""
-    wordnet = load_wordnet()
-    return (functools.cache(wordnet.synsets), wordnet.name) if wordnet else (None, "none")
 
 
 def f_score(candidate: Collection[Fact], reference: Collection[Fact], meanings: Meanings | None = None) -> float:
@@ -94,18 +90,61 @@ def _part_score(
 
 def _parse(corpus: Corpus) -> list[tuple[SceneGraph, SceneGraph]]:
     """Each image's candidate and merged references, parsed from the toolkit's tokens as the official SPICE's are."""
-    images = [[ours, *theirs] for ours, theirs in zip(corpus.candidate_tokens, corpus.reference_tokens, strict=True)]
-    if long := [id_ for id_, captions in zip(corpus.ids, images, strict=True) if max(map(len, captions)) > MAX_WORDS]:
-        raise InputError(f"SPICE_approx takes captions of up to {MAX_WORDS} words; too long in images {a_few(long)}")
+    corpus.refuse_longer(MAX_WORDS, f"SPICE_approx takes captions of up to {MAX_WORDS} words")
+    images = [[ours, *theirs] for ours, theirs in zip(corpus.candidates, corpus.references, strict=True)]
     graphs = iter(parse_captions(" ".join(tokens) for tokens in chain(*images)))
     return [(next(graphs), merge(islice(graphs, len(captions) - 1))) for captions in images]
+
+
+class WordNet(NamedTuple):
+    """Which words share a meaning. `name` tells one release from another in a signature."""
+
+    synsets: Meanings
+    name: str
+
+
+def load_wordnet() -> WordNet | None:
+    """The WordNet in the folder MIA_WORDNET (`none` turns it off), else the system's or nltk's, else None."""
+    if chosen := os.environ.get("MIA_WORDNET"):
+        return None if chosen.lower() == "none" else _read_wordnet(Path(chosen))
+    return next((_read_wordnet(folder) for folder in _usual_folders() if (folder / "index.noun").is_file()), None)
+
+
+def _usual_folders() -> Iterator[Path | zipfile.Path]:
+    yield from map(Path, ("/usr/share/wordnet", "/usr/share/wordnet-3.0/dict", "/usr/local/WordNet-3.0/dict"))
+    import nltk.data
+
+    for root in nltk.data.path:
+        yield Path(root, "corpora", "wordnet")
+        if zipfile.is_zipfile(archive := Path(root, "corpora", "wordnet.zip")):
+            yield zipfile.Path(archive, "wordnet/")
+
+
+def _read_wordnet(folder: Path | zipfile.Path) -> WordNet:
+    """Only the index files are needed. nltk's own reader refuses the layout that Linux distributions install."""
+    entries: dict[str, list[str]] = defaultdict(list)
+    for name in ("index.noun", "index.verb", "index.adj", "index.adv"):
+        try:
+            lines = (folder / name).read_text(encoding="latin-1").splitlines()
+        except OSError as error:
+            raise InputError(f"{folder}: not a whole WordNet: {name} cannot be read; check MIA_WORDNET") from error
+        for lemma, _, entry in (line.partition(" ") for line in lines if line[:1].strip()):  # the licence is indented
+            entries[lemma].append(entry)
+
+    @functools.cache
+    def synsets(phrase: str) -> frozenset[str]:
+        found = map(str.split, entries.get(phrase.replace(" ", "_"), ()))
+        return frozenset(part + offset for part, count, *rest in found for offset in rest[-int(count) :])
+
+    # Distributions rebuild the database, which moves its offsets but keeps its words.
+    return WordNet(synsets, "wordnet:" + hashlib.sha256(" ".join(sorted(entries)).encode()).hexdigest()[:8])
 
 
 def write_spice_input(corpus: Corpus, path: StrPath) -> None:
     """What the COCO toolkit hands to SPICE: each image's caption and references, tokenised."""
     records = [
-        {"image_id": id_, "test": " ".join(candidate), "refs": [" ".join(tokens) for tokens in references]}
-        for id_, candidate, references in zip(corpus.ids, corpus.candidate_tokens, corpus.reference_tokens, strict=True)
+        {"image_id": id_, "test": " ".join(candidate), "refs": list(map(" ".join, references))}
+        for id_, candidate, references in zip(*corpus, strict=True)
     ]
     try:
         write_json(path, records, indent=2)
@@ -113,15 +152,12 @@ def write_spice_input(corpus: Corpus, path: StrPath) -> None:
         raise InputError(f"{path}: cannot be written: {error.strerror}") from error
 
 
-def read_spice_output(corpus: Corpus, path: StrPath) -> list[Measure]:
+def read_spice_output(ids: Sequence[Id], path: StrPath) -> list[Measure]:
     """`SPICE` from the file that `-out` wrote for these very images, and its breakdown if `-subset` was given."""
-    scores = _scores_of(corpus.ids, read_user_json(path), path)
+    scores = _scores_of(ids, read_user_json(path), path)
 
     def column(name: str) -> list[float]:
-        return [
-            _official_score(image, name, f"{path}, image {id_!r}")
-            for id_, image in zip(corpus.ids, scores, strict=True)
-        ]
+        return [_official_score(image, name, f"{path}, image {id_!r}") for id_, image in zip(ids, scores, strict=True)]
 
     parts = {
         ours: column(theirs) for theirs, ours in _OFFICIAL_PARTS.items() if any(theirs in image for image in scores)

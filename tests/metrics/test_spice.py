@@ -8,8 +8,7 @@ import pytest
 
 from mia.errors import InputError
 from mia.metrics import score_captions
-from mia.metrics.spice import f_score
-from mia.metrics.wordnet import load_wordnet
+from mia.metrics.spice import f_score, load_wordnet
 
 REFERENCES = {
     1: ["Two brown dogs on a sofa.", "A small dog on a sofa."],
