@@ -103,9 +103,8 @@ def _score(paths: Sequence[Path], arguments: argparse.Namespace) -> "tuple[Refer
         data = model.open_data(arguments.data)
         split = References.of_split(kind, data, arguments.split)
         if own and own.kind == kind and _contents(own) != _contents(split):
-            raise InputError(
-                f"{folders[0]} and {path} have different {arguments.split} sets; choose one with --data DATA"
-            )
+            cause = f"{folders[0]} and {path} have different {arguments.split} sets"
+            raise InputError(f"{cause}; choose one with --data DATA")
         own = None if arguments.references else split
         systems[path] = Predictions(kind, model.predict_split(data, arguments.split)[1], path)
         skipped = (one for one in split.items if one.id not in systems[path].texts)
@@ -118,11 +117,8 @@ def _score(paths: Sequence[Path], arguments: argparse.Namespace) -> "tuple[Refer
             cause = f"{paths[0]} and {paths[1]} share only {len(texts[0]):,} of the {len(wanted):,} items to score"
             raise InputError(f"{cause}; to score those, add --subset")
     scores = scoring.score(references, texts, **scoring.read_extras(references, texts[0]))
-    return (
-        references,
-        texts,
-        [replace(one, left_out={"learnt photos": len(learnt)} if learnt else {}) for one in scores],
-    )
+    left_out = {"learnt photos": len(learnt)} if learnt else {}
+    return references, texts, [replace(one, left_out=left_out) for one in scores]
 
 
 def _contents(references: "References") -> dict[str, object]:

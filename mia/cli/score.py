@@ -63,9 +63,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     lists = [*(arguments.references or ()), *(arguments.boxes or ()), *(arguments.idf_references or ())]
     inputs = [*lists, arguments.predictions, arguments.lexicons, arguments.spice_output, arguments.images]
-    out = arguments.write_spice_input and Output(
-        arguments.write_spice_input, "score", inputs=inputs, force=arguments.force
-    )
+    path = arguments.write_spice_input
+    out = path and Output(path, "score", inputs=inputs, force=arguments.force)
     scoring = Scoring(arguments, bool(arguments.references))
     references, texts = scoring.match([scoring.read_predictions(arguments.predictions)], arguments.subset)
     extras = scoring.read_extras(references, texts[0])

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from mia.data.dataset import PreparedData
 from mia.data.readers import (
     Entry,
     PhotoIndex,
@@ -34,6 +33,7 @@ from mia.text.tagging import import_spacy_without_torch
 
 if TYPE_CHECKING:
     from mia.api.photo_text import PhotoScorer
+    from mia.data.dataset import PreparedData
 
 Texts = dict[Id, str]
 
@@ -59,7 +59,7 @@ class References:
     photos: Sequence[Entry] = ()
 
     @classmethod
-    def of_split(cls, kind: str, data: PreparedData, split: str) -> Self:
+    def of_split(cls, kind: str, data: "PreparedData", split: str) -> Self:
         rows = data.rows(split)
         if kind == "answers":
             in_split = set(rows)
@@ -120,9 +120,7 @@ class Scoring:
         if "chair" in names and "boxes" in arguments and not arguments.boxes:
             raise InputError("chair needs each photo's true objects: add --boxes FILE, such as COCO's instances file")
         if (flags := self._given(_SPICE_FILES)) and not of_texts:
-            raise InputError(
-                f"{flags[0]} goes with the scores against references; add one, such as cider, to --metrics"
-            )
+            raise InputError(f"{flags[0]} goes with scores against references; add one, such as cider, to --metrics")
         if "spice" in names:
             import_spacy_without_torch()
         #: Those that read references; clipscore comes with --images.
@@ -170,7 +168,7 @@ class Scoring:
                 references = References("captions", entries, reader.readings)
         if references is None:
             assert self.photos
-            return _match_by_photo(systems, self.photos, subset)
+            return _by_photo(systems, self.photos, subset)
         return references, references.match(systems, subset)
 
     def read_extras(self, references: References, ids: Iterable[Id]) -> dict[str, Any]:
@@ -202,9 +200,8 @@ class Scoring:
         if self.photos:
             self.photos.find(entries)  # a missing photo shows before any scoring
         if self.metrics:
-            kinds.append(
-                [score_captions(truths, own, self.metrics, tokenizer=self._tokenizer, **extras) for own in systems]
-            )
+            extras["tokenizer"] = self._tokenizer
+            kinds.append([score_captions(truths, own, self.metrics, **extras) for own in systems])
         if self.photos:
             kinds.append(self.photos.score(entries, systems))
         empty = [id_ for id_, own in truths.items() if any(map(is_empty, own))]
@@ -239,9 +236,7 @@ def _log_readings(readings: Iterable[Reading | None]) -> None:
                 log.warning("Left out %d %s, from %s on", len(places), reason, places[0])
 
 
-def _match_by_photo(
-    systems: Sequence[Predictions], photos: "PhotoScorer", subset: bool
-) -> tuple[References, list[Texts]]:
+def _by_photo(systems: Sequence[Predictions], photos: "PhotoScorer", subset: bool) -> tuple[References, list[Texts]]:
     """Without references, systems are joined by the photos that they name, under the first one's names for them."""
     _log_readings(system.reading for system in systems)
     names = []

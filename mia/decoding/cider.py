@@ -6,8 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from mia.metrics.cider import NgramWeights
-from mia.metrics.ngrams import Overlap
+from mia.metrics.ngrams import NgramWeights, Overlap
 from mia.text.tokenizers import Tokenizer
 
 END = "<eos>"

@@ -24,8 +24,7 @@ from mia.decoding.decoder import (
     select_rows,
 )
 from mia.decoding.sampling import draw
-from mia.metrics.cider import ORDERS, SIGMA, NgramWeights, tf_idf
-from mia.metrics.ngrams import Sentence, count_ngrams
+from mia.metrics.ngrams import ORDERS, SIGMA, NgramWeights, Sentence, count_ngrams, tf_idf
 from mia.text.vocabulary import SpecialIds
 
 # A CPU wants its work to stay in the cache. A GPU takes as long for few rows as for many.

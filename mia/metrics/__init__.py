@@ -1,8 +1,8 @@
 """Scores for captions and answers. Nothing here imports torch."""
 
 from mia.metrics.captions import check_metrics, score_captions
-from mia.metrics.cider import CiderD
 from mia.metrics.comparison import Comparison, compare_scores
+from mia.metrics.ngrams import CiderD
 from mia.metrics.scores import Scores
 from mia.metrics.vqa import score_answers
 

@@ -9,10 +9,9 @@ from mia.data.records import Id
 from mia.errors import InputError, a_few, log, unknown
 from mia.files import StrPath
 from mia.metrics.bias import bias_measures, chair_measures
-from mia.metrics.cider import NgramWeights, cider_d
 from mia.metrics.meteor import meteor_measure
 from mia.metrics.meteor_words import load_tables
-from mia.metrics.ngrams import ROUGE_BETA, Overlap, bleu, bleu_statistics, rouge_l
+from mia.metrics.ngrams import ROUGE_BETA, NgramWeights, Overlap, bleu, bleu_statistics, cider_d, rouge_l
 from mia.metrics.scores import Corpus, Measure, Scores, describe_references, join
 from mia.metrics.spice import read_spice_output, spice_measures, write_spice_input
 from mia.text.graphs import require_parser

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from mia.errors import InputError, a_few
-from mia.metrics.cider import ORDERS, SIGMA, cider_d
 from mia.metrics.meteor import meteor, meteor_statistics
 from mia.metrics.meteor_words import load_tables
-from mia.metrics.ngrams import Overlap, bleu, bleu_statistics, rouge_l
+from mia.metrics.ngrams import ORDERS, SIGMA, Overlap, bleu, bleu_statistics, cider_d, rouge_l
 from mia.metrics.scores import join
 from mia.text.languages import Language
 from mia.text.ptb import tokenize

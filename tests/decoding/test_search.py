@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from mia.decoding import CiderScorer, Constraints, Step, attention_along, beam_search, consensus, greedy, sample
 from mia.decoding.consensus import agreement, coverage, draw_captions, even_points
-from mia.metrics.cider import CiderD, NgramWeights
+from mia.metrics.ngrams import CiderD, NgramWeights
 from mia.models.captioning.captioner import Captioner, Ensemble
 from mia.text.tokenizers import WordTokenizer
 from mia.text.vocabulary import SpecialIds, Vocabulary

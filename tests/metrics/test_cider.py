@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from mia.metrics import CiderD
-from mia.metrics.cider import NgramWeights
-from mia.metrics.ngrams import Overlap
+from mia.metrics.ngrams import NgramWeights, Overlap
 from tests.metrics.toolkit import CIDER_BY_IMAGE, PREDICTIONS, REFERENCES
 
 CORPUS = [[text.split() for text in texts] for texts in REFERENCES.values()]

@@ -9,7 +9,7 @@ from mia.data.dataset import PreparedData
 from mia.decoding import CiderScorer
 from mia.errors import InputError
 from mia.files import read_json
-from mia.metrics.cider import NgramWeights
+from mia.metrics.ngrams import NgramWeights
 from mia.models.captioning.batches import captioned_rows, encode_captions, training_captions
 from mia.models.words import words_of
 from mia.runs.checkpoints import load_tensors, save_tensors
