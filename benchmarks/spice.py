@@ -18,9 +18,8 @@ from scipy.stats import kendalltau
 from mia.data.readers import read_captions, read_predictions
 from mia.metrics import score_captions
 from mia.metrics.spice import f_score, load_wordnet
-from mia.text.grammar import NUMBERS
+from mia.text.grammar import NUMBERS, import_spacy_without_torch, load_tagger
 from mia.text.graphs import SceneGraph, merge, parse_captions, require_parser
-from mia.text.tagging import import_spacy_without_torch, load_tagger
 
 
 def factual_graph(text: str) -> SceneGraph:

@@ -44,11 +44,7 @@ class PhotoScorer:
     """The photos of a folder or a data set, and the model that judges captions of them, which loads on first use."""
 
     def __init__(self, images: StrPath | PreparedData, scorer: StrPath | None = None, device: str = "auto") -> None:
-        if (
-            not isinstance(images, PreparedData)
-            and Path(images, MANIFEST).is_file()
-            and Path(images, FEATURES).is_dir()
-        ):
+        if not isinstance(images, PreparedData) and all(Path(images, name).exists() for name in (MANIFEST, FEATURES)):
             images = PreparedData(images)
         self._data = images if isinstance(images, PreparedData) else None
         if isinstance(images, PreparedData):

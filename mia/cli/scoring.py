@@ -27,9 +27,9 @@ from mia.errors import InputError, a_few, log
 from mia.files import StrPath, read_user_json
 from mia.metrics import Scores, check_metrics, score_answers, score_captions
 from mia.metrics.captions import listed
+from mia.text.grammar import import_spacy_without_torch
 from mia.text.languages import AUTO, check_tokenizer
 from mia.text.ptb import tokenize
-from mia.text.tagging import import_spacy_without_torch
 
 if TYPE_CHECKING:
     from mia.api.photo_text import PhotoScorer

@@ -15,9 +15,8 @@ from mia.metrics.ngrams import ROUGE_BETA, NgramWeights, Overlap, bleu, bleu_sta
 from mia.metrics.scores import Corpus, Measure, Scores, describe_references, join
 from mia.metrics.spice import read_spice_output, spice_measures, write_spice_input
 from mia.text.graphs import require_parser
-from mia.text.languages import AUTO, Language, open_splitter
+from mia.text.languages import AUTO, CHARACTERS, PTB, WORDS, Language, Splitter, open_splitter
 from mia.text.markers import unwrapped
-from mia.text.splitting import CHARACTERS, PTB, WORDS, Splitter
 
 #: The others rest on English word lists, stems or grammar.
 FOR_ANY_LANGUAGE = ("bleu", "rouge", "cider")

@@ -19,8 +19,8 @@ from mia.errors import InputError, a_few
 from mia.files import StrPath, read_user_json, write_json
 from mia.metrics.scores import Corpus, Measure
 from mia.text import grammar
+from mia.text.grammar import MAX_WORDS
 from mia.text.graphs import SceneGraph, merge, parse_captions, require_parser
-from mia.text.tagging import MAX_WORDS
 
 Fact = tuple[str, ...]
 Meanings = Callable[[str], frozenset[str]]

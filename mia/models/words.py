@@ -13,9 +13,7 @@ from torch import Tensor, nn
 from mia.data.word_vectors import word_vectors
 from mia.errors import InputError, log
 from mia.models.recipe import Recipe
-from mia.text.languages import AUTO, Language, open_splitter
-from mia.text.pieces import Pieces
-from mia.text.splitting import CHARACTERS, PTB, SPLITTERS, Splitter
+from mia.text.languages import AUTO, CHARACTERS, PTB, SPLITTERS, Language, Pieces, Splitter, open_splitter
 from mia.text.vocabulary import Vocabulary
 
 Vocabularies = Mapping[str, list[str]]

@@ -1,14 +1,14 @@
 """Captions as scene graphs: the objects that they name, their attributes and the relations between them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tqdm import tqdm
 
 from mia.errors import InputError
 from mia.text import grammar
+from mia.text.grammar import load_tagger, retag, split_words
 from mia.text.phrases import Kind, Phrase, group_phrases
-from mia.text.tagging import Tagger, Word, load_tagger, retag, split_words
 
 __all__ = ["SceneGraph", "merge", "parse_captions", "require_parser"]
 
@@ -53,7 +53,8 @@ def parse_captions(texts: Iterable[str]) -> list[SceneGraph]:
         for start in range(0, len(distinct), _BATCH):
             batch = distinct[start : start + _BATCH]
             for caption, words in zip(batch, tagger.tag(map(list, batch)), strict=True):
-                graphs[caption] = _graph_of(words, tagger)
+                retag(words, tagger)
+                graphs[caption] = link_phrases(group_phrases(words))
             progress.update(len(batch))
     return [graphs[caption] for caption in captions]
 
@@ -68,20 +69,6 @@ def merge(graphs: Iterable[SceneGraph]) -> SceneGraph:
     )
 
 
-def _graph_of(words: list[Word], tagger: Tagger) -> SceneGraph:
-    retag(words, tagger)
-    tagger.add_lemmas(words)
-    facts = link_phrases(group_phrases(words))
-    return merge([SceneGraph(tuple(facts.objects), tuple(facts.attributes), tuple(facts.relations))])
-
-
-@dataclass
-class Facts:
-    objects: list[str] = field(default_factory=list)
-    attributes: list[tuple[str, str]] = field(default_factory=list)
-    relations: list[tuple[str, str, str]] = field(default_factory=list)
-
-
 @dataclass
 class _Link:
     """A relation that has its left side. `used` once it has had a right side; `and` may give it more."""
@@ -94,8 +81,8 @@ class _Link:
     outer: "_Link | None" = None
 
 
-def link_phrases(phrases: list[Phrase]) -> Facts:
-    return _Linker(phrases).facts()
+def link_phrases(phrases: list[Phrase]) -> SceneGraph:
+    return _Linker(phrases).graph()
 
 
 def _acts(nouns: list[str]) -> bool:
@@ -108,7 +95,9 @@ class _Linker:
     def __init__(self, phrases: list[Phrase]) -> None:
         self._phrases = phrases
         self._at = 0
-        self._facts = Facts()
+        self._objects: list[str] = []
+        self._attributes: list[tuple[str, str]] = []
+        self._relations: list[tuple[str, str, str]] = []
         self._topic: list[str] = []  # the caption's first subject, which pronouns fall back on
         self._subject: list[str] = []
         self._latest: list[str] = []  # the last noun, with those joined to it by "and"
@@ -116,7 +105,7 @@ class _Linker:
         self._action: _Link | None = None  # the clause's last verb
         self._has_finite_verb = False
 
-    def facts(self) -> Facts:
+    def graph(self) -> SceneGraph:
         readers = {
             Kind.NOUN: self._read_noun,
             Kind.PRONOUN: self._read_pronoun,
@@ -132,7 +121,7 @@ class _Linker:
                 self._close_link()
             self._at += 1
         self._close_link()
-        return self._facts
+        return merge([SceneGraph(tuple(self._objects), tuple(self._attributes), tuple(self._relations))])
 
     def _near(self, offset: int) -> Phrase:
         index = self._at + offset
@@ -151,10 +140,10 @@ class _Linker:
             of = joint.kind is Kind.PREPOSITION and joint.head == "of" and following.kind is Kind.NOUN
             if joint.kind is Kind.POSSESSIVE and following.kind is Kind.NOUN:
                 self._record(phrase)
-                self._facts.relations.append((phrase.head, "have", following.head))
+                self._relations.append((phrase.head, "have", following.head))
             elif of and phrase.head in grammar.GROUPS | grammar.PICTURES:
                 self._record(phrase)
-                self._facts.relations.append((phrase.head, "of", following.head))
+                self._relations.append((phrase.head, "of", following.head))
             elif not (of and phrase.head in grammar.AMOUNTS):
                 self._record(phrase)
                 return phrase.head
@@ -162,15 +151,15 @@ class _Linker:
             self._at += 2
 
     def _record(self, phrase: Phrase) -> None:
-        self._facts.objects.append(phrase.head)
-        self._facts.attributes += [(phrase.head, attribute) for attribute in phrase.attributes]
+        self._objects.append(phrase.head)
+        self._attributes += [(phrase.head, attribute) for attribute in phrase.attributes]
         if phrase.acted_on_by:
-            self._facts.objects.append(phrase.acted_on_by[0])
-            self._facts.relations.append((*phrase.acted_on_by, phrase.head))
+            self._objects.append(phrase.acted_on_by[0])
+            self._relations.append((*phrase.acted_on_by, phrase.head))
         if phrase.determiner and phrase.determiner.tag == "PRP$":
             doers = self._action.sources if self._action else self._subject
             owners = next(filter(_acts, [doers, self._subject, self._latest]), self._subject)
-            self._facts.relations += [(owner, "have", phrase.head) for owner in owners if owner != phrase.head]
+            self._relations += [(owner, "have", phrase.head) for owner in owners if owner != phrase.head]
 
     def _read_pronoun(self, phrase: Phrase) -> None:
         before = self._near(-1)
@@ -191,8 +180,8 @@ class _Linker:
 
     def _antecedent(self, pronoun: str, sources: list[str]) -> list[str]:
         """`a plate with food on it`: what the relation's left side belongs to, or else the nearest noun that fits."""
-        holders = [left for left, _, right in reversed(self._facts.relations) if right in sources]
-        nouns = [noun for noun in [*holders, *self._topic, *reversed(self._facts.objects)] if noun not in sources]
+        holders = [left for left, _, right in reversed(self._relations) if right in sources]
+        nouns = [noun for noun in [*holders, *self._topic, *reversed(self._objects)] if noun not in sources]
         if pronoun in {"him", "her"}:
             return [noun for noun in nouns if noun in grammar.AGENTS][:1]
         return [noun for noun in nouns if pronoun != "it" or noun not in grammar.PEOPLE][:1]
@@ -290,13 +279,13 @@ class _Linker:
             return
         if link and link.verb and not link.preposition and (not link.used or link.verb.head == "be"):
             if not link.verb.negated:
-                self._facts.attributes += [(noun, adjective.head) for noun in link.sources]
+                self._attributes += [(noun, adjective.head) for noun in link.sources]
         elif link and not link.used:
             # "A man in red": the colour stands for the clothes.
-            self._facts.objects.append(adjective.head)
+            self._objects.append(adjective.head)
             self._relate(link, [adjective.head])
         else:
-            self._facts.attributes += [(noun, adjective.head) for noun in self._latest[-1:]]
+            self._attributes += [(noun, adjective.head) for noun in self._latest[-1:]]
 
     def _relate(self, link: _Link, targets: list[str]) -> None:
         link.used = True
@@ -306,14 +295,14 @@ class _Linker:
         for source in link.sources:
             for target in targets:
                 if link.verb and link.verb.passive and link.preposition == "by" and verb not in grammar.PLACING_VERBS:
-                    self._facts.relations.append((target, verb, source))
+                    self._relations.append((target, verb, source))
                 elif verb or link.preposition:
-                    self._facts.relations.append((source, f"{verb} {link.preposition}".strip(), target))
+                    self._relations.append((source, f"{verb} {link.preposition}".strip(), target))
                 elif source != target:
-                    self._facts.attributes.append((source, target))
+                    self._attributes.append((source, target))
 
     def _close_link(self) -> None:
         """A verb that found no object says something of its subject alone: `a dog is sleeping`."""
         link, self._link = self._link, None
         if link and link.verb and not link.used and not link.verb.negated and link.verb.head not in {"be", "have"}:
-            self._facts.attributes += [(noun, link.verb.head) for noun in link.sources]
+            self._attributes += [(noun, link.verb.head) for noun in link.sources]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from mia.text import grammar
-from mia.text.tagging import Word
+from mia.text.grammar import Word
 
 _END = Word("", ".")
 _LONGEST_PREPOSITION = max(map(len, grammar.LONG_PREPOSITIONS))

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 import mia
 from mia.errors import InputError
 from mia.extractors import load_extractor, open_extractor
-from mia.text.pieces import Pieces
+from mia.text.languages import Pieces
 from tests.extractors.builders import small_resnet
 from tests.fixtures.hub import Handler
 

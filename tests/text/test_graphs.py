@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from mia.errors import InputError
-from mia.text import grammar, tagging
+from mia.text import grammar
 from mia.text.graphs import SceneGraph, link_phrases, merge, parse_captions, require_parser
 from mia.text.phrases import group_phrases
 from mia.text.ptb import tokenize
@@ -111,9 +111,8 @@ def test_the_rules_survive_any_tags():
     texts = [*" ".join(SENTENCES).lower().split(), *sorted(grammar.REFLEXIVES | grammar.RELATIVES | grammar.SHADES)]
     tags = "NN NN NNS JJ DT CD VB VBZ VBG VBN MD IN TO RP RB CC , . POS PRP PRP$ EX WDT".split()  # noqa: SIM905
     for _ in range(3000):
-        words = [tagging.Word(text, rng.choice(tags), lemma=text) for text in rng.choices(texts, k=rng.randrange(12))]
-        facts = link_phrases(group_phrases(words))
-        assert_well_formed(SceneGraph(facts.objects, facts.attributes, facts.relations))
+        words = [grammar.Word(text, rng.choice(tags), lemma=text) for text in rng.choices(texts, k=rng.randrange(12))]
+        assert_well_formed(link_phrases(group_phrases(words)))
 
 
 def test_merge_is_a_union_in_order():
@@ -155,7 +154,7 @@ def test_commands_parse_without_importing_torch(spacy_model):
     program = """
 import importlib.util, sys
 from mia.text.graphs import parse_captions
-from mia.text.tagging import import_spacy_without_torch
+from mia.text.grammar import import_spacy_without_torch
 import_spacy_without_torch()
 print(parse_captions(["a dog"])[0].objects, "torch" in sys.modules, bool(importlib.util.find_spec("torch")))
 """

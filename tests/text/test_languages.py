@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 from tokenizers import BertWordPieceTokenizer
 
 from mia import InputError
-from mia.text.languages import Language, open_splitter
-from mia.text.spelling import Spelling
-from mia.text.splitting import CHARACTERS, PTB, WORDS
+from mia.text.languages import CHARACTERS, PTB, WORDS, Language, open_splitter
+from mia.text.tokenizers import Spelling
 
 TEXTS = st.text("aBéİß'’-.,1 \n\u0301中文。，Ａก้ำ🐕\ufe0f", max_size=20) | st.text(max_size=10)
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)

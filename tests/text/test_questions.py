@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import mia
+from mia.text.languages import CHARACTERS
 from mia.text.questions import question_words, read_question
-from mia.text.splitting import CHARACTERS
 from mia.text.vocabulary import Vocabulary
 
 READY = Vocabulary(

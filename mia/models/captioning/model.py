@@ -33,10 +33,8 @@ from mia.models.words import Vocabularies, least_count, report_cuts, splitter_of
 from mia.registry import captioners
 from mia.runs.run import NGRAMS_NAME, SPELLING_NAME, Run
 from mia.structures import Images
-from mia.text.languages import Language
-from mia.text.pieces import Pieces
-from mia.text.spelling import Spelling
-from mia.text.tokenizers import WordTokenizer
+from mia.text.languages import Language, Pieces
+from mia.text.tokenizers import Spelling, WordTokenizer
 from mia.text.vocabulary import Vocabulary
 from mia.training import Hardware, Loss
 

@@ -15,7 +15,7 @@ from mia.models.captioning.batches import CaptionBatch, encode_captions, trainin
 from mia.models.captioning.objectives import Objective
 from mia.models.captioning.recipe import CaptionerRecipe
 from mia.models.words import Vocabularies, splitter_of, start_from_word_vectors, words_of
-from mia.text.splitting import PTB, Splitter
+from mia.text.languages import PTB, Splitter
 from mia.text.tokenizers import Tokenizer, WordTokenizer
 from mia.text.vocabulary import Vocabulary
 from mia.training import Examples, Hardware, Loss, Trainable, Training, fit

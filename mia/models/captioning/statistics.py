@@ -14,8 +14,7 @@ from mia.models.captioning.batches import captioned_rows, encode_captions, train
 from mia.models.words import words_of
 from mia.runs.checkpoints import load_tensors, save_tensors
 from mia.runs.run import NGRAMS_NAME, SPELLING_NAME, Run
-from mia.text.spelling import Spelling
-from mia.text.tokenizers import Tokenizer
+from mia.text.tokenizers import Spelling, Tokenizer
 
 _CAPTIONS_FOR_SPELLING = 50_000
 

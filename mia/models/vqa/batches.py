@@ -15,8 +15,8 @@ from mia.metrics.vqa import normalize_answer, soft_score
 from mia.models.vqa.layers import Questions
 from mia.models.words import Vocabularies, splitter_of
 from mia.structures import Batch, Images
+from mia.text.languages import PTB
 from mia.text.questions import ReadQuestion, question_words, read_question
-from mia.text.splitting import PTB
 from mia.text.vocabulary import Vocabulary
 
 

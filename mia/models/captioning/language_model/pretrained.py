@@ -19,7 +19,7 @@ from mia.digests import short_digest
 from mia.errors import InputError, a_few, import_extra
 from mia.extractors.network import load_tokenizer, quiet
 from mia.extractors.weights import digest_of, find_again
-from mia.text.pieces import Pieces
+from mia.text.languages import Pieces
 from mia.text.vocabulary import SpecialIds
 
 _VALUES_IN_DIGEST = 4096
