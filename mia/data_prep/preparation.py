@@ -14,7 +14,7 @@ from typing import Any
 
 from mia.data.dataset import MANIFEST, PreparedData, encode_tables, write_data
 from mia.data.journal import IMPORTED, JOURNAL, Journal, pictures_of
-from mia.data.readers import Sources, id_key, open_features
+from mia.data.readers import FeatureSource, Sources, id_key
 from mia.data.records import Photo
 from mia.data_prep.extraction import Extraction, Processes, launched_processes
 from mia.data_prep.inputs import Gathered, Inputs, find_at_whole_paths, gather
@@ -99,7 +99,7 @@ def prepare(
         elif is_data:
             origin = Copied(PreparedData(features), gathered.folder, own_device)
         else:
-            source = stack.enter_context(open_features(features))
+            source = stack.enter_context(FeatureSource(features))
             summary.leave_out("damaged features", source.skipped)
             origin = Imported(source, gathered.folder, features_name, features_by)
         if features is not None:

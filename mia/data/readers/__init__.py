@@ -4,7 +4,7 @@ from mia.data.readers.boxes import Boxes, read_boxes
 from mia.data.readers.captions import read_captions, read_text_groups
 from mia.data.readers.columns import parse_columns
 from mia.data.readers.concepts import is_word_list, read_scored_concepts, read_word_list
-from mia.data.readers.features import FeatureSource, open_features
+from mia.data.readers.features import FeatureSource
 from mia.data.readers.ids import PhotoIndex, id_key
 from mia.data.readers.predictions import Predictions, read_predictions
 from mia.data.readers.questions import QuestionSet, read_answers, read_bare_questions, read_questions
@@ -26,7 +26,6 @@ __all__ = [
     "Sources",
     "id_key",
     "is_word_list",
-    "open_features",
     "open_sources",
     "parse_columns",
     "read_answers",

@@ -7,7 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from mia.data.readers import open_features
+from mia.data.readers import FeatureSource
 from mia.errors import InputError
 
 VALUES = {"007": np.float32([[1, 2, 3], [4, 5, 6]]), "7": np.float32([[7, 8, 9], [0, -1, 0.5]])}
@@ -24,7 +24,7 @@ def row(id_, values, boxes=PIXELS):
 
 
 def assert_holds_the_sample(path, size=None):
-    with open_features(path) as source:
+    with FeatureSource(path) as source:
         assert (sorted(source.names), source.skipped) == (["007", "7"], [])
         for name, key in [(7, "7"), ("007", "007")]:
             regions = source.read(name, size)
@@ -54,7 +54,7 @@ def test_a_row_cut_anywhere_gives_way_to_the_intact_one(saved, padding):
     whole = row(7, VALUES["7"])
     for length in range(6, len(whole)):
         for lines, number in ([whole[:length] + padding, whole], 1), ([whole, whole[:length] + padding], 2):
-            source = open_features(saved("\n".join(lines), "own.tsv"))
+            source = FeatureSource(saved("\n".join(lines), "own.tsv"))
             assert source.read(7).values.tolist() == VALUES["7"].tolist(), length
             [fault] = source.skipped
             assert f"own.tsv, line {number}, image 7: " in fault
@@ -73,18 +73,18 @@ def test_a_row_cut_anywhere_gives_way_to_the_intact_one(saved, padding):
     ],
 )
 def test_a_photos_only_row_is_refused_with_its_place(saved, damaged, message):
-    source = open_features(saved(f"{row(7, VALUES['7'])}\n{damaged}", "own.tsv"))
+    source = FeatureSource(saved(f"{row(7, VALUES['7'])}\n{damaged}", "own.tsv"))
     with pytest.raises(InputError, match=rf"own\.tsv, line 2, image 9: .*{message}"):
         source.read(9)
 
 
 def test_a_first_row_without_sizes_is_no_title_and_an_id_may_end_in_a_point_and_zero(saved):
-    source = open_features(saved(row(9, VALUES["7"]).replace("200\t100", "nan\tnan") + "\n" + row(7.0, VALUES["7"])))
+    source = FeatureSource(saved(row(9, VALUES["7"]).replace("200\t100", "nan\tnan") + "\n" + row(7.0, VALUES["7"])))
     assert (source.names, len(source.skipped)) == (["9", "7"], 1)
 
 
 def test_a_row_without_an_id_is_reported(saved):
-    [fault] = open_features(saved(f"{row(7, VALUES['7'])}\n{row('', VALUES['7'])}")).skipped
+    [fault] = FeatureSource(saved(f"{row(7, VALUES['7'])}\n{row('', VALUES['7'])}")).skipped
     assert "line 2" in fault and "no id" in fault
 
 
@@ -100,7 +100,7 @@ def test_full_size_rows_are_streamed(tmp_path, form):
         write_hdf5(path, {"ids": range(100), "features": np.tile(values, (100, 1, 1))})
     tracemalloc.start()
     try:
-        with open_features(path) as source:
+        with FeatureSource(path) as source:
             assert all(np.array_equal(source.read(id_).values, values) for id_ in range(100))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
@@ -110,9 +110,9 @@ def test_full_size_rows_are_streamed(tmp_path, form):
 
 
 def test_an_endless_row_is_refused(saved, monkeypatch):
-    monkeypatch.setattr("mia.data.readers.features.bottom_up.MAX_ROW_BYTES", 1 << 20)
+    monkeypatch.setattr("mia.data.readers.features.MAX_ROW_BYTES", 1 << 20)
     with pytest.raises(InputError, match="line 1: a row may hold at most 1 MiB"):
-        open_features(saved("A" * (2**20 + 1)))
+        FeatureSource(saved("A" * (2**20 + 1)))
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_folders_of_features_and_boxes(tmp_path):
 @pytest.mark.parametrize("axes", [(0, 1, 2), (2, 0, 1)])
 def test_a_grid_gets_its_cells_boxes(tmp_path, axes):
     np.save(tmp_path / "a", np.arange(12).reshape(2, 2, 3).transpose(axes))
-    regions = open_features(tmp_path).read("a")
+    regions = FeatureSource(tmp_path).read("a")
     assert regions.values.tolist() == [[0, 1, 2], [3, 4, 5], [6, 7, 8], [9, 10, 11]]
     assert regions.boxes.tolist() == [[0, 0, 0.5, 0.5], [0.5, 0, 1, 0.5], [0, 0.5, 0.5, 1], [0.5, 0.5, 1, 1]]
 
@@ -150,7 +150,7 @@ def test_a_grid_gets_its_cells_boxes(tmp_path, axes):
 def test_missing_boxes_and_sizes_are_made_up_with_a_warning(tmp_path, caplog):
     np.save(tmp_path / "bare", [1, 2, 3])
     np.savez(tmp_path / "unsized", x=VALUES["7"], boxes=PIXELS)
-    source = open_features(tmp_path)
+    source = FeatureSource(tmp_path)
     assert source.read("bare").boxes.tolist() == [[0, 0, 1, 1]]
     np.testing.assert_allclose(source.read("unsized").boxes, PIXELS / 100)
     assert "without boxes" in caplog.text and "unknown size" in caplog.text
@@ -170,28 +170,28 @@ def test_missing_boxes_and_sizes_are_made_up_with_a_warning(tmp_path, caplog):
 def test_faulty_arrays_are_named(tmp_path, arrays, message):
     np.save(tmp_path / "good", VALUES["7"])
     np.savez(tmp_path / "bad", **arrays)
-    source = open_features(tmp_path)
+    source = FeatureSource(tmp_path)
     source.read("good")
     with pytest.raises(InputError, match=rf"bad\.npz.*{message}"):
         source.read("bad")
 
 
 def test_a_huge_array_is_refused_before_it_is_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr("mia.data.readers.features.arrays.MAX_PHOTO_BYTES", 1 << 20)
+    monkeypatch.setattr("mia.data.readers.features.MAX_PHOTO_BYTES", 1 << 20)
     np.savez_compressed(tmp_path / "a", x=np.zeros((1024, 129)))
     with pytest.raises(InputError, match="over the limit of 1 MiB"):
-        open_features(tmp_path).read("a")
+        FeatureSource(tmp_path).read("a")
 
 
 def test_boxes_that_leave_the_photo_are_refused(tmp_path):
     np.savez(tmp_path / "a", x=VALUES["7"], boxes=PIXELS)
     with pytest.raises(InputError, match="the boxes reach 100 x 100, but the photo is 200 x 50"):
-        open_features(tmp_path).read("a", (200, 50))
+        FeatureSource(tmp_path).read("a", (200, 50))
 
 
 def test_two_rows_of_one_photo_must_agree(saved):
     rows = [row(7, VALUES["7"]), row(7, VALUES["7"] + 1e-4), row(9, VALUES["7"]), row(9, VALUES["007"])]
-    source = open_features(saved("\n".join(rows), "own.tsv"))
+    source = FeatureSource(saved("\n".join(rows), "own.tsv"))
     assert source.read(7).values.tolist() == VALUES["7"].tolist()
     with pytest.raises(InputError, match=r"line 4, image 9: its features are not those at .*line 3"):
         source.read(9)
@@ -201,7 +201,7 @@ def test_a_header_that_claims_a_huge_array_is_refused(tmp_path):
     with (tmp_path / "a.npy").open("wb") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (10**6, 10**6)})
     with pytest.raises(InputError, match=r"a\.npy: cannot be read: it is cut short"):
-        open_features(tmp_path).read("a")
+        FeatureSource(tmp_path).read("a")
 
 
 def test_a_damaged_archive_is_refused_or_gives_the_true_values(tmp_path):
@@ -212,7 +212,7 @@ def test_a_damaged_archive_is_refused_or_gives_the_true_values(tmp_path):
         for damaged in whole[:at], whole[:at] + chance.randbytes(1) + whole[at + 1 :]:
             path.write_bytes(damaged)
             try:
-                assert open_features(tmp_path).read("a").values.tolist() == VALUES["7"].tolist()
+                assert FeatureSource(tmp_path).read("a").values.tolist() == VALUES["7"].tolist()
             except InputError as error:
                 refused += "a.npz" in str(error)
     assert refused > len(whole) / 2
@@ -247,11 +247,11 @@ def test_hdf5_layouts(tmp_path, arrays):
 def test_hdf5_files_in_a_folder_add_up_but_may_not_overlap(tmp_path):
     for id_, values in VALUES.items():
         write_hdf5(tmp_path / f"{id_}.h5", {id_: values})
-    with open_features(tmp_path) as source:
+    with FeatureSource(tmp_path) as source:
         assert [source.read(id_).values.tolist() for id_ in VALUES] == [values.tolist() for values in VALUES.values()]
     write_hdf5(tmp_path / "again.h5", {"7": VALUES["7"]})
     with pytest.raises(InputError, match="image 7: the photo is listed twice"):
-        open_features(tmp_path)
+        FeatureSource(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -265,12 +265,12 @@ def test_hdf5_files_in_a_folder_add_up_but_may_not_overlap(tmp_path):
 )
 def test_hdf5_faults_are_named(tmp_path, arrays, message):
     with pytest.raises(InputError, match=rf"own\.h5: .*{message}"):
-        open_features(write_hdf5(tmp_path / "own.h5", arrays))
+        FeatureSource(write_hdf5(tmp_path / "own.h5", arrays))
 
 
 def test_an_hdf5_file_cut_short_says_so(tmp_path, saved):
     with pytest.raises(InputError, match=r"cut\.h5: it is cut short"):
-        open_features(saved(write_hdf5(tmp_path / "own.h5", STACKED).read_bytes()[:-10], "cut.h5"))
+        FeatureSource(saved(write_hdf5(tmp_path / "own.h5", STACKED).read_bytes()[:-10], "cut.h5"))
 
 
 @pytest.mark.parametrize(
@@ -292,12 +292,12 @@ def test_other_files_are_refused(saved, tmp_path, files, opened, message):
     for name, content in files.items():
         saved(content, name)
     with pytest.raises(InputError, match=message):
-        open_features(tmp_path / opened)
+        FeatureSource(tmp_path / opened)
 
 
 def test_the_official_rows_and_their_per_image_copies(shared_data):
     path = shared_data / "formats/bottom-up.tsv"
-    sources = [open_features(path), open_features(path.with_name("per-image"))]
+    sources = [FeatureSource(path), FeatureSource(path.with_name("per-image"))]
     assert [source.names for source in sources] == [["150367", "283426", "524881"]] * 2
     for id_, width, height, _, *fields in (line.split("\t") for line in path.read_text().splitlines()):
         boxes, values = (np.frombuffer(base64.b64decode(field), "<f4").reshape(36, -1) for field in fields)
@@ -309,7 +309,7 @@ def test_the_official_rows_and_their_per_image_copies(shared_data):
 
 def test_another_projects_real_npz_files(shared_data):
     folder = shared_data / "formats/per-image-npz"
-    source = open_features(folder)
+    source = FeatureSource(folder)
     assert source.names == ["COCO_val2014_000000058350.jpg", "COCO_val2014_000000124629.jpg"]
     for name in source.names:
         with np.load(folder / f"{name}.npz") as arrays:
