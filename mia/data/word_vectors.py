@@ -12,7 +12,7 @@ import re
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import IO, Any
 
@@ -32,9 +32,16 @@ MAX_WIDTH = 1 << 15
 
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?\s*([0-9]{1,12})[ \t]+([0-9]{1,12})[ \t\r]*\n")
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19]")
+_NUMBER = re.compile(r"[-+]?(([0-9]++\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|nan|inf)", re.IGNORECASE)
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a zip archive; unpack it and give one of its files",
+    b"\xba\x16\x4f\x2f": "a fastText model; give its .vec file",
+    b"\x80": "a pickle, which could run code. If gensim saved it and you trust it, save it as text: import gensim; "
+    "saved = gensim.utils.SaveLoad.load({path!r}); getattr(saved, 'wv', saved).save_word2vec_format('vectors.txt')",
+}
 
 # A word, its numbers in some form that NumPy converts, and its line or position.
-_Entry = tuple[str, Any, int]
+_Entry = tuple[str, Any, str]
 
 
 def word_vectors(
@@ -127,58 +134,50 @@ def counted_vectors(sentences: Sequence[Sequence[str]], dim: int, seed: int) -> 
 
 def read_vectors(path: StrPath, words: Collection[str]) -> tuple[dict[str, np.ndarray], int]:
     """The vectors of those `words` that the file has, and their width. `Paris` stands in for a missing `paris`."""
-    path = Path(path)
     exact: dict[str, np.ndarray] = {}
     other_case: dict[str, np.ndarray] = {}
     wanted = {word.lower() for word in words}
     try:
-        with _open(path) as file:
-            unit, width, entries = _entries(file, path)
-            for word, numbers, number in tqdm(entries, "Reading word vectors", unit=" words", delay=2, disable=None):
+        with Path(path).open("rb") as packed:
+            file = gzip.GzipFile(fileobj=packed) if packed.peek(2).startswith(b"\x1f\x8b") else packed
+            width, entries = _entries(file, path)
+            for word, numbers, place in tqdm(entries, "Reading word vectors", unit=" words", delay=2, disable=None):
                 if word.lower() in wanted and word not in exact:
-                    exact[word] = _as_vector(numbers, width, f"{path}, {unit} {number}, word {word!r}")
+                    exact[word] = _as_vector(numbers, width, f"{path}, {place}, word {word!r}")
                     other_case.setdefault(word.lower(), exact[word])
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from error
     return {word: exact.get(word, other_case[word.lower()]) for word in words if word.lower() in other_case}, width
 
 
-def _open(path: Path) -> Any:
-    with path.open("rb") as file:
-        start = file.read(4)
-    if start == b"PK\x03\x04":
-        raise InputError(f"{path}: this is a zip archive; unpack it and give one of its files")
-    if start == b"\xba\x16\x4f\x2f":
-        raise InputError(f"{path}: this is a fastText model; give its .vec file")
-    return gzip.open(path) if start.startswith(b"\x1f\x8b") else path.open("rb")
-
-
-def _entries(file: IO[bytes], path: Path) -> tuple[str, int, Iterator[_Entry]]:
+def _entries(file: Any, path: StrPath) -> tuple[int, Iterator[_Entry]]:
+    """The width, from word2vec's first line, which also counts the words, or else from GloVe's first vector."""
     start = file.read(1 << 12)
+    for mark, what in _OTHER_FORMATS.items():
+        if start.startswith(mark):
+            raise InputError(f"{path}: this is {what.format(path=str(path))}")
     file.seek(0)
-    if start.startswith(b"\x80"):
-        raise InputError(
-            f"{path}: this is a pickle, which could run code. If gensim saved it and you trust it, save it as text: "
-            f"import gensim; saved = gensim.utils.SaveLoad.load({str(path)!r}); "
-            "getattr(saved, 'wv', saved).save_word2vec_format('vectors.txt')"
-        )
-    if (header := _HEADER.match(start)) and _is_binary(start[header.end() :], int(header[2])):
-        file.seek(header.end())
-        width = _checked_width(int(header[2]), path)
-        return "entry", width, _binary_entries(file, int(header[1]), width, path)
     is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return "line", *_text_entries(io.TextIOWrapper(file, "utf-16" if is_utf16 else "utf-8-sig", "replace"), path)
+    if (header := _HEADER.match(start)) and _is_binary(start[header.end() :], width := int(header[2])):
+        file.seek(header.end())
+        entries = _binary_entries(file, int(header[1]), width, path)
+    else:
+        lines = _lines(io.TextIOWrapper(file, "utf-16" if is_utf16 else "utf-8-sig", "replace"), path)
+        if (first := next(lines, None)) is None:
+            raise InputError(f"{path}: the file is empty")
+        if header := _HEADER.fullmatch(first[1].encode() + b"\n"):
+            entries = _text_entries(lines, int(header[1]), width := int(header[2]), path)
+        else:
+            width = len(list(takewhile(_NUMBER.fullmatch, first[1].split()[:0:-1])))
+            entries = _text_entries(chain([first], lines), 0, width, path)
+    if not 0 < width <= MAX_WIDTH:
+        raise InputError(f"{path}: expected a word and 1 to {MAX_WIDTH:,} numbers on each line, found {width}")
+    return width, entries
 
 
 def _is_binary(body: bytes, width: int) -> bool:
     first_vector = body.partition(b" ")[2][: 4 * width].partition(b"\n")[0]
     return bool(_CONTROL_BYTES.search(body)) or not re.fullmatch(rb"[-+0-9.eE \t\r]*", first_vector)
-
-
-def _checked_width(width: int, path: Path) -> int:
-    if not 0 < width <= MAX_WIDTH:
-        raise InputError(f"{path}: expected a word and 1 to {MAX_WIDTH:,} numbers on each line, found {width}")
-    return width
 
 
 def _as_vector(numbers: Any, width: int, place: str) -> np.ndarray:
@@ -189,7 +188,7 @@ def _as_vector(numbers: Any, width: int, place: str) -> np.ndarray:
     raise InputError(f"{place}: expected {width} finite numbers")
 
 
-def _lines(text: IO[str], path: Path) -> Iterator[tuple[int, str]]:
+def _lines(text: IO[str], path: StrPath) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
         if len(line) > MAX_LINE_CHARACTERS:
             raise InputError(f"{path}, line {number}: a line may hold at most {MAX_LINE_CHARACTERS:,} characters")
@@ -197,52 +196,28 @@ def _lines(text: IO[str], path: Path) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
-def _text_entries(text: IO[str], path: Path) -> tuple[int, Iterator[_Entry]]:
-    lines = _lines(text, path)
-    first = next(lines, None)
-    if first is None:
-        raise InputError(f"{path}: the file is empty")
-    if header := _HEADER.fullmatch(first[1].encode() + b"\n"):
-        width = _checked_width(int(header[2]), path)
-        return width, _split_lines(lines, width, int(header[1]), path)
-    fields = first[1].split()[1:]
-    width = next((count for count, field in enumerate(reversed(fields)) if not _is_number(field)), len(fields))
-    return _checked_width(width, path), _split_lines(chain([first], lines), width, None, path)
-
-
-def _split_lines(lines: Iterator[tuple[int, str]], width: int, count: int | None, path: Path) -> Iterator[_Entry]:
+def _text_entries(lines: Iterator[tuple[int, str]], count: int, width: int, path: StrPath) -> Iterator[_Entry]:
     seen = 0
     for number, line in lines:
         seen += 1
         word, _, numbers = line.partition(" ")
         if numbers.count(" ") != width - 1:
             # GloVe's largest file has words with spaces in them, such as ". . .".
-            fields = [field for field in line.split(" ") if field]
-            if len(fields) <= width:
+            if len(fields := [field for field in line.split(" ") if field]) <= width:
                 raise InputError(f"{path}, line {number}: expected {width} numbers, found {len(fields) - 1}")
             word, numbers = " ".join(fields[:-width]), " ".join(fields[-width:])
-        yield word, numbers, number
-    if count is not None and seen < count:
-        raise InputError(
-            f"{path}: the file is cut short: it has {seen} of the {count} words that its first line counts"
-        )
+        yield word, numbers, f"line {number}"
+    if seen < count:
+        raise InputError(f"{path}: is cut short: it has {seen} of the {count} words that its first line counts")
 
 
-def _is_number(field: str) -> bool:
-    with suppress(ValueError):
-        float(field)
-        return True
-    return False
-
-
-def _binary_entries(file: IO[bytes], count: int, width: int, path: Path) -> Iterator[_Entry]:
+def _binary_entries(file: IO[bytes], count: int, width: int, path: StrPath) -> Iterator[_Entry]:
     buffer, start = b"", 0
     for number in range(1, count + 1):
         while (space := buffer.find(b" ", start)) < 0 or space + 1 + 4 * width > len(buffer):
-            chunk = file.read(1 << 20)
-            if not chunk or len(buffer) - start > MAX_LINE_CHARACTERS:
+            if len(buffer) - start > MAX_LINE_CHARACTERS or not (chunk := file.read(1 << 20)):
                 raise InputError(f"{path}: the file is cut short or damaged at word {number} of {count}")
             buffer, start = buffer[start:] + chunk, 0
         word = buffer[start:space].lstrip(b"\n").decode(errors="replace")
-        yield word, np.frombuffer(buffer, "<f4", width, space + 1), number
+        yield word, np.frombuffer(buffer, "<f4", width, space + 1), f"entry {number}"
         start = space + 1 + 4 * width

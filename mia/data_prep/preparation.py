@@ -17,9 +17,8 @@ from mia.data.journal import IMPORTED, JOURNAL, Journal, pictures_of
 from mia.data.readers import FeatureSource, Sources, id_key
 from mia.data.records import Photo
 from mia.data_prep.extraction import Extraction, Processes, launched_processes
-from mia.data_prep.inputs import Gathered, Inputs, find_at_whole_paths, gather
 from mia.data_prep.origins import Copied, Extracted, Imported, Origin
-from mia.data_prep.samples import Sample, join
+from mia.data_prep.samples import Gathered, Inputs, Sample, find_at_whole_paths, gather, join
 from mia.data_prep.splitting import Draw, note_overlaps, plan_draw, rows_of, take_given_splits
 from mia.data_prep.summary import LEFT_OUT, Summary
 from mia.errors import InputError, a_few, log
@@ -74,7 +73,11 @@ def prepare(
         raise InputError("--features takes the place of an extractor, so give no backbone, detector or their options")
     if (features_name or features_by) and (features is None or is_data):
         raise InputError("--features-name and --features-by need --features with files of your own")
-    _check_options(inputs, batch_size)
+    if answers is not None and questions is None:
+        raise InputError("--answers needs --questions")
+    for option, value, least in ("--batch-size", batch_size, 1), ("--hold-out", hold_out or 0, 0):
+        if value < least:
+            raise InputError(f"{option} must be at least {least}, not {value}")
     _check_destination(out, [captions, questions, answers, boxes, splits, features, concepts, concept_words])
     concepts = "siglip" if concepts is None and concept_words is not None else concepts
     check_concepts = None
@@ -128,15 +131,6 @@ def prepare(
     return data
 
 
-def _check_options(inputs: Inputs, batch_size: int) -> None:
-    if inputs.answers is not None and inputs.questions is None:
-        raise InputError("--answers needs --questions")
-    if batch_size < 1:
-        raise InputError(f"--batch-size must be at least 1, not {batch_size}")
-    if inputs.hold_out is not None and inputs.hold_out < 0:
-        raise InputError(f"--hold-out must be at least 0, not {inputs.hold_out}")
-
-
 def _check_destination(out: Path, inputs: Sequence[object]) -> None:
     if not Journal(out).spec:
         check_destination(out, "a data set", allowed=[UNPACKED] if (out / _UNPACKING).exists() else [])
@@ -180,9 +174,8 @@ def _unpack_photo(out: Path, claim: Callable[[], object], name: str, content: by
         return
     if path.is_file() and (out / MANIFEST).exists():
         raise _other_data(out, f"other photos: {name} has changed")
-    out.mkdir(parents=True, exist_ok=True)
-    (out / _UNPACKING).touch()
     path.parent.mkdir(parents=True, exist_ok=True)
+    (out / _UNPACKING).touch()
     # Under torchrun, each process may come to write the same photo.
     aside = path.with_name(f".{os.getpid()}{PARTIAL_SUFFIX}")
     aside.write_bytes(content)
@@ -208,14 +201,9 @@ def _select(inputs: Inputs, gathered: Gathered, origin: Origin, summary: Summary
 
     if gathered.photos.keys() & {"captions", "questions"}:
         # A photo with no text is of use only where the annotations ask for it as a test photo.
-        unlabelled = not any(sample.captions or sample.questions for sample in samples)
+        unlabelled = not any(sample.has_text for sample in samples)
         samples = keep(
-            lambda one: (
-                one.captions
-                or one.questions
-                or one.elsewhere
-                or (one.described and (unlabelled or one.split == "test"))
-            ),
+            lambda one: one.has_text or (one.described and (unlabelled or one.split == "test")),
             "photos with no caption or question",
         )
     else:

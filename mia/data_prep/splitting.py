@@ -13,8 +13,7 @@ from mia.data.photos import photo_id
 from mia.data.readers import PhotoIndex, Reading, read_splits
 from mia.data.readers.ids import split_in_folders, split_in_name
 from mia.data.records import SPLITS, Id
-from mia.data_prep.inputs import Gathered, Inputs
-from mia.data_prep.samples import Sample
+from mia.data_prep.samples import Gathered, Inputs, Sample
 from mia.data_prep.summary import Summary
 from mia.errors import InputError, a_few, unknown
 

@@ -2,10 +2,10 @@
 
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 from urllib.parse import unquote
 
 from mia.data.photos import COCO_STEM, PHOTO_SUFFIXES
@@ -58,6 +58,30 @@ def split_in_folders(folders: Iterable[str]) -> str | None:
     return next(filter(None, map(split_named, folders)), None)
 
 
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A photo as a file describes it. Where the file gives no id, `id` is the file name.
+
+    A `guessed_id` comes from a column called just `id`. `other_names` are unread fields, with their values, that may
+    name the photo: those that look like a photo's name or, beside a guessed id, all. `split` is the first that it
+    was given, and `two_splits` says where it was given another. `number` is a second id beside a file name, such as
+    Karpathy's `imgid`.
+    """
+
+    id: Id
+    file_name: str | None = None
+    split: str | None = None
+    captions: tuple[str, ...] = ()
+    guessed_id: bool = field(default=False, compare=False)
+    other_names: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    two_splits: str | None = field(default=None, compare=False)
+    number: str | None = field(default=None, compare=False)
+
+    @property
+    def name(self) -> Id:
+        return self.file_name or self.id
+
+
 class Named(Protocol):
     @property
     def id(self) -> Id: ...
@@ -97,18 +121,12 @@ class _Path(NamedTuple):
         return self.core == other.core
 
 
-def two_readings(name: Id, by_id: str | None, by_file: str | None) -> InputError:
-    return InputError(
-        f"{name!r} could be the photo {by_file!r}, or {by_id!r}, which has that number in a column called just 'id'; "
-        "for the first, add --column id=, and for the second, rename that column image_id"
-    )
-
-
 class PhotoIndex:
     """Finds a photo's position among `photos` from the way that another file names it."""
 
     def __init__(self, photos: Iterable[Named]) -> None:
         self._photos = list(photos)
+        self._names = [photo.file_name or photo.id for photo in self._photos]
         numbers = [getattr(photo, "number", None) for photo in self._photos]
         self._by_id = {number: row for row, number in enumerate(numbers) if number is not None}
         if len(self._by_id) < len(numbers) - numbers.count(None):
@@ -129,7 +147,10 @@ class PhotoIndex:
             if all(by_file) != (None not in by_id):
                 return list(map(self.find_file, names)) if all(by_file) else by_id
             if getattr(self._photos[row], "guessed_id", False):
-                raise two_readings(name, own, files[0])
+                raise InputError(
+                    f"{name!r} could be the photo {files[0]!r}, or {own!r}, which has that number in a column called "
+                    "just 'id'; for the first, add --column id=, and for the second, rename that column image_id"
+                )
             raise InputError(
                 f"{name!r} is the id of the photo {own!r}, and also fits the file {files[0]!r}; "
                 "name each photo by its file name, with the suffix"
@@ -146,13 +167,25 @@ class PhotoIndex:
     def find_file(self, name: Id) -> int | None:
         """By a path, a bare name, a name without its suffix, or the number in a COCO name."""
         if len(rows := self._files(name)) > 1:
-            fits = a_few(self._photos[row].file_name or self._photos[row].id for row in rows)
+            fits = a_few(self._names[row] for row in rows)
             raise InputError(f"{name!r} could be any of {fits}; name the photo with its folder and suffix")
         return rows[0] if rows else None
 
     def find_only_file(self, name: Id) -> int | None:
         """As `find_file`, for a name that is only evidence: None if several photos fit."""
         return rows[0] if len(rows := self._files(name)) == 1 else None
+
+    def check_guessed_ids(self, entries: Sequence[Entry], option: str) -> None:
+        """Refuse a plain `id` if another column, too, gives each record a photo of its own, and not the same one."""
+        guessed = [entry for entry in entries if entry.guessed_id and entry.other_names]
+
+        def photos(names: Iterable[Id]) -> list[int | None]:
+            return [self._by_id.get(id_key(name), self.find_only_file(name)) for name in names]
+
+        for column, _ in guessed[0].other_names if len(guessed) > 1 else ():
+            rivals = photos(dict(entry.other_names).get(column, "") for entry in guessed)
+            if len(set(rivals) - {None}) == len(guessed) and rivals != photos(entry.id for entry in guessed):
+                raise InputError(f"the photo could be in any of 'id', {column!r}; choose with {option} image_id=NAME")
 
     def _files(self, name: Id) -> list[int]:
         rows = self._fitting(name) or self._fitting_before_upload(id_key(name))
@@ -165,10 +198,8 @@ class PhotoIndex:
 
     def _fitting(self, name: Id) -> list[int]:
         wanted = _Path.of(name)
-        if wanted in self._by_path:
-            return self._by_path[wanted]
-        near = self._by_core.get(wanted.core.casefold(), [])
-        return [row for row in near if wanted.agrees_with(self._paths[row])]
+        near = self._by_core.get(wanted.core.casefold(), {})
+        return near.get(wanted) or sorted(row for path in near if wanted.agrees_with(path) for row in near[path])
 
     def _fitting_before_upload(self, name: str) -> list[int]:
         """An address or an annotation tool's copy has folders of its own, and perhaps a longer name."""
@@ -179,24 +210,8 @@ class PhotoIndex:
         return (self._fitting(path) or self._fitting(base)) if "://" in name or path != name else []
 
     @cached_property
-    def _names(self) -> list[Id]:
-        return [photo.file_name or photo.id for photo in self._photos]
-
-    @cached_property
-    def _paths(self) -> list[_Path]:
-        return list(map(_Path.of, self._names))
-
-    @cached_property
-    def _by_path(self) -> dict[_Path, list[int]]:
-        return _positions(self._paths)
-
-    @cached_property
-    def _by_core(self) -> dict[str, list[int]]:
-        return _positions(path.core.casefold() for path in self._paths)
-
-
-def _positions(keys: Iterable[Any]) -> dict[Any, list[int]]:
-    rows = defaultdict(list)
-    for row, key in enumerate(keys):
-        rows[key].append(row)
-    return dict(rows)
+    def _by_core(self) -> dict[str, dict[_Path, list[int]]]:
+        found: dict[str, dict[_Path, list[int]]] = {}
+        for row, path in enumerate(map(_Path.of, self._names)):
+            found.setdefault(path.core.casefold(), {}).setdefault(path, []).append(row)
+        return found

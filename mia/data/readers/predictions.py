@@ -3,29 +3,17 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from mia.data.readers.columns import NAMES_A_PHOTO, USUAL_NAMES, Columns, Layout, plain
 from mia.data.readers.columns import PREDICTION_OPTION as OPTION
-from mia.data.readers.delimited import opening_lines
-from mia.data.readers.ids import PhotoIndex, id_key, is_photo_name
-from mia.data.readers.roles import Reading
-from mia.data.readers.rows import (
-    Entry,
-    Row,
-    adopt_plain_ids,
-    check_guessed_ids,
-    entry_of,
-    names_photo,
-    photo_of,
-    texts_of,
-)
-from mia.data.readers.shapes import Unfolder
+from mia.data.readers.ids import Entry, PhotoIndex, id_key, is_photo_name
+from mia.data.readers.rows import Row, adopt_plain_ids, texts_of
+from mia.data.readers.shapes import Unfolder, opening_lines
 from mia.data.readers.sources import Source, Sources, names_of, open_sources
-from mia.data.readers.tables import Reader
+from mia.data.readers.tables import Reader, Reading
 from mia.data.records import Id, Photo, Question
 from mia.errors import InputError, a_few
 from mia.files import StrPath
@@ -41,43 +29,30 @@ _PREDICTED = [
 # Beside one of these, a caption or an answer is as likely to be the truth.
 _REPLY = "outputs?|responses?|completion"
 _KEEP_ONE = "keep one for each (or are these the references?)"
-_WRAPPERS = ("predictions", "results", "annotations")
-_LAYOUTS = {
-    "captions": Layout(
-        "predicted captions",
-        (("image_id", "file_name", "id"), ("caption",)),
-        text="caption",
-        wrappers=_WRAPPERS,
-        names={
-            "caption": [
-                *_PREDICTED,
-                f"txt|captions?|{_REPLY}",
-                "sentences?|raw",
-                "texts?|description|comment",
-                "report|value",
-            ]
-        },
-        option=OPTION,
-    ),
-    "answers": Layout(
-        "predicted answers",
-        (("question_id", "id", "question", "file_name", "image_id"), ("answer",)),
-        text="answer",
-        wrappers=_WRAPPERS,
-        names={
-            "answer": [*_PREDICTED, f"answer|{_REPLY}", "answers|txt", "texts?|value", "label"],
-            "question": ["question", "query", "prompt"],
-        },
-        option=OPTION,
-    ),
-}
+_CAPTION_NAMES = [f"txt|captions?|{_REPLY}", "sentences?|raw", "texts?|description|comment", "report|value"]
+_ANSWER_NAMES = [f"answer|{_REPLY}", "answers|txt", "texts?|value", "label"]
+_CAPTIONS = Layout(
+    "predicted captions",
+    (("image_id", "file_name", "id"), ("caption",)),
+    text="caption",
+    wrappers=("predictions", "results", "annotations"),
+    names={
+        "caption": _PREDICTED + _CAPTION_NAMES,
+        "answer": _PREDICTED + _ANSWER_NAMES,
+        "question": ["question", "query", "prompt"],
+    },
+    option=OPTION,
+)
+_ASKED = ("question_id", "id", "question", "file_name", "image_id")
+_ANSWERS = replace(_CAPTIONS, what="predicted answers", needs=(_ASKED, ("answer",)), text="answer")
+_LAYOUTS = {"captions": _CAPTIONS, "answers": _ANSWERS}
 _SIGNS: dict[Kind, str] = {
     "answers": "qas|qapairs|(gt|direct|multiplechoice|pred|predicted)?answers?[0-9]*",
     "captions": "(gt|groundtruth|pred|predicted|generated)?(caption|sentence)s?[0-9]*",
 }
 # Beside a caption, a question is only the prompt.
 _WEAK_SIGNS_OF_ANSWERS = "question(ids?)?|qid|quesid"
-_ANYTHING = Layout("records", (("image_id", "file_name", "question_id", "id", "question"),), ("caption", "answer"))
+_ANYTHING = Layout("records", (_ASKED,), ("caption", "answer"))
 
 
 @dataclass(frozen=True)
@@ -130,9 +105,8 @@ def read_predictions(path: StrPath, columns: Columns | None = None, references: 
     expected, own = _kinds(truths), _kinds([source])
     fitting = named or [kind for kind in own if kind in expected][:1] or expected or own[:1]
     kind: Kind = fitting[0] if len(fitting) == 1 else "captions"
-    layout = _LAYOUTS[kind]
     try:
-        rows = reader.rows([source], layout)
+        rows = reader.rows([source], _LAYOUTS[kind])
     except InputError as error:
         if own and kind not in own and not named:
             raise InputError(f"{error} ({names_of(truths)} holds {kind})") from error
@@ -145,15 +119,13 @@ def read_predictions(path: StrPath, columns: Columns | None = None, references: 
         )
     if kind == "captions":
         adopt_plain_ids([row for row in rows if "file_name" not in row.values])
-    names = [photo_of(row)[0] if kind == "captions" else _question_of(row, reader) for row in rows]
+    names = [row.photo.id if kind == "captions" else _question_of(row, reader) for row in rows]
     if len(set(map(id_key, names))) < len(names):
         _refuse_duplicates(names, source.path, _advice_on_repeats(kind, names, rows, reader.readings[0]))
-    texts = {}
-    for name, row, found in zip(names, rows, texts_of(rows, str(layout.text)), strict=True):
+    texts, role = {}, kind.removesuffix("s")
+    for name, row, found in zip(names, rows, texts_of(rows, role), strict=True):
         if len(found) != 1:
-            raise row.error(
-                f"expected one {layout.text}, found {len(found)}" if found else f"{name!r} has no {layout.text}"
-            )
+            raise row.error(f"expected one {role}, found {len(found)}" if found else f"{name!r} has no {role}")
         texts[name] = found[0]
     return Predictions(kind, texts, source.path, rows, reader.columns, reader.readings[0])
 
@@ -170,7 +142,7 @@ def _kinds(sources: Sequence[Source]) -> list[Kind]:
     if document.value is None:
         # Only a row of several known names is a header: a caption may well be the word "answer".
         known = "|".join(pattern for patterns in (*USUAL_NAMES.values(), _PREDICTED) for pattern in patterns)
-        lines = ([plain(cell).rstrip("0123456789") for cell in cells] for _, (_, cells) in opening_lines(document))
+        lines = ([plain(cell).rstrip("0123456789") for cell in cells] for _, _, cells in opening_lines(document))
         names = next((line for line in lines if sum(bool(re.fullmatch(known, name)) for name in line) > 1), [])
     else:
         try:
@@ -194,7 +166,7 @@ def _question_of(row: Row, reader: Reader) -> Id:
             f"an answer needs its question or the question's id; name that with {OPTION} question_id=NAME, "
             f"or, if each photo has one question, add {OPTION} question_id={photo}"
         )
-    about = f" about {photo_of(row)[0]}" if names_photo(row) else ""
+    about = f" about {row.photo.id}" if row.names_photo else ""
     return f"{row.unit} {row.number}: {row.text('question')}{about}"
 
 
@@ -210,7 +182,7 @@ def _advice_on_repeats(kind: Kind, names: Sequence[Id], rows: Sequence[Row], rea
         return _KEEP_ONE
     if kind == "captions":
         return f"to go by their file names, add {OPTION} image_id=" if "file_name" in rows[0].values else _KEEP_ONE
-    as_photos = "" if names_photo(rows[0]) else f" {OPTION} image_id={reading.name_of('question_id', 'id')}"
+    as_photos = "" if rows[0].names_photo else f" {OPTION} image_id={reading.name_of('question_id', 'id')}"
     return f"to join by photo and question, add {OPTION} question_id={as_photos}"
 
 
@@ -224,12 +196,13 @@ def _refuse_duplicates(names: Sequence[Id], path: Path, advice: str) -> None:
 def _match_photos(predictions: Predictions, photos: Sequence[Any]) -> Matches:
     """All by id or all by file name, so that a stray id 7 is not taken for the photo 7.jpg."""
     index, rows, columns = PhotoIndex(photos), predictions.rows, predictions.columns
-    ids = [photo_of(row)[0] for row in rows] or list(predictions.texts)
+    ids = [row.photo.id for row in rows] or list(predictions.texts)
     by_id = list(map(index.find_id, ids))
     if not rows or not predictions.reading or (columns.get("image_id") and None not in by_id):
         return by_id if None not in by_id else _fuller(by_id, list(map(index.find_file, ids)))
-    check_guessed_ids(list(map(entry_of, rows)), index, OPTION)
-    names = [_file_name(row) for row in rows]
+    index.check_guessed_ids([row.photo for row in rows], OPTION)
+    # The best that each row has for a file name, with its field if that is not the usual one.
+    names = [row.other_names[0] if row.other_names and not row.guessed_id else (None, row.photo.name) for row in rows]
     try:
         by_file = [index.find_file(name) for _, name in names]
     except InputError:
@@ -257,13 +230,6 @@ def _match_photos(predictions: Predictions, photos: Sequence[Any]) -> Matches:
     return _fuller(by_id, by_file)
 
 
-def _file_name(row: Row) -> tuple[str | None, Id]:
-    """The best that a row has for a file name, with its field if that is not the usual one."""
-    image_id, file_name = photo_of(row)
-    others = () if "guessed_id" in row.values else row.values.get("other_names", ())
-    return next(iter(others), (None, file_name or image_id))
-
-
 def _fuller(by_id: Matches, by_file: Matches) -> Matches:
     return min(by_id, by_file, key=lambda rows: rows.count(None))
 
@@ -272,20 +238,19 @@ def _match_answers(predictions: Predictions, questions: Sequence[Any], photos: S
     """By question id, checked against the photo and the question's text; without ids, by those."""
     positions = {id_key(question.id): position for position, question in enumerate(questions)}
     by_id = [positions.get(id_key(name)) for name in predictions.texts]
-    rows = predictions.rows
+    rows, index = predictions.rows, PhotoIndex(photos)
     if not rows or not all(isinstance(question, Question) for question in questions):
         return by_id
-    evidence = _Evidence(questions, photos)
     id_field = predictions.columns.get("question_id")
     names_photos = id_field and (NAMES_A_PHOTO.find([id_field], {}, "") or set(by_id) == {None})
-    if names_photos and photos and not evidence.ids_are_photos():
+    if names_photos and photos and not all(one.photo in index.candidates(one.id) for one in questions):
         for row in rows:
-            row.values["file_name"] = row.values["question_id"]
-        return evidence.match(predictions)
+            row.values["file_name"] = row.values.pop("question_id")
     if not all("question_id" in row.values for row in rows):
-        return evidence.match(predictions)
+        return _match_without_ids(predictions, questions, photos)
+    texts = {plain(question.text) for question in questions} if any("question" in row.values for row in rows) else set()
     for row, position in zip(rows, by_id, strict=True):
-        if position is not None and (clash := evidence.contradiction(row, questions[position])):
+        if position is not None and (clash := _contradiction(row, questions[position], index, texts)):
             photo = predictions.reading and predictions.reading.name_of("file_name", "image_id")
             raise row.error(
                 f"{clash} than that of question {questions[position].id!r} in the references; if only the ids differ, "
@@ -294,48 +259,31 @@ def _match_answers(predictions: Predictions, questions: Sequence[Any], photos: S
     return by_id
 
 
-class _Evidence:
-    """What the references say of each question besides its id."""
+def _contradiction(row: Row, question: Question, index: PhotoIndex, all_texts: set[str]) -> str | None:
+    fits = row.names_photo and (index.candidates(row.photo.name) or index.candidates(row.photo.id))
+    if fits and question.photo not in fits:
+        return f"{row.photo.id!r} is another photo"
+    # A prompt may hold more than the question, so only another question's very words count against it.
+    text = row.text("question") or ""
+    meant = next((wording for wording in _wordings(text) if wording in all_texts), None)
+    return f"{text!r} is another question" if meant and meant != plain(question.text) else None
 
-    def __init__(self, questions: Sequence[Question], photos: Sequence[Entry]) -> None:
-        self._questions, self._photos, self._index = questions, photos, PhotoIndex(photos)
 
-    @cached_property
-    def _texts(self) -> set[str]:
-        return {plain(question.text) for question in self._questions} - {""}
-
-    def ids_are_photos(self) -> bool:
-        return all(question.photo in self._index.candidates(question.id) for question in self._questions)
-
-    def contradiction(self, row: Row, question: Question) -> str | None:
-        if names_photo(row) and (fits := self._photos_of(row)) and question.photo not in fits:
-            return f"{photo_of(row)[0]!r} is another photo"
-        # A prompt may hold more than the question, so only another question's very words count against it.
-        if (text := row.text("question")) and plain(text) != plain(question.text):
-            meant = next(filter(self._texts.__contains__, _wordings(text)), None)
-            return f"{text!r} is another question" if meant not in (None, plain(question.text)) else None
-        return None
-
-    def match(self, predictions: Predictions) -> Matches:
-        rows = predictions.rows
-        by_photo, by_text = all(map(names_photo, rows)) and bool(self._photos), "question" in rows[0].values
-        waiting: dict[tuple[int | None, str], list[int]] = defaultdict(list)
-        for position, question in enumerate(self._questions):
-            waiting[question.photo if by_photo else None, plain(question.text) if by_text else ""].append(position)
-        photos = _match_photos(predictions, self._photos) if by_photo else [None] * len(rows)
-        matches: Matches = []
-        for row, photo in zip(rows, photos, strict=True):
-            wordings = _wordings(row.text("question") or "") if by_text else [""]
-            fitting = next((waiting[photo, text] for text in wordings if (photo, text) in waiting), [])
-            # The same words about the same photo are one question, asked twice.
-            if len(fitting) > 1 and not (by_photo and by_text):
-                raise row.error(f"it fits {len(fitting)} questions; give each answer its question_id")
-            matches.append(fitting.pop(0) if len(fitting) > 1 else next(iter(fitting), None))
-        return matches
-
-    def _photos_of(self, row: Row) -> set[int]:
-        image_id, file_name = photo_of(row)
-        return self._index.candidates(file_name or image_id) or self._index.candidates(image_id)
+def _match_without_ids(predictions: Predictions, questions: Sequence[Question], photos: Sequence[Entry]) -> Matches:
+    rows = predictions.rows
+    by_photo, by_text = bool(photos) and all(row.names_photo for row in rows), "question" in rows[0].values
+    waiting: dict[tuple[int | None, str], list[int]] = defaultdict(list)
+    for position, question in enumerate(questions):
+        waiting[question.photo if by_photo else None, plain(question.text) if by_text else ""].append(position)
+    matches: Matches = []
+    for row, photo in zip(rows, _match_photos(predictions, photos) if by_photo else [None] * len(rows), strict=True):
+        wordings = _wordings(row.text("question") or "") if by_text else [""]
+        fitting = next((waiting[photo, text] for text in wordings if (photo, text) in waiting), [])
+        # The same words about the same photo are one question, asked twice.
+        if len(fitting) > 1 and not (by_photo and by_text):
+            raise row.error(f"it fits {len(fitting)} questions; give each answer its question_id")
+        matches.append(fitting.pop(0) if len(fitting) > 1 else next(iter(fitting), None))
+    return matches
 
 
 def _wordings(prompt: str) -> list[str]:

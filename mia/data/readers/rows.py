@@ -1,15 +1,15 @@
-"""One record of a table with the checks on its values, and the photos that such rows speak of."""
+"""One record of a table, with the checks on its values."""
 
 import ast
 import json
 import math
 import re
 import reprlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from mia.data.readers.ids import PhotoIndex, id_key, is_photo_name, split_named
+from mia.data.readers.ids import Entry, is_photo_name, split_named
 from mia.data.records import Id
 from mia.errors import InputError, a_few, log
 from mia.text.markers import markers_in, without_markers
@@ -29,6 +29,7 @@ class Row:
 
     `values` are keyed by the file's own names at first, and by role once it is a table's row. `split` and `key` are
     the names that it stood under. `shares_key` tells one of a list under that key from the key's only record.
+    `further_photos` follow the record's first photo; `guessed_id` and `other_names` are as in `Entry`.
     """
 
     source: str
@@ -38,6 +39,10 @@ class Row:
     split: str | None = None
     key: Id | None = None
     shares_key: bool = False
+    further_photos: Sequence[Any] = ()
+    is_reply: bool = False  # the text answers a question, as in a conversation
+    guessed_id: bool = False
+    other_names: tuple[tuple[str, str], ...] = ()
 
     @property
     def place(self) -> str:
@@ -47,9 +52,7 @@ class Row:
         return InputError(f"{self.place}: {cause}")
 
     def id(self, role: str) -> Id | None:
-        return self.as_id(self.values.get(role), role)
-
-    def as_id(self, value: Any, role: str) -> Id | None:
+        value = self.values.get(role)
         if value is None or type(value) is int:
             return value
         if isinstance(value, str):
@@ -57,6 +60,26 @@ class Row:
         if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
             return int(value)
         raise self.error(f"the {role} must be a whole number or text, not {reprlib.repr(value)}")
+
+    @property
+    def names_photo(self) -> bool:
+        return self.id("image_id") is not None or self.id("file_name") is not None
+
+    @property
+    def photo(self) -> Entry:
+        image_id, name, number = self.id("image_id"), self.id("file_name"), self.values.get("number")
+        file_name = name.replace("\\", "/") if isinstance(name, str) else None
+        if (image_id := (file_name or name) if image_id is None else image_id) is None:
+            raise self.error("the row names no photo")
+        number = None if number in (None, "") else str(number)
+        return Entry(image_id, file_name, guessed_id=self.guessed_id, other_names=self.other_names, number=number)
+
+    def given_split(self, advice: str = "; to ignore the column, add --column split=") -> str | None:
+        if (name := self.values.get("split")) is None or not str(name).strip():
+            return None
+        if not (split := split_named(str(name))):
+            raise self.error(f"the split is {name!r}, not train, val or test{advice}")
+        return split
 
     def text(self, role: str) -> str | None:
         """The one text of a role, or None if it has none."""
@@ -122,56 +145,6 @@ def restore_numbers(rows: Sequence[Row]) -> None:
             raise rounded.error(f"a spreadsheet rounded the {role} to {rounded.values[role]}; save the column as text")
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
-    """A photo as a file describes it. Where the file gives no id, `id` is the file name.
-
-    A `guessed_id` comes from a column called just `id`. `other_names` are unread fields, with their values, that may
-    name the photo: those that look like a photo's name or, beside a guessed id, all. `split` is the first that it
-    was given, and `two_splits` says where it was given another. `number` is a second id beside a file name, such as
-    Karpathy's `imgid`.
-    """
-
-    id: Id
-    file_name: str | None = None
-    split: str | None = None
-    captions: tuple[str, ...] = ()
-    guessed_id: bool = field(default=False, compare=False)
-    other_names: tuple[tuple[str, str], ...] = field(default=(), compare=False)
-    two_splits: str | None = field(default=None, compare=False)
-    number: str | None = field(default=None, compare=False)
-
-
-def split_of(row: Row, advice: str = "; to ignore the column, add --column split=") -> str | None:
-    name = row.values.get("split")
-    if name is None or not str(name).strip():
-        return None
-    if not (split := split_named(name) if isinstance(name, str) else None):
-        raise row.error(f"the split is {name!r}, not train, val or test{advice}")
-    return split
-
-
-def names_photo(row: Row) -> bool:
-    return row.id("image_id") is not None or row.id("file_name") is not None
-
-
-def photo_of(row: Row) -> tuple[Id, str | None]:
-    """A row's photo: its id, and its file name if the row has one."""
-    image_id, name = row.id("image_id"), row.id("file_name")
-    file_name = name.replace("\\", "/") if isinstance(name, str) else None
-    if image_id is None:
-        image_id = file_name or name
-    if image_id is None:
-        raise row.error("the row names no photo")
-    return image_id, file_name
-
-
-def entry_of(row: Row, split: str | None = None) -> Entry:
-    values = row.values
-    number = None if values.get("number") in (None, "") else str(values["number"])
-    return Entry(*photo_of(row), split, (), "guessed_id" in values, values.get("other_names", ()), number=number)
-
-
 def adopt_plain_ids(rows: Sequence[Row]) -> None:
     """A column called just `id` may number the rows. It is the photos' id if it and the file names pair one to one."""
     plain = [row for row in rows if "id" in row.values and "image_id" not in row.values]
@@ -181,51 +154,7 @@ def adopt_plain_ids(rows: Sequence[Row]) -> None:
     adopt = one_to_one and all(isinstance(name, str) for _, name in pairs)
     for row in plain:
         if adopt or "file_name" not in row.values:
-            row.values |= {"image_id": row.values["id"], "guessed_id": True}
-
-
-def check_guessed_ids(entries: Sequence[Entry], index: PhotoIndex, option: str) -> None:
-    """Refuse a plain `id` if another column, too, gives each record a photo of its own, and not the same one."""
-    guessed = [entry for entry in entries if entry.guessed_id and entry.other_names]
-
-    def photos(names: Iterable[Id]) -> list[int | None]:
-        return [row if (row := index.find_id(name)) is not None else index.find_only_file(name) for name in names]
-
-    for column, _ in guessed[0].other_names if len(guessed) > 1 else ():
-        rivals = photos(dict(entry.other_names).get(column, "") for entry in guessed)
-        if len(set(rivals) - {None}) == len(guessed) and rivals != photos(entry.id for entry in guessed):
-            raise InputError(f"the photo could be in any of 'id', {column!r}; choose with {option} image_id=NAME")
-
-
-class Entries:
-    """Collects photos in the order of their first mention, refusing rows that contradict each other."""
-
-    def __init__(self) -> None:
-        self._positions: dict[str, int] = {}
-        self._entries: list[Entry] = []
-        self._gave_split: dict[int, Row] = {}
-        self.captions: list[list[str]] = []
-
-    def add(self, row: Row) -> int:
-        """The position of the row's photo."""
-        (image_id, file_name), split = photo_of(row), split_of(row)
-        position = self._positions.setdefault(id_key(image_id), len(self._entries))
-        if position == len(self._entries):
-            self._entries.append(entry_of(row, split))
-            self.captions.append([])
-        known = self._entries[position]
-        if file_name and known.file_name not in (None, file_name):
-            raise row.error(f"photo {image_id!r} has the file {file_name!r} here, but {known.file_name!r} earlier")
-        first = self._gave_split.setdefault(position, row) if split else row
-        if split and known.split not in (None, split) and not known.two_splits:
-            clash = f"{row.place}: photo {image_id!r} is in {split} here, but in {known.split} at {first.place}"
-            known = self._entries[position] = replace(known, two_splits=clash)
-        if (file_name and not known.file_name) or (split and not known.split):
-            self._entries[position] = replace(known, file_name=file_name or known.file_name, split=known.split or split)
-        return position
-
-    def finished(self) -> list[Entry]:
-        return [replace(entry, captions=tuple(own)) for entry, own in zip(self._entries, self.captions, strict=True)]
+            row.values["image_id"], row.guessed_id = row.values["id"], True
 
 
 def texts_of(rows: Sequence[Row], role: str) -> list[list[str]]:

@@ -1,6 +1,9 @@
-"""Opening files, folders and records in memory, and what a file's place says of its photos and their split."""
+"""Opening files, folders and records in memory, and telling where their photos are and in which split."""
 
+import hashlib
+import io
 import os
+import re
 import reprlib
 import tarfile
 import zipfile
@@ -11,7 +14,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from mia.data.photos import is_hidden, list_folder
+from mia.data.photos import is_hidden, list_folder, open_photo
 from mia.data.readers.documents import (
     SIDECAR_SUFFIXES,
     Document,
@@ -25,7 +28,7 @@ from mia.data.readers.documents import (
     sidecar_fields,
     tar_records,
 )
-from mia.data.readers.ids import split_in_folders, split_in_name, split_named
+from mia.data.readers.ids import is_photo_name, split_in_folders, split_in_name, split_named
 from mia.data.readers.rows import Row
 from mia.errors import InputError, a_few, log
 from mia.files import StrPath, read_bytes
@@ -36,6 +39,8 @@ Sources: TypeAlias = StrPath | Iterable[Any] | None
 IN_MEMORY = Path("the records")
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".parquet", ".arrow")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xlsx", ".gz")
+_LONGEST_NAME = 150
+_SUFFIXES = {b"\x89PNG": ".png", b"RIFF": ".webp", b"GIF8": ".gif", b"BM": ".bmp", b"II*": ".tif", b"MM": ".tif"}
 _STREAMS = {b"PAR1\x15": parquet_records, b"ARROW1\0": arrow_records, b"\xff" * 4: arrow_records}
 
 
@@ -243,3 +248,60 @@ def _drop_restarting_ids(rows: Sequence[Row]) -> None:
     if len({(id_, name) for (_, id_), name in files.items()}) > len({id_ for _, id_ in files}):
         for row in named:
             del row.values["image_id"]
+
+
+def is_embedded(value: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value) and not isinstance(value[0], list) and is_embedded(value[0])
+    is_image = hasattr(value, "getpixel") or getattr(value, "ndim", 0) > 1
+    return is_image or isinstance(value, bytes) or (isinstance(value, dict) and "bytes" in value)
+
+
+class EmbeddedPhotos:
+    """Names photos, and hands each new one to `keep`. Rows that hold the same bytes are about one photo."""
+
+    def __init__(self, keep: Callable[[str, bytes], None] | None = None) -> None:
+        self.digests: dict[str, str] = {}
+        self._names: dict[str, str] = {}
+        self._keep = keep
+
+    def add(self, photo: Any, name: Any, split: str | None, row: Row) -> str | None:
+        """`name` is what the record calls the photo, if it does. Each split's photos have a folder of their own."""
+        if isinstance(photo, dict):
+            photo, name = photo["bytes"], name or photo.get("path")
+            if photo is None:
+                return name
+        content = photo if isinstance(photo, bytes) else _as_png(photo, row)
+        digest = hashlib.sha256(content).hexdigest()[:16]
+        name = _safe(name or getattr(photo, "filename", "") or "") or digest
+        if not is_photo_name(name):
+            name += next((suffix for mark, suffix in _SUFFIXES.items() if content.startswith(mark)), ".jpg")
+        if split and "/" not in name:
+            name = f"{split}/{name}"
+        # Shards reuse names such as 0.jpg, and some file systems ignore letter case.
+        if self.digests.get(self._names.get(name.casefold(), name), digest) != digest:
+            stem, _, suffix = name.rpartition(".")
+            name = f"{stem}-{digest}.{suffix}"
+        name = self._names.setdefault(name.casefold(), name)
+        if name not in self.digests and self._keep:
+            self._keep(name, content)
+        self.digests[name] = digest
+        return name
+
+
+def _safe(name: object) -> str:
+    """A name that stays inside a folder, on any system. An absolute path keeps only its last part."""
+    parts = str(name).partition("::")[0].replace("\\", "/").split("/")
+    if not parts[0] or ":" in parts[0]:
+        parts = parts[-1:]
+    safe = "/".join(filter(None, (re.sub(r'[<>:"|?*\x00-\x1f\ud800-\udfff]', "_", part).strip(". ") for part in parts)))
+    return safe if len(safe.encode()) <= _LONGEST_NAME else ""
+
+
+def _as_png(photo: Any, row: Row) -> bytes:
+    content = io.BytesIO()
+    try:
+        open_photo(photo).save(content, "PNG", compress_level=1)
+    except InputError as error:
+        raise row.error(str(error)) from error
+    return content.getvalue()

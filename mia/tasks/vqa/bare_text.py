@@ -14,7 +14,7 @@ from mia.concepts import EncodedData, as_images
 from mia.concepts.photos import mean_regions
 from mia.config.settings import File, NonNegative, Size, settings
 from mia.data.dataset import PreparedData
-from mia.data.readers.questions import read_bare_questions
+from mia.data.readers.annotations import read_bare_questions
 from mia.data.records import Question, Regions, whole_photo_boxes
 from mia.errors import InputError, log
 from mia.metrics.vqa import are_votes

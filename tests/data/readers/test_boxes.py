@@ -19,7 +19,6 @@ def test_boxes_become_corners_in_fractions(saved, capsys):
     found = read_boxes(saved(instances([IMAGE | {"id": 2, "file_name": "b.jpg"}, IMAGE], image_id="1", iscrowd=1)))
     assert found.photos == [Entry(2, "b.jpg"), Entry(1, "a.jpg")]
     assert found.boxes == [(), (TrueBox("cat", (0.1, 0.3, 0.5, 0.8)),)]
-    assert found.label_names == ["dog", "cat"]
     assert not capsys.readouterr().out
 
 
@@ -57,5 +56,6 @@ def test_faults_are_named(saved, content, message):
 
 def test_the_real_file_has_its_published_counts(shared_data):
     found = read_boxes(shared_data / "coco/instances.json")
-    counts = [len(found.photos), sum(map(len, found.boxes)), found.boxes.count(()), len(found.label_names)]
+    labels = {box.label for boxes in found.boxes for box in boxes}
+    counts = [len(found.photos), sum(map(len, found.boxes)), found.boxes.count(()), len(labels)]
     assert counts == [7533, 58_570, 39, 80]

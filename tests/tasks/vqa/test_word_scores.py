@@ -14,7 +14,7 @@ import mia
 from mia.api.recipes import resolve_recipe
 from mia.concepts import EncodedData
 from mia.data.dataset import PreparedData
-from mia.data.readers.questions import read_bare_questions
+from mia.data.readers.annotations import read_bare_questions
 from mia.errors import InputError
 from mia.extractors.dual_encoder import TextTower
 from mia.models.vqa.word_scores import MENTIONS, PENALTY, Mentions, MentionTable, WordScorer, fit_regression

@@ -1,19 +1,20 @@
-"""Concepts that were predicted elsewhere, and lists of words to look for."""
+"""What photos show: concepts that were predicted elsewhere, lists of words to look for, and COCO's labelled boxes."""
 
 import contextlib
+import io
 import math
 import re
 import reprlib
-from typing import Any
+from typing import Any, NamedTuple
 
 from mia.data.readers.columns import PHOTO, Layout, plain
-from mia.data.readers.delimited import opening_lines
 from mia.data.readers.documents import Document
-from mia.data.readers.ids import id_key, is_photo_name
-from mia.data.readers.rows import Row, adopt_plain_ids, photo_of, unpack_list
-from mia.data.readers.sources import open_sources
+from mia.data.readers.ids import Entry, id_key, is_photo_name
+from mia.data.readers.rows import Row, adopt_plain_ids, unpack_list
+from mia.data.readers.shapes import opening_lines
+from mia.data.readers.sources import Sources, open_sources
 from mia.data.readers.tables import Reader
-from mia.data.records import Id
+from mia.data.records import Id, TrueBox
 from mia.errors import InputError
 from mia.files import StrPath
 
@@ -31,7 +32,7 @@ def read_scored_concepts(path: StrPath) -> dict[Id, dict[str, float]]:
     adopt_plain_ids(rows)
     photos: dict[str, tuple[Id, Row, list[_Tag]]] = {}
     for row in rows:
-        name = photo_of(row)[0]
+        name = row.photo.id
         _, first, tags = photos.setdefault(id_key(name), (name, row, []))
         if first is not row and isinstance(row.values["concept"], list | dict):
             raise row.error(f"photo {name!r} already has concepts, at {first.unit} {first.number}")
@@ -66,7 +67,7 @@ def _is_word_list(document: Document) -> bool:
     if document.value is not None:
         return isinstance(document.value, list) and all(isinstance(item, str) for item in document.value)
     firsts = [re.split(r"[\t,;]", line)[0] for _, line in document.lines()]
-    for _, (_, cells) in opening_lines(document):
+    for _, _, cells in opening_lines(document):
         if len(cells) > 1 and (is_photo_name(cells[0]) or cells[1].startswith("[")):
             return False
         # "photo" is also a word: among others on a file's only line, or beside its count.
@@ -124,3 +125,77 @@ def _ranked(tags: list[_Tag], row: Row) -> dict[str, float]:
 
 def _clean(word: str) -> str:
     return " ".join(word.lower().split())
+
+
+_SECTIONS = {
+    "images": ("image", ("id", "width", "height")),
+    "categories": ("category", ("id", "name")),
+    "annotations": ("annotation", ("image_id", "category_id", "bbox")),
+}
+
+
+class Boxes(NamedTuple):
+    """`boxes` holds the objects of each of `photos`; a photo may have none."""
+
+    photos: list[Entry]
+    boxes: list[tuple[TrueBox, ...]]
+
+
+def read_boxes(sources: Sources) -> Boxes:
+    """From COCO's instances, crowds included. Boxes become fractions of the file's size, cut to the photo's edges."""
+    from pycocotools.coco import COCO
+
+    photos: dict[str, Entry] = {}
+    boxes = []
+    for document in (document for source in open_sources(sources) for document in source.documents):
+        coco = COCO()
+        coco.dataset = _checked(document)
+        with contextlib.redirect_stdout(io.StringIO()):
+            coco.createIndex()
+        labels = {key: category["row"].text("name") for key, category in coco.cats.items()}
+        for key, image in coco.imgs.items():
+            row = image["row"]
+            if key in photos:
+                raise row.error(f"image {row.id('id')!r} is also in an earlier file")
+            if min(size := _numbers(row, "width and height", [row.values["width"], row.values["height"]], 2)) <= 0:
+                raise row.error(f"the width and height must be above 0, not {size}")
+            photos[key] = Entry(row.id("id"), row.text("file_name"))
+            objects = coco.imgToAnns[key]
+            boxes.append(tuple(TrueBox(labels[one["category_id"]], _corners(one["row"], *size)) for one in objects))
+    return Boxes(list(photos.values()), boxes)
+
+
+def _checked(document: Document) -> dict[str, list[dict[str, Any]]]:
+    """pycocotools checks nothing and tells 42 from "42", so it is given checked keys, each with its row."""
+    sections: dict[str, dict[str, dict[str, Any]]] = {}
+    for name, (unit, fields) in _SECTIONS.items():
+        if not isinstance(records := document.member(name), list):
+            raise InputError(f"{document.path}: expected COCO instance annotations, but there is no list of {name!r}")
+        sections[name] = {}
+        for number, record in enumerate(records, 1):
+            row = Row(document.place, unit, number, record if isinstance(record, dict) else {})
+            if lacking := [field for field in fields if row.values.get(field) in (None, "")]:
+                raise row.error(f"it has no {lacking[0]!r}")
+            keys = {"id": str(number)} | {field: str(row.id(field)) for field in fields if field.endswith("id")}
+            for field, section in (("image_id", "images"), ("category_id", "categories")):
+                if field in keys and keys[field] not in sections[section]:
+                    raise row.error(f"the {field} {row.id(field)!r} is not among the file's {section}")
+            if (first := sections[name].setdefault(keys["id"], keys | {"row": row})["row"]) is not row:
+                raise row.error(f"the id {row.id('id')!r} is also that of {unit} {first.number}")
+    return {name: list(records.values()) for name, records in sections.items()}
+
+
+def _numbers(row: Row, what: str, values: Any, count: int) -> list[float]:
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        numbers = [float(value) for value in values if not isinstance(value, bool)]
+        if isinstance(values, list) and len(numbers) == count and all(map(math.isfinite, numbers)):
+            return numbers
+    raise row.error(f"the {what} must be {count} numbers, not {reprlib.repr(values)}")
+
+
+def _corners(row: Row, photo_width: float, photo_height: float) -> tuple[float, float, float, float]:
+    x, y, width, height = box = _numbers(row, "bbox", row.values["bbox"], 4)
+    if width < 0 or height < 0 or x > photo_width or y > photo_height or x + width < 0 or y + height < 0:
+        raise row.error(f"the bbox {box} is not x, y, width, height in a photo of {photo_width:g} x {photo_height:g}")
+    right, bottom = min(x + width, photo_width), min(y + height, photo_height)
+    return max(x, 0) / photo_width, max(y, 0) / photo_height, right / photo_width, bottom / photo_height
