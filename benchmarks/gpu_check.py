@@ -71,7 +71,7 @@ def ways_of_training(work: Path) -> dict[str, tuple[str, dict[str, Any]]]:
         "scheduled-sampling": ("aoanet", sampling),
         "adapter-and-text": ("transformer", {"refiner": "adapter", "output": "joined", "text": work / "text.txt"}),
         "ensemble": ("visual-attention", {"ensemble": 2, "accumulation": 2}),
-        "word-scores": ("vqa-up-down", {"word_scores": "both", "whole_photo": True, "answer_loss": "softmax"}),
+        "word-scores": ("vqa-up-down", {"word_scores": "both", "whole_photo": True}),
         "adamax": ("vqa-ban", {"optimizer": "adamax"}),
         **{name: (name, {}) for name in (*captioners.names(), *answerers.names())},
     }
