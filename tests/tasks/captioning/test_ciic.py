@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -84,6 +85,16 @@ def test_the_intervention_shapes_the_features_and_the_captioner_leaves_them(trai
 
 def test_only_training_photos_boxes_are_used(scenes):
     assert LabelledRegions.of(scenes).rows == scenes.rows("train")
+
+
+def test_regions_without_boxes_get_no_classes(scenes, scene_files, tmp_path):
+    (tmp_path / "features").mkdir()
+    for row, photo in enumerate(scenes.photos):
+        np.save((tmp_path / "features" / photo.file_name).with_suffix(".npy"), scenes.features[row].values)
+    files = {"captions": scene_files / "captions.json", "boxes": scene_files / "instances.json"}
+    data = mia.prepare(**files, features=tmp_path / "features", out=tmp_path / "data")
+    with pytest.raises(mia.InputError, match="these features came without boxes"):
+        mia.train("ciic", data, tmp_path / "run", **tiny("ciic"))
 
 
 def test_missing_boxes_are_reported_before_any_work(album):
