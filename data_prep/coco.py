@@ -8,22 +8,16 @@ caption_datasets.zip, into one folder:
     python data_prep/coco.py coco --out data/coco
 """
 
-import argparse
 import sys
-from pathlib import Path
 
 from mia.cli import run_command
-from mia.cli.prepare import add_feature_options, prepare_and_report
+from mia.cli.prepare import prepare_and_report, script_parser
 
 PARTS = ("train2014", "val2014")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("download", type=Path, help="the folder described above")
-    parser.add_argument("--out", required=True, metavar="DATA", help="the folder to make")
-    add_feature_options(parser)
-    arguments = parser.parse_args()
+    arguments = script_parser(__doc__).parse_args()
     root = arguments.download
     prepare_and_report(
         arguments,

@@ -5,12 +5,11 @@ Unpack Flickr8k_Dataset.zip and Flickr8k_text.zip anywhere below one folder:
     python data_prep/flickr8k.py flickr8k --out data/flickr8k
 """
 
-import argparse
 import sys
 from pathlib import Path
 
 from mia.cli import run_command
-from mia.cli.prepare import add_feature_options, prepare_and_report
+from mia.cli.prepare import prepare_and_report, script_parser
 from mia.errors import InputError
 
 
@@ -21,11 +20,7 @@ def find(root: Path, name: str) -> Path:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("download", type=Path, help="the folder described above")
-    parser.add_argument("--out", required=True, metavar="DATA", help="the folder to make")
-    add_feature_options(parser)
-    arguments = parser.parse_args()
+    arguments = script_parser(__doc__).parse_args()
     root = arguments.download
     prepare_and_report(
         arguments,

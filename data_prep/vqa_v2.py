@@ -10,12 +10,10 @@ so are the photos with --features.
     python data_prep/vqa_v2.py vqa --out data/vqa
 """
 
-import argparse
 import sys
-from pathlib import Path
 
 from mia.cli import run_command
-from mia.cli.prepare import add_feature_options, prepare_and_report
+from mia.cli.prepare import prepare_and_report, script_parser
 from mia.data.readers import read_questions
 
 PARTS = {"train": "train2014", "val": "val2014", "test": "test2015"}
@@ -23,13 +21,10 @@ HELD_OUT = 1000
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("download", type=Path, help="the folder described above")
-    parser.add_argument("--out", required=True, metavar="DATA", help="the folder to make")
+    parser = script_parser(__doc__)
     parser.add_argument("--captions", nargs="+", metavar="FILE", help="COCO's, to learn concepts from")
     parser.add_argument("--train-on-val", action="store_true", help="train on train + val, as for the test server")
     parser.add_argument("--hold-out", type=int, default=HELD_OUT, metavar="N", help="photos then kept for validation")
-    add_feature_options(parser)
     arguments = parser.parse_args()
     root = arguments.download
 

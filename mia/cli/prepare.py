@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from pathlib import Path
 from typing import Any
 
 from mia.cli.options import is_main_process
@@ -37,12 +38,20 @@ def add_command(commands: Any) -> None:
     splits.add_argument("--hold-out", type=int, metavar="N", help="photos to draw for val, and for test, if not given")
     splits.add_argument("--seed", type=int, default=0, help="of the draw (default: 0)")
 
-    add_feature_options(parser)
+    _add_feature_options(parser)
     parser.set_defaults(run=run)
 
 
-def add_feature_options(parser: argparse.ArgumentParser) -> None:
-    """The options that the scripts in data_prep/ share with the command."""
+def script_parser(description: str | None) -> argparse.ArgumentParser:
+    """For the scripts in data_prep/: a folder of downloads, --out, and the command's options for features."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("download", type=Path, help="the folder described above")
+    parser.add_argument("--out", required=True, metavar="DATA", help="the folder to make")
+    _add_feature_options(parser)
+    return parser
+
+
+def _add_feature_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("features")
     group.add_argument(
         "--backbone", metavar="NAME", help="a grid from this hub name, folder or file (default: resnet50)"
@@ -68,7 +77,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def prepare_and_report(arguments: argparse.Namespace, **inputs: Any) -> None:
-    """Prepare `inputs` into `arguments.out` with the options of `add_feature_options`, and print the summary."""
+    """Prepare `inputs` into `arguments.out` with the options for features, and print the summary."""
     from mia.data_prep import prepare
     from mia.data_prep.summary import format_summary
 

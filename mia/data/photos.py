@@ -93,15 +93,13 @@ def open_photo(source: PhotoLike) -> Image.Image:
     It may be a path, a file's bytes, a PIL image, or an array or tensor: [H, W], [H, W, C] or [C, H, W], in RGB order.
     """
     if isinstance(source, Image.Image):
-        place = getattr(source, "filename", "") or "the image"
+        place: StrPath = getattr(source, "filename", "") or "the image"
         with _explained(place):
             return _decode(source, place)
-    if isinstance(source, bytes):
-        with _explained("the bytes"), _open(source) as image:
-            return _decode(image, "the bytes")
-    if isinstance(source, str | os.PathLike):
-        with _explained(source), _open(source) as image:
-            return _decode(image, source)
+    if isinstance(source, bytes | str | os.PathLike):
+        place = "the bytes" if isinstance(source, bytes) else source
+        with _explained(place), _open(source) as image:
+            return _decode(image, place)
     if not hasattr(source, "__array__"):
         raise InputError(f"a photo is a path, a PIL image, an array or a tensor, not {type(source).__name__}")
     return open_photo(_from_array(source))

@@ -1,5 +1,10 @@
-"""Readers of users' files. Each checks its input once and raises an InputError that names the file and the place."""
+"""Readers of users' files. Each checks its input once and raises an InputError that names the file and the place.
 
+A table passes through `sources` (what was named), `documents` (what each file holds), `shapes` (flat records) and
+`tables` (a role for each field, by the names in `columns`). Its `rows` become `annotations`, `predictions` or `labels`.
+"""
+
+# ruff: noqa: F401
 from mia.data.readers.annotations import (
     QuestionSet,
     read_answers,
@@ -16,29 +21,3 @@ from mia.data.readers.labels import Boxes, is_word_list, read_boxes, read_scored
 from mia.data.readers.predictions import Predictions, read_predictions
 from mia.data.readers.sources import Sources, open_sources
 from mia.data.readers.tables import Reader, Reading
-
-__all__ = [
-    "Boxes",
-    "Entry",
-    "FeatureSource",
-    "PhotoIndex",
-    "Predictions",
-    "QuestionSet",
-    "Reader",
-    "Reading",
-    "Sources",
-    "id_key",
-    "is_word_list",
-    "open_sources",
-    "parse_columns",
-    "read_answers",
-    "read_bare_questions",
-    "read_boxes",
-    "read_captions",
-    "read_predictions",
-    "read_questions",
-    "read_scored_concepts",
-    "read_splits",
-    "read_text_groups",
-    "read_word_list",
-]

@@ -22,10 +22,26 @@ from mia.files import StrPath
 _FURTHER_PHOTOS = "photos after the first of a record, which alone gets its text"
 _OF_SEVERAL = "records of several photos whose texts may be about any of them"
 _CAPTIONS = Layout("captions", (PHOTO, ("caption",)), ("split", "rejected"), text="caption", lists_photos=True)
-
 _OF_PHOTOS = Layout("captions", (PHOTO, ("caption",)), ("rejected",), text="caption", option=None)
 _ALONE = Layout("captions", (("caption",),), (*PHOTO, "rejected"), text="caption", option=None)
 _NAME_FIRST = re.compile(rf"\s*(\S+{PHOTO_SUFFIX}(#[0-9]+)?[\t,;|]|[^\s0-9]*[0-9]\S*\t)", re.IGNORECASE)
+
+_PHOTO = ("file_name", "image_id")
+_ID = ("question_id", "id")
+_ANSWER = ("answer", "main_answer")
+_TYPES = ("question_type", "answer_type")
+_NEEDS_ID = "an answer needs a 'question_id'; name the column with --column question_id=NAME"
+_QUESTIONS = Layout(
+    "questions", (("question",), _PHOTO), (*_ID, *_ANSWER, *_TYPES, "split", "rejected"), wrappers=("questions",)
+)
+_ANSWERS = Layout("answers", (_ANSWER,), (*_ID, *_PHOTO, *_TYPES, "question", "split", "rejected"), text="answer")
+_BARE = replace(_QUESTIONS, needs=(("question",), _ANSWER), extras=(*_PHOTO, "question_id", "rejected"), option=None)
+_ABOUT_SEVERAL = "questions about several photos"
+
+_SPLIT_HEADINGS = {"split": ["split", "subset|set|partition|value"]}
+_SPLIT_LIST = Layout("photos with their splits", (PHOTO,), ("split",), "split", ("images",), _SPLIT_HEADINGS)
+_SPLIT_TABLE = replace(_SPLIT_LIST, needs=(PHOTO, ("split",)), extras=())
+_LIST_SUFFIXES = ("", ".txt", ".lst", ".list", ".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".gz", ".parquet")
 
 
 def read_captions(sources: Sources, columns: Columns | Reader | None = None, *, to_score: bool = False) -> list[Entry]:
@@ -105,19 +121,6 @@ def _layout_of_texts(document: Document) -> Layout | None:
     if has_header or document.is_named_texts or _NAME_FIRST.match(document.text):
         return _OF_PHOTOS
     return _ALONE if any(number == 1 and "caption" in found for number, found in headers) else None
-
-
-_PHOTO = ("file_name", "image_id")
-_ID = ("question_id", "id")
-_ANSWER = ("answer", "main_answer")
-_TYPES = ("question_type", "answer_type")
-_NEEDS_ID = "an answer needs a 'question_id'; name the column with --column question_id=NAME"
-_QUESTIONS = Layout(
-    "questions", (("question",), _PHOTO), (*_ID, *_ANSWER, *_TYPES, "split", "rejected"), wrappers=("questions",)
-)
-_ANSWERS = Layout("answers", (_ANSWER,), (*_ID, *_PHOTO, *_TYPES, "question", "split", "rejected"), text="answer")
-_BARE = replace(_QUESTIONS, needs=(("question",), _ANSWER), extras=(*_PHOTO, "question_id", "rejected"), option=None)
-_ABOUT_SEVERAL = "questions about several photos"
 
 
 @dataclass(frozen=True)
@@ -266,12 +269,6 @@ def read_bare_questions(path: StrPath) -> list[BareQuestion]:
     return found
 
 
-_SPLIT_NAMES = {"split": ["split", "subset|set|partition|value"]}
-_SPLIT_LIST = Layout("photos with their splits", (PHOTO,), ("split",), "split", ("images",), _SPLIT_NAMES)
-_SPLIT_TABLE = replace(_SPLIT_LIST, needs=(PHOTO, ("split",)), extras=())
-_LIST_SUFFIXES = ("", ".txt", ".lst", ".list", ".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".gz", ".parquet")
-
-
 def read_splits(given: Sources, columns: Columns | None = None) -> dict[Id, str]:
     """Each photo's split, under its file name or else its id, from a file, a folder of lists, or records."""
     is_folder = isinstance(given, str | os.PathLike) and Path(given).is_dir()
@@ -311,9 +308,8 @@ def _split_rows(source: Source, columns: Columns) -> list[Row]:
     if split and not document.sheet and (rows := _bare_names(document, columns)) is not None:
         restore_numbers(rows if document.value is None else [])
     else:
-        rows = Reader(columns).rows(
-            [source], _SPLIT_LIST if split or document.sheet or not document.text else _SPLIT_TABLE
-        )
+        needs_column = document.text and not (split or document.sheet)
+        rows = Reader(columns).rows([source], _SPLIT_TABLE if needs_column else _SPLIT_LIST)
     for row in rows:
         if split:
             row.values.setdefault("split", split)

@@ -68,8 +68,9 @@ def open_sources(given: Sources) -> list[Source]:
     if not _is_one_source(first):
         return [_open_source(chain([first], items))]
     sources = [_open_source(item) for item in chain([first], items)]
-    files = [document.path.resolve() for source in sources for document in source.documents if not document.sheet]
-    if len(set(files) - {IN_MEMORY.resolve()}) < len(files) - files.count(IN_MEMORY.resolve()):
+    documents = (document for source in sources if source.path != IN_MEMORY for document in source.documents)
+    files = [document.path.resolve() for document in documents if not document.sheet]
+    if len(set(files)) < len(files):
         raise InputError(f"a file is given twice: {names_of(sources)}")
     return sources
 
@@ -224,17 +225,14 @@ def locate(parts: Sequence[Part], images: Path | None, embedded: Container[str])
 
 def _start(part: Part, name: str, split: str | None, images: Path | None) -> str:
     """The folder that a part's names start from, judged by one of them."""
-    if part.local or _is_file(part.document.path.parent / name):
+    is_file = os.path.isfile  # Path's own raises on a name that is too long
+    if part.local or is_file(part.document.path.parent / name):
         return "".join(f"{folder}/" for folder in part.folder.parts)
-    if images and split and images.is_dir() and not _is_file(images / name):
+    if images and split and images.is_dir() and not is_file(images / name):
         own = [folder for folder in sorted(images.iterdir()) if split_named(folder.name) == split]
-        if len(own) == 1 and _is_file(own[0] / name):
+        if len(own) == 1 and is_file(own[0] / name):
             return f"{own[0].name}/"
     return ""
-
-
-def _is_file(path: Path) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113 - Path's own raises on a name that is too long
 
 
 def _drop_restarting_ids(rows: Sequence[Row]) -> None:

@@ -138,10 +138,8 @@ class Reader:
         return listed + rows if layout.lists_photos else rows
 
 
-def _as_photo_record(image: Any) -> Any:
+def _as_photo_record(image: dict[str, Any]) -> dict[str, Any]:
     """Among `images`, a plain `id` is the photo's. Karpathy's `imgid` numbers them, and `filepath` is a folder."""
-    if not isinstance(image, dict):
-        return image
     image = dict(image)
     if image.get("filename"):
         if (number := image.pop("imgid", None)) is not None and "cocoid" not in image:
@@ -260,8 +258,7 @@ class _RoleFinder:
             name = next((name[names[0]] for names in NAMES_A_PHOTO.find(name, {}, row.place).values()), name)
         if isinstance(name, list):
             name, *further = _filled(name) or [None]
-            if further := [other for other in further if other != name]:
-                row.further_photos = further
+            row.further_photos = [other for other in further if other != name]
         row.values["file_name"] = name
 
     def _look_for_names(self, row: Row, others: dict[str, Any]) -> None:
