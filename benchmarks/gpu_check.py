@@ -297,7 +297,7 @@ def check_two_processes(work: Path, device: str) -> dict[str, Any]:
     launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     run, keys = work / "two-processes", ["size=small", "epochs=2", "min_count=1", "concept_folds=2"]
     python(*launch, "-m", "mia", "train", "up-down", "--data", work / "data", "--out", run, *keys, f"device={device}")
-    scoring = ["-m", "mia", "evaluate", run, run, "--json", "--device", device, "--precision", "fp32"]
+    scoring = ["-m", "mia", "evaluate", run, "--with", run, "--json", "--device", device, "--precision", "fp32"]
     together, alone = (json.loads(python(*start, *scoring))["CIDEr"] for start in (launch, []))
     require(together == alone, f"two processes score {together}, and one {alone}")
     return {"CIDEr": together}
