@@ -63,8 +63,8 @@ def score_captions(
 ) -> Scores:
     """Score one raw caption an image against its raw references.
 
-    `tokenizer` is ptb, words, characters, or a Hugging Face tokeniser's name or folder; by default, what fits the
-    references.
+    `tokenizer` is ptb, words, characters, mixed, or a Hugging Face tokeniser's name or folder; by default, what fits
+    the references.
 
     `subset` lets images go unpredicted. `boxes` holds the labels of each image's true objects, for chair and bias.
     `idf_references` replaces the scored references as the source of CIDEr-D's document frequencies. `lexicons`
@@ -99,7 +99,7 @@ def score_captions(
         "chair": lambda: chair_measures(split(PTB), labels),
         "endings": lambda: [_endings(split(PTB))],
     }
-    official = read_spice_output(ids, spice_output) if spice_output else []
+    official = read_spice_output(split(PTB), spice_output) if spice_output else []
     if spice_input:
         write_spice_input(split(PTB), spice_input)
     against = f"images={len(ids)} refs={describe_references(ids, theirs)}"

@@ -7,6 +7,7 @@ import functools
 import hashlib
 import math
 import os
+import re
 import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mia.data.records import Id
+from mia.digests import short_digest
 from mia.errors import InputError, a_few
 from mia.files import StrPath, read_user_json, write_json
 from mia.metrics.scores import Corpus, Measure
@@ -25,6 +27,7 @@ from mia.text.graphs import SceneGraph, merge, parse_captions, require_parser
 Fact = tuple[str, ...]
 Meanings = Callable[[str], frozenset[str]]
 
+_MARK = re.compile(r" mia:[0-9a-f]{8}\Z")
 _SIZES = frozenset(
     """big bigger biggest bulky compact enormous giant gigantic huge large larger largest little long massive medium
     mini miniature narrow oversized petite short slim small smaller smallest tall taller thick thin tiny vast
@@ -140,11 +143,17 @@ def _read_wordnet(folder: Path | zipfile.Path) -> WordNet:
     return WordNet(synsets, "wordnet:" + hashlib.sha256(" ".join(sorted(entries)).encode()).hexdigest()[:8])
 
 
+def _marked_ids(corpus: Corpus) -> list[str]:
+    """Each id with a digest of its texts. SPICE's output holds no caption, but it gives any id back as it came."""
+    images = zip(*corpus, strict=True)
+    return [f"{id_} mia:{short_digest([candidate, sorted(references)])[:8]}" for id_, candidate, references in images]
+
+
 def write_spice_input(corpus: Corpus, path: StrPath) -> None:
     """What the COCO toolkit hands to SPICE: each image's caption and references, tokenised."""
     records = [
         {"image_id": id_, "test": " ".join(candidate), "refs": list(map(" ".join, references))}
-        for id_, candidate, references in zip(*corpus, strict=True)
+        for id_, candidate, references in zip(_marked_ids(corpus), corpus.candidates, corpus.references, strict=True)
     ]
     try:
         write_json(path, records, indent=2)
@@ -152,9 +161,17 @@ def write_spice_input(corpus: Corpus, path: StrPath) -> None:
         raise InputError(f"{path}: cannot be written: {error.strerror}") from error
 
 
-def read_spice_output(ids: Sequence[Id], path: StrPath) -> list[Measure]:
-    """`SPICE` from the file that `-out` wrote for these very images, and its breakdown if `-subset` was given."""
-    scores = _scores_of(ids, read_user_json(path), path)
+def read_spice_output(corpus: Corpus, path: StrPath) -> list[Measure]:
+    """`SPICE` from the file that `-out` wrote for these very captions, and its breakdown if `-subset` was given."""
+    ids = corpus.ids
+    records = _records_of(ids, read_user_json(path), path)
+    scores, names = [record["scores"] for record in records], [_id_text(record["image_id"]) for record in records]
+    marked = _marked_ids(corpus)
+    if others := [id_ for id_, name, own in zip(ids, names, marked, strict=True) if name not in (own, str(id_))]:
+        raise InputError(
+            f"{path}: was made from other captions or references of {len(others)} of the {len(ids)} images "
+            f"({a_few(others)}); give --write-spice-input, and run SPICE on that file"
+        )
 
     def column(name: str) -> list[float]:
         return [_official_score(image, name, f"{path}, image {id_!r}") for id_, image in zip(ids, scores, strict=True)]
@@ -162,10 +179,11 @@ def read_spice_output(ids: Sequence[Id], path: StrPath) -> list[Measure]:
     parts = {
         ours: column(theirs) for theirs, ours in _OFFICIAL_PARTS.items() if any(theirs in image for image in scores)
     }
-    return _with_parts("SPICE", column("All"), parts, "spice source=official-output")
+    unchecked = "" if names == marked else " captions=unchecked"
+    return _with_parts("SPICE", column("All"), parts, f"spice source=official-output{unchecked}")
 
 
-def _scores_of(ids: Sequence[Id], records: Any, path: StrPath) -> list[dict[str, Any]]:
+def _records_of(ids: Sequence[Id], records: Any, path: StrPath) -> list[dict[str, Any]]:
     if not isinstance(records, list):
         raise InputError(f"{path}: not SPICE's output, which is a list with a record for each image")
     for number, record in enumerate(records, start=1):
@@ -173,7 +191,7 @@ def _scores_of(ids: Sequence[Id], records: Any, path: StrPath) -> list[dict[str,
             is_input = isinstance(record, dict) and "refs" in record
             hint = "; this looks like SPICE's input: give the file that its -out option wrote" if is_input else ""
             raise InputError(f"{path}, record {number}: SPICE's output has 'image_id' and 'scores' in each{hint}")
-    keys = [_id_text(record["image_id"]) for record in records]
+    keys = [_MARK.sub("", _id_text(record["image_id"])) for record in records]
     found, wanted = Counter(keys), dict.fromkeys(map(str, ids))
     faults = {
         "missing": [key for key in wanted if key not in found],
@@ -183,7 +201,7 @@ def _scores_of(ids: Sequence[Id], records: Any, path: StrPath) -> list[dict[str,
     if any(faults.values()):
         told = "; ".join(f"{len(named)} {fault}: {a_few(named)}" for fault, named in faults.items() if named)
         raise InputError(f"{path}: its images are not those being scored: {told}")
-    by_id = {key: record["scores"] for key, record in zip(keys, records, strict=True)}
+    by_id = dict(zip(keys, records, strict=True))
     return [by_id[key] for key in wanted]
 
 

@@ -1,6 +1,7 @@
 import json
 import math
 import random
+import re
 import runpy
 from pathlib import Path
 
@@ -90,9 +91,9 @@ def test_the_three_targets(shared_data, spacy_model):
 
 def test_the_official_input_is_the_toolkits(tmp_path):
     score_captions({"007": ["A man's hat.", "Café\r\nsign"]}, {"007": "A hat (red)."}, spice_input=tmp_path / "in.json")
-    assert json.loads((tmp_path / "in.json").read_bytes().decode("ascii")) == [
-        {"image_id": "007", "test": "a hat -lrb- red -rrb-", "refs": ["a man 's hat", "café sign"]}
-    ]
+    [record] = json.loads((tmp_path / "in.json").read_bytes().decode("ascii"))
+    assert re.fullmatch("007 mia:[0-9a-f]{8}", record.pop("image_id"))
+    assert record == {"test": "a hat -lrb- red -rrb-", "refs": ["a man 's hat", "café sign"]}
 
 
 def official(image_id, **f_scores):
@@ -130,6 +131,20 @@ def test_the_official_output_is_joined_by_id(tmp_path, undefined):
 def test_a_wrong_official_output_is_explained(tmp_path, records, message):
     with pytest.raises(InputError, match=rf"out\.json.*{message}"):
         read_official(tmp_path, records)
+
+
+def test_the_official_output_for_other_captions_is_refused(tmp_path):
+    def run_spice(references, predictions):
+        score_captions(references, predictions, spice_input=tmp_path / "in.json")
+        return [official(one["image_id"], All=0.25) for one in json.loads((tmp_path / "in.json").read_text())]
+
+    for others in [(REFERENCES, PREDICTIONS | {2: "a horse"}), (REFERENCES | {2: ["A bus."]}, PREDICTIONS)]:
+        with pytest.raises(InputError, match=r"other captions or references of 1 of the 2 images \(2\); give --write"):
+            read_official(tmp_path, run_spice(*others))
+    scores = read_official(tmp_path, run_spice(REFERENCES, PREDICTIONS))
+    assert scores.values["SPICE"] == 0.25 and "unchecked" not in scores.signatures["SPICE"]
+    plain = read_official(tmp_path, [official(id_, All=0.25) for id_ in PREDICTIONS])
+    assert "captions=unchecked" in plain.signatures["SPICE"]
 
 
 def test_wordnet_gives_the_meanings_of_words_and_phrases(tmp_path, monkeypatch):
