@@ -42,6 +42,7 @@ class CaptioningModel(Model):
                     "train the members of an ensemble on the same captions, with the same min_count and tokenizer"
                 )
         self.others = others
+        self.unfinished |= any(other.unfinished for other in others)
         networks = [each.text_model.network for each in (self, *others)]
         self._network = Ensemble(networks).eval() if others else networks[0]
 

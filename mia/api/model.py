@@ -31,12 +31,13 @@ class Model:
 
     def __init__(self, run: Run, hardware: Hardware) -> None:
         self.run, self.hardware, self.recipe, self.task = run, hardware, recipe_of(run), TASKS[run.task]
+        self.unfinished = not run.finished  # as it is loaded; its training may go on
         with torch.random.fork_rng(devices=[]):
             recipe = with_copies(self.recipe, run)
             self.text_model: Any = self.task.model_type(recipe, run.feature_dim, run.vocabularies, run)
         self.text_model.load_stored(run.weights(), run.folder / WEIGHTS_NAME)
         self.text_model.to(hardware.device).eval()
-        if not run.finished:
+        if self.unfinished:
             log.warning("%s has not finished training; using its best weights so far", run.folder)
 
     def __repr__(self) -> str:
@@ -65,7 +66,7 @@ class Model:
     def with_counts(self, scores: "Scores", data: PreparedData, split: str) -> "Scores":
         """`scores` on a split, with the number of learnt photos that it leaves out or, for "train", holds."""
         learnt = len(self.learnt_rows(data, split)) if split == "train" else 0
-        return replace(scores, left_out=self.left_out(data, split), learnt=learnt)
+        return replace(scores, left_out=self.left_out(data, split), learnt=learnt, unfinished=self.unfinished)
 
     def predict_split(
         self, data: StrPath | PreparedData | None = None, split: str = "test", **decoding: Any

@@ -96,7 +96,8 @@ def _score(paths: Sequence[Path], arguments: argparse.Namespace) -> "tuple[Refer
 
     own: References | None = None
     learnt: set[Id] = set()
-    for path, model in [(path, mia.load(path, device=arguments.device)) for path in folders]:
+    models = {path: mia.load(path, device=arguments.device) for path in folders}
+    for path, model in models.items():
         if photos:
             photos.warn_if_backbone(model.run.extractor, path)
         kind: Kind = "answers" if model.run.task == "vqa" else "captions"
@@ -118,7 +119,9 @@ def _score(paths: Sequence[Path], arguments: argparse.Namespace) -> "tuple[Refer
             raise InputError(f"{cause}; to score those, add --subset")
     scores = scoring.score(references, texts, **scoring.read_extras(references, texts[0]))
     left_out = {"learnt photos": len(learnt)} if learnt else {}
-    return references, texts, [replace(one, left_out=left_out) for one in scores]
+    unfinished = [path in models and models[path].unfinished for path in paths]
+    marked = [replace(one, left_out=left_out, unfinished=mark) for one, mark in zip(scores, unfinished, strict=True)]
+    return references, texts, marked
 
 
 def _contents(references: "References") -> dict[str, object]:

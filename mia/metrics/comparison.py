@@ -77,6 +77,11 @@ class Comparison:
         counts = self.first.left_out, self.second.left_out
         return {cause: max(own.get(cause, 0) for own in counts) for own in counts for cause in own}
 
+    @property
+    def unfinished(self) -> list[str]:
+        """Which of "first" and "second" have not finished training."""
+        return [name for name in ("first", "second") if getattr(self, name).unfinished]
+
     def largest(self, key: str, count: int = 3) -> list[Id]:
         """Where the systems differ most on `key`: the second's `count` largest gains, then its largest losses."""
         before, after = self.first.each(key), {str(id_): value for id_, value in self.second.each(key).items()}
@@ -121,6 +126,7 @@ class Comparison:
         return figures | {
             self.first.unit: len(self.first.ids),
             **({"left_out": self.left_out} if self.left_out else {}),
+            **({"unfinished": self.unfinished} if self.unfinished else {}),
             "verdicts": {key: difference.verdict for key, difference in self.differences.items()},
             "needed": {key: needed for key in self.differences if (needed := self.items_needed(key))},
             "signatures": self.first.signatures | {"test": self.signature},
@@ -135,7 +141,9 @@ class Comparison:
             interval = f"[{low}, {high}]"
             rows.append((key, shown(first), shown(second), difference, interval, shown(p, ".4f"), found.verdict))
         signatures = "\n".join([*dict.fromkeys(self.first.signatures.values()), self.signature])
-        heading = replace(self.first, left_out=self.left_out).heading
+        heading = replace(self.first, left_out=self.left_out, unfinished=False).heading
+        if self.unfinished:
+            heading += f" (unfinished training: {', '.join(self.unfinished)})"
         return f"{heading}\n{aligned(rows, '<>>>>><')}\n\n{signatures}"
 
 

@@ -65,7 +65,8 @@ class Scores:
     """One system's figures. `unit` is "images" or "questions"; `ids` are theirs, in the references' order.
 
     `left_out` counts, by cause, what was not scored: `{"learnt photos": 7}`. `learnt` counts the photos that were
-    scored though the model has learnt them, as on its training split.
+    scored though the model has learnt them, as on its training split. `unfinished` marks a run that has not finished
+    training.
     """
 
     measures: Sequence[Measure]
@@ -74,6 +75,7 @@ class Scores:
     title: str
     left_out: Mapping[str, int] = field(default_factory=dict)
     learnt: int = 0
+    unfinished: bool = False
 
     @cached_property
     def values(self) -> dict[str, float]:
@@ -91,6 +93,8 @@ class Scores:
         heading = f"{self.title}, on {len(self.ids):,} {unit}"
         if self.left_out:
             heading += f" (left out: {', '.join(f'{count:,} {cause}' for cause, count in self.left_out.items())})"
+        if self.unfinished:
+            heading += " (unfinished training)"
         return f"{heading} ({self.learnt:,} learnt photos)" if self.learnt else heading
 
     def measure(self, key: str) -> Measure:
@@ -115,6 +119,8 @@ class Scores:
             record["left_out"] = dict(self.left_out)
         if self.learnt:
             record["learnt_photos"] = self.learnt
+        if self.unfinished:
+            record["unfinished"] = True
         if denominators := {measure.key: measure.denominator for measure in self._in(None) if measure.counts}:
             record["denominators"] = denominators
         record["signatures"] = self.signatures

@@ -210,3 +210,14 @@ def test_runs_are_compared_on_the_photos_that_neither_leaves_out(run, request, s
     write("short.json", json.loads(Path("all.json").read_text())[:-1])
     assert main(f"{COMPARE} short.json one".split()) == 2 and "--subset" in capsys.readouterr().err
     assert "left out: 2 learnt photos" in printed(f"{COMPARE} short.json one --subset")
+
+
+def test_the_score_of_an_unfinished_run_is_marked(trained, printed):
+    for name in ("done", "begun"):
+        shutil.copytree(trained("visual-attention", refiner="none"), name)
+    Path("begun/result.json").unlink()
+    assert "unfinished" not in printed("evaluate done --json")
+    assert printed("evaluate begun --json")["unfinished"] is True
+    assert "(unfinished training)" in printed("evaluate done --with begun")
+    assert printed(f"{COMPARE} done begun --json")["unfinished"] == ["second"]
+    assert "(unfinished training: first)" in printed(f"{COMPARE} begun done")
