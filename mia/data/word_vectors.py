@@ -87,7 +87,7 @@ def _train(sentences: Sequence[Sequence[str]], dim: int, seed: int) -> dict[str,
     if importlib.util.find_spec("gensim"):
         words, vectors = _skip_gram(sentences, dim, seed)
     else:
-        log.warning("gensim is not installed, so word vectors come from counts of neighbouring words, not word2vec")
+        log.info("gensim is not installed, so word vectors come from counts of neighbouring words, not word2vec")
         words, vectors = counted_vectors(sentences, dim, seed)
     # The vectors share a large common part, which tells no word from another.
     return dict(zip(words, vectors - vectors.mean(0), strict=True)) if words else {}

@@ -61,6 +61,7 @@ def test_counted_vectors_factor_the_mutual_information_of_a_slow_count():
 
 
 def test_without_gensim_words_of_one_topic_come_together_too(without_gensim, caplog):
+    caplog.set_level("INFO", "mia")
     topics, chance = [["dog", "cat", "cow", "pig"], ["bus", "car", "van", "cab"]], random.Random(0)
     words, sentences = [*topics[0], *topics[1]], [chance.choices(topics[n % 2], k=6) for n in range(400)]
     vectors, again = (word_vectors(words, source=None, sentences=sentences, dim=4, seed=0) for _ in range(2))

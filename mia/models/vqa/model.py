@@ -193,7 +193,7 @@ class AnswererModel(TextModel):
                 _take(rows, at_width(vectors - vectors.mean(0), rows.shape[1]))
         else:
             if recipe.word_vectors == TOWER:
-                log.warning("%s has no SigLIP embeddings, so word vectors are trained on its text", data.folder)
+                log.info("%s has no SigLIP embeddings, so word vectors are trained on its text", data.folder)
                 recipe = replace(recipe, word_vectors=TRAINED)
             text = _sentences(data, questions_of(data, "train"), self.read_questions.split)
             for table, vocabulary in tables:

@@ -172,3 +172,11 @@ def test_a_recipe_may_have_its_own_keys_for_a_run_with_text(tmp_path):
         'extends = "best-small-vqa"\n[small]\nlr = 1\n[small.with-text]\nlr = 2'
     )
     assert [resolve_recipe(str(path), {"text": text})[1].lr for text in ("", "text.csv")] == [1, 2]
+
+
+def test_without_siglip_the_towers_vectors_are_those_of_train(scenes, tmp_path, caplog):
+    caplog.set_level("INFO", "mia")
+    keys = {"word_scores": "none", "lr": 0}
+    tower, trained = (train(scenes, tmp_path / name, word_vectors=name, **keys) for name in ("tower", "train"))
+    assert_close(tower.network.state_dict(), trained.network.state_dict())
+    assert caplog.text.count("has no SigLIP embeddings, so word vectors are trained") == 1
