@@ -35,7 +35,7 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tokenizer",
         metavar="NAME",
-        help="for captions: ptb, words, characters, or a Hugging Face tokenizer (default: what fits the references)",
+        help="for captions: ptb, words, characters, mixed or a Hugging Face one (default: what fits the references)",
     )
     parser.add_argument(
         "--rules",

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from mia.data.word_vectors import word_vectors
 from mia.errors import InputError, log
 from mia.models.recipe import Recipe
-from mia.text.languages import AUTO, CHARACTERS, PTB, SPLITTERS, Language, Pieces, Splitter, open_splitter
+from mia.text.languages import AUTO, CHARACTERS, MIXED, PTB, SPLITTERS, Language, Pieces, Splitter, open_splitter
 from mia.text.vocabulary import Vocabulary
 
 Vocabularies = Mapping[str, list[str]]
@@ -46,6 +46,8 @@ def with_tokenizer(name: str, texts: Iterable[str], what: str, inherited: Vocabu
 
 
 def _changes_script(inherited: Vocabularies, language: Language) -> bool:
+    if language.splitter is MIXED:
+        return words_of(inherited) not in (CHARACTERS, MIXED)
     was_unspaced = words_of(inherited) is CHARACTERS and not any(" " in tokens for tokens in inherited.values())
     return language.splitter is not words_of(inherited) and (was_unspaced or language.splitter is CHARACTERS)
 

@@ -35,6 +35,7 @@ _SAMPLE, _LONGEST = 2000, 400
 # Words of these scripts have about two to four letters, and clauses many more.
 _LETTERS_TO_A_BLANK = 5
 _UNSPACED_LETTER = regex.compile(rf"(?=\p{{L}}){UNSPACED}")
+_UNSPACED_CHARACTER = regex.compile(rf"(?={_UNSPACED_LETTER.pattern})\X")
 _PARTING_BLANK = regex.compile(rf"{UNSPACED}\s+(?={UNSPACED})")
 _ENGLISH = "a an the of with and is are on in at to"
 # Frequent words of other languages that are written mostly in English letters.
@@ -97,8 +98,21 @@ class Characters(Words):
         return _CHARACTER.findall(plain(text.lower()))
 
 
-PTB, WORDS, CHARACTERS = Splitter(), Words(), Characters()
-SPLITTERS = {splitter.name: splitter for splitter in (PTB, WORDS, CHARACTERS)}
+class Mixed(Words):
+    """Characters in the scripts that leave no blank between words, and words in the others."""
+
+    name = "mixed"
+
+    def __call__(self, text: str) -> list[str]:
+        tokens = super().__call__(_UNSPACED_CHARACTER.sub(r" \g<0> ", plain(text)))
+        return list(filter(_CHARACTER.match, tokens))  # a stray mark would join its neighbour
+
+    def join(self, tokens: Sequence[str]) -> str:
+        return _BLANK_IN_UNSPACED.sub("", super().join(tokens))
+
+
+PTB, WORDS, CHARACTERS, MIXED = Splitter(), Words(), Characters(), Mixed()
+SPLITTERS = {splitter.name: splitter for splitter in (PTB, WORDS, CHARACTERS, MIXED)}
 
 
 class Pieces(Splitter):
@@ -196,20 +210,23 @@ class Language:
     @cached_property
     def splitter(self) -> Splitter:
         """The one that fits."""
-        return CHARACTERS if self.unspaced_share >= 0.5 else PTB if self.is_english else WORDS
+        if self.unspaced_share > 0.01:
+            return CHARACTERS if self.unspaced_share >= 0.5 else MIXED
+        return PTB if self.is_english else WORDS
 
     def announce(self, what: str, option: str) -> None:
         """Say why `splitter` is not the usual one. `option` is how a user would name another."""
         if self.splitter is not PTB:
-            cause = "have no blanks between their words" if self.splitter is CHARACTERS else "are not in English"
+            unspaced = "have no blanks between their words"
+            cause = {WORDS: "are not in English", CHARACTERS: unspaced, MIXED: f"partly {unspaced}"}[self.splitter]
             name = self.splitter.name
             log.warning("The %s %s, so their tokens are %s (%s%s)", what, cause, name, option, name)
 
     def warn_unless_split(self, splitter: Splitter, what: str, option: str) -> None:
-        if splitter in (PTB, WORDS) and self.unspaced_share > 0.01:
+        if splitter in (PTB, WORDS) and self.splitter in (CHARACTERS, MIXED):
             log.warning(
                 "%.0f%% of the %s have no blanks between their words, so %s takes a whole clause for one word; use %s",
-                *(100 * self.unspaced_share, what, option + splitter.name, option + CHARACTERS.name),
+                *(100 * self.unspaced_share, what, option + splitter.name, option + self.splitter.name),
             )
 
     def warn_unless_english(self, made_for_english: str) -> None:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tokenizers import BertWordPieceTokenizer
 
 from mia import InputError
-from mia.text.languages import CHARACTERS, PTB, WORDS, Language, open_splitter
+from mia.text.languages import CHARACTERS, MIXED, PTB, WORDS, Language, open_splitter
 from mia.text.tokenizers import Spelling
 
 TEXTS = st.text("aBéİß'’-.,1 \n\u0301中文。，Ａก้ำ🐕\ufe0f", max_size=20) | st.text(max_size=10)
@@ -45,7 +45,13 @@ def test_characters(text, scored, again):
     assert CHARACTERS.join(CHARACTERS(text)) == again
 
 
-@pytest.mark.parametrize("split", [WORDS, CHARACTERS], ids=lambda split: split.name)
+def test_mixed():
+    tokens = MIXED("A red Ｔ恤，น้ำแข็ง and 2个 t-shirts.")
+    assert tokens == ["a", "red", "t", "恤", "น้ำ", "แ", "ข็", "ง", "and", "2", "个", "t-shirts"]
+    assert MIXED.join(tokens) == "a red t恤น้ำแข็งand 2个t-shirts"
+
+
+@pytest.mark.parametrize("split", [WORDS, CHARACTERS, MIXED], ids=lambda split: split.name)
 @seeded
 @given(text=TEXTS)
 def test_what_a_model_writes_scores_as_the_caption_that_it_learnt(split, text):
@@ -75,6 +81,8 @@ def test_what_a_model_writes_scores_as_the_caption_that_it_learnt(split, text):
         (["犬が芝生を走っている。"], "characters"),
         (["สุนัขวิ่งบนสนามหญ้า ข้างต้นไม้ใหญ่"], "characters"),
         (["A sign that says 出口 on a wall."], "ptb"),
+        (["A dog runs."] * 99 + ["一只狗在跑。"], "ptb"),
+        (["A dog runs."] * 49 + ["一只狗在跑。"], "mixed"),
     ],
 )
 def test_the_splitter_that_fits(texts, name):
@@ -133,7 +141,7 @@ def test_spelling(split, captions, bare, written):
     assert spelling_of(captions, split).write(split(bare), split) == written
 
 
-@pytest.mark.parametrize("split", [PTB, WORDS, CHARACTERS], ids=lambda split: split.name)
+@pytest.mark.parametrize("split", [PTB, WORDS, CHARACTERS, MIXED], ids=lambda split: split.name)
 @seeded
 @given(captions=st.lists(TEXTS, min_size=1, max_size=4))
 def test_spelling_changes_no_score(split, captions):
