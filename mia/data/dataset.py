@@ -25,7 +25,7 @@ from PIL import Image
 
 from mia.data.journal import IMPORTED, JOURNAL, Journal, Receipt, pictures_of
 from mia.data.photos import open_photo
-from mia.data.records import SPLITS, Id, Photo, Question, TrueBox
+from mia.data.records import SPLITS, Id, Photo, Question, TrueBox, whole_photo_boxes
 from mia.data.store import FeatureStore, check_size
 from mia.digests import content_digest
 from mia.errors import InputError, unknown
@@ -123,6 +123,19 @@ class PreparedData:
     def pictures(self) -> list[str]:
         """A text for each row, which two rows of this data set share if their photos have equal bytes or pixels."""
         return pictures_of(self.receipts)
+
+    @cached_property
+    def box_fault(self) -> str:
+        """Why the regions' boxes do not say where they lie, and what to do about it. Empty if they do."""
+        if self.extractor.get("kind") != IMPORTED:
+            return ""
+        if len(boxes := self.features[0].boxes) > 1 and (boxes == whole_photo_boxes()).all():
+            advice = "prepare features that have them, or extract the photos with --backbone or --detector"
+            return f"these features came without boxes; {advice}"
+        if any(receipt.unsized for receipt in self.receipts):
+            advice = "prepare their files again into a new folder, with --images or with image_w and image_h in them"
+            return f"these features' boxes are in pixels of photos of unknown size; {advice}"
+        return ""
 
     def photo_digest(self, row: int) -> str:
         """That of the photo's file as it was prepared. Empty if the photo was never read."""

@@ -28,6 +28,7 @@ class Receipt(NamedTuple):
     boxes: str = ""  # of the boxes of imported features
     photo: str = ""  # of the file of the photo that imported features came with
     rows: int = 1  # one for each split that the photo is in
+    unsized: bool = False  # whether imported boxes were scaled by a guess at the photo's size
 
     def holds_for(self, today: "Receipt") -> bool:
         pairs = (self.boxes, today.boxes), (self.photo, today.photo)

@@ -98,9 +98,11 @@ class Imported(Origin):
         path = self._images / sample.file_name if self._images and sample.found else None
         row = self._row(sample)
         assert row is not None
-        regions = self._source.read(str(self.photos[row].file_name), photo_size(path) if path else None)
+        name = str(self.photos[row].file_name)
+        regions = self._source.read(name, photo_size(path) if path else None)
         values, boxes = _digest(regions.values.tobytes()), _digest(regions.boxes.tobytes())
-        return Receipt(sample.file_name, values, boxes=boxes, photo=_file_digest(path) if path else ""), regions
+        photo, unsized = _file_digest(path) if path else "", name in self._source.unsized
+        return Receipt(sample.file_name, values, boxes=boxes, photo=photo, unsized=unsized), regions
 
     def settle(self, samples: Sequence[Sample]) -> list[Id]:
         # Were some found only by id and others only by file name, one of the two would be chance.

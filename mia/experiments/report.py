@@ -70,6 +70,7 @@ def samples_of(results: Results, out: Path, data: PreparedData, count: int = SAM
     ids = [id_ for id_ in next(iter(predictions.values())) if all(id_ in own for own in predictions.values())]
     suffix = f"-{results.summary['split']}"
     explained, model = _model_to_show({row.label: out / "runs" / row.runs[0].removesuffix(suffix) for row in rows})
+    model = None if data.box_fault else model  # its attention would be drawn in the wrong places
     questions = {question.id: question for question in data.questions} if rows[0].records[0]["task"] == "vqa" else {}
     photo_rows = {photo.id: row for row, photo in enumerate(data.photos)}
     samples = []

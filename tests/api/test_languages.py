@@ -10,6 +10,7 @@ import pytest
 import mia
 from mia.explain import explain
 from mia.metrics import score_captions
+from mia.models.words import with_tokenizer
 from tests.fixtures.language_models import of_bytes
 from tests.fixtures.runs import tiny
 
@@ -152,3 +153,30 @@ def test_what_scoring_says(reference, prediction, options, warnings, caplog):
     score_captions({1: [reference]}, {1: prediction}, **{"metrics": "bleu", **options})
     assert len(caplog.messages) == len(warnings)
     assert all(part in message for part, message in zip(warnings, caplog.messages, strict=True))
+
+
+def test_a_few_chinese_captions_are_scored_by_characters_and_the_others_by_words():
+    references = {1: ["A dog runs."], 2: ["Two men ride."], 3: ["一只狗在跑。"]}
+    scores = score_captions(references, {1: "a cat runs", 2: "two men ride", 3: "一只猫在跑"})
+    assert scores.values["Bleu_1"] == pytest.approx((2 + 3 + 4) / (3 + 3 + 5))
+    assert "tokenizer=mixed " in scores.signatures["Bleu_1"]
+
+
+def test_a_few_chinese_captions_are_learnt_by_characters(scenes, scene_files, tmp_path):
+    texts = ["A red star.", "A red star.", "红色的星。"]
+    captions = [{"file_name": one.file_name, "caption": texts[at % 3]} for at, one in enumerate(scenes.photos)]
+    data = mia.prepare(images=scene_files / "images", captions=captions, features=scenes.folder, out=tmp_path / "data")
+    model = train(data, tmp_path / "run", epochs=1)
+    assert set(model.text_model.vocabulary.words) == {"a", "red", "star", *"红色的星"}
+    assert "tokenizer=mixed " in model.evaluate().signatures["CIDEr"]
+    for parent, child in [("words", "mixed"), ("characters", "characters")]:
+        inherited = {"words": ["a", " "], "splitter": [parent]}
+        assert with_tokenizer("auto", texts, "captions", inherited)["splitter"] == [child]
+
+
+def test_sgae_refuses_captions_that_its_parser_cannot_read(in_language, tmp_path, spacy_model):
+    keys = tiny("sgae", epochs=1, refiner="none", sentence_epochs=0, dictionary_epochs=0)
+    with pytest.raises(mia.InputError, match=r"sgae parses English alone.*tokenizer=ptb"):
+        mia.train("sgae", in_language["de"], tmp_path / "run", **keys)
+    mia.train("sgae", in_language["de"], tmp_path / "run", tokenizer="ptb", **keys)
+    assert mia.load(tmp_path / "run").run.finished

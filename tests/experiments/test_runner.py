@@ -18,6 +18,7 @@ from mia.experiments import Claim, System, Table
 from mia.experiments.design import built_in_tables, read_table
 from mia.experiments.records import Records
 from mia.experiments.rendering import as_csv, as_latex, as_markdown, claims_as_latex
+from mia.experiments.report import samples_of
 from mia.experiments.results import Interval, Results, paired_intervals
 from mia.experiments.runner import Experiment, plan
 from mia.experiments.trials import Trial
@@ -73,6 +74,13 @@ def test_a_label_stays_text_everywhere(results, out, browse):
     page = browse(out / "report.html")
     assert page.locator("tr").nth(2).locator("td").all_inner_texts()[::3] == [FORMULA, "106.7"]
     assert page.locator(".sample").count() == 3
+
+
+def test_the_report_draws_no_attention_on_boxes_that_are_no_places(results, out, scenes, monkeypatch):
+    assert samples_of(results, out, scenes, count=1)[0]["explanation"]
+    monkeypatch.setattr(scenes, "box_fault", "these features came without boxes")
+    [sample] = samples_of(results, out, scenes, count=1)
+    assert sample["explanation"] is None and len(sample["texts"]) == 2
 
 
 def test_the_verdict_is_bold_and_a_claim_is_put_as_a_question(results, out, browse):

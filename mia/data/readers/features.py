@@ -59,13 +59,15 @@ Loaders = dict[str, Callable[[], Arrays]]
 class FeatureSource(ExitStack):
     """Bottom-up TSV or HDF5 (a file, or a folder of them), or a folder with a .npz or .npy file for each photo.
 
-    `names` are the photos' ids or file names, and `skipped` describes the records that cannot be used.
+    `names` are the photos' ids or file names, and `skipped` describes the records that cannot be used. `unsized` holds
+    the names of those read so far whose boxes are in pixels of a photo of unknown size.
     """
 
     def __init__(self, path: StrPath) -> None:
         super().__init__()
         self.path = Path(path)
         self.skipped: list[str] = []
+        self.unsized: set[str] = set()
         self._first: tuple[int, str] | None = None
         self._warnings: set[str] = set()
         with ExitStack() as opened:
@@ -88,7 +90,7 @@ class FeatureSource(ExitStack):
         if values.shape[1] != width:
             raise InputError(f"{arrays.place}: the features are {values.shape[1]} wide, but {width} wide in {place}")
         if arrays.boxes is not None:
-            return Regions(values, self._fractions(arrays, len(values), size))
+            return Regions(values, self._fractions(str(name), arrays, len(values), size))
         if side:
             y, x = np.divmod(np.arange(side * side), side)
             return Regions(values, (np.stack([x, y, x + 1, y + 1], axis=1) / side).astype(np.float32))
@@ -105,7 +107,7 @@ class FeatureSource(ExitStack):
                 faults.append(error)
         raise faults[0] if faults else InputError(f"{self.path}: holds no features")
 
-    def _fractions(self, arrays: Arrays, count: int, size: Size | None) -> np.ndarray:
+    def _fractions(self, name: str, arrays: Arrays, count: int, size: Size | None) -> np.ndarray:
         boxes = np.asarray(arrays.boxes)
         if boxes.dtype.kind not in "fiu" or boxes.shape[-2:] not in ((count, 4), (count, 6)) or boxes.size > count * 6:
             found = f"{boxes.dtype} of shape {boxes.shape}"
@@ -118,6 +120,7 @@ class FeatureSource(ExitStack):
             return boxes.clip(0, 1)
         if (frame := _stored_size(arrays) or size) is None:
             self._warn_once("the boxes are in pixels of photos of unknown size, so each is taken to end with them")
+            self.unsized.add(name)
             frame = extent.clip(min=1)
         elif (extent > np.array(frame, np.float32) * _OVERSHOOT).any():
             raise InputError(

@@ -97,6 +97,20 @@ def test_regions_without_boxes_get_no_classes(scenes, scene_files, tmp_path):
         mia.train("ciic", data, tmp_path / "run", **tiny("ciic"))
 
 
+def test_boxes_in_pixels_of_an_unknown_size_get_no_classes(scenes, scene_files, tmp_path):
+    (folder := tmp_path / "features").mkdir()
+    for row, photo in enumerate(scenes.photos):
+        boxes = np.array([[0, 0, 0.25, 0.25], [0.25, 0.25, 0.5, 0.5]]) * (scenes.open_photo(row).size * 2)
+        np.savez((folder / photo.file_name).with_suffix(".npz"), features=scenes.features[row].values[:2], boxes=boxes)
+    files = {"captions": scene_files / "captions.json", "boxes": scene_files / "instances.json"}
+    guessed = mia.prepare(**files, features=folder, out=tmp_path / "guessed")
+    for data in (guessed, mia.prepare(**files, features=guessed.folder, out=tmp_path / "copied")):
+        with pytest.raises(mia.InputError, match=r"photos of unknown size.*--images"):
+            mia.train("ciic", data, tmp_path / "run", **tiny("ciic"))
+    data = mia.prepare(**files, features=folder, images=scene_files / "images", out=tmp_path / "data")
+    assert data.features[0].boxes[1].tolist() == [0.25, 0.25, 0.5, 0.5] and not data.box_fault
+
+
 def test_missing_boxes_are_reported_before_any_work(album):
     data = album.add("a.jpg", "b.jpg", "c.jpg").prepare(captions=album.captions(), hold_out=1)
     with pytest.raises(mia.InputError, match=r"needs the true boxes.*mia prepare .*--boxes"):

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -148,3 +149,15 @@ def test_a_missing_parser_is_reported_before_any_work(scenes, tmp_path, monkeypa
     with pytest.raises(mia.InputError, match=r"MIA_SPACY_MODEL|\[graphs\]"):
         mia.train("sgae", scenes, tmp_path / "run", **tiny("sgae"))
     assert not (tmp_path / "run").exists()
+
+
+def test_a_box_finds_no_region_among_features_without_boxes(scenes, scene_files, tmp_path, spacy_model):
+    (tmp_path / "features").mkdir()
+    for row, photo in enumerate(scenes.photos):
+        np.save((tmp_path / "features" / photo.file_name).with_suffix(".npy"), scenes.features[row].values)
+    data = mia.prepare(captions=scene_files / "captions.json", features=tmp_path / "features", out=tmp_path / "data")
+    graphs = graph_file(tmp_path, data, {"objects": [{"box": [0.5, 0.5, 1, 1], "attributes": ["red"]}]})
+    with pytest.raises(mia.InputError, match=r'record 1.*a "region" and no "box".*came without boxes'):
+        mia.train("sgae", data, tmp_path / "run", **tiny("sgae", graphs=graphs))
+    graph_file(tmp_path, data, {"objects": [{"region": 3, "attributes": ["red"]}]})
+    assert read_graphs(graphs, data, box_fault=data.box_fault)[0] == Graph({3: ["red"]}, [])

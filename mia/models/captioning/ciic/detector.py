@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from mia.config.settings import Size
 from mia.data.dataset import PreparedData
-from mia.data.records import whole_photo_boxes
 from mia.errors import InputError
 from mia.models.captioning.captioner import Captioner
 from mia.models.captioning.fronts import FeatureHead
@@ -36,12 +35,8 @@ def require_boxes(data: PreparedData, purpose: str) -> None:
             f"{data.folder}: {purpose} needs the true boxes of training photos. Make a data set that has them: "
             f"mia prepare --features {data.folder} --captions FILE --boxes instances.json --out NEW"
         )
-    boxes = data.features[data.rows("train")[0]].boxes
-    if len(boxes) > 1 and (boxes == whole_photo_boxes()).all():
-        raise InputError(
-            f"{data.folder}: {purpose} gives each region a class by its box, and these features came without boxes; "
-            "prepare features that have them, or extract the photos with --backbone or --detector"
-        )
+    if data.box_fault:
+        raise InputError(f"{data.folder}: {purpose} gives each region a class by its box, and {data.box_fault}")
 
 
 def match_regions(regions: Tensor, truths: Tensor) -> tuple[Tensor, Tensor]:

@@ -106,9 +106,9 @@ def _numbered(graph: SceneGraph) -> Graph:
     return Graph(attributes, [(number[first], name, number[second]) for first, name, second in graph.relations])
 
 
-def read_graphs(path: str, data: PreparedData) -> list[Graph]:
+def read_graphs(path: str, data: PreparedData, *, box_fault: str = "") -> list[Graph]:
     """From a user's JSON file, which docs/models.md describes: a graph for each row of `data`, its
-    objects numbered as that photo's regions."""
+    objects numbered as that photo's regions. With the data set's `box_fault`, an object's "box" is refused."""
     records = read_user_json(path)
     if not isinstance(records, list):
         raise InputError(f'{path}: expected a list of {{"image_id", "objects", "relations"}}')
@@ -122,6 +122,8 @@ def read_graphs(path: str, data: PreparedData) -> list[Graph]:
             if row in graphs:
                 raise InputError(f"{place}: this photo has a graph already")
             graphs[row] = _graph(record, torch.tensor(data.features[row].boxes), place)
+            if box_fault and any(each.get("box") is not None for each in record["objects"]):
+                raise InputError(f'{place}: give each object a "region" and no "box", since {box_fault}')
     if missing := [data.photos[row].id for row in sorted(set(data.named_rows) - graphs.keys())]:
         raise InputError(f"{path}: has no graph for {len(missing)} of the {len(data.photos)} photos: {a_few(missing)}")
     if unused := len(records) - len(graphs):

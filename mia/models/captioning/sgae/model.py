@@ -38,7 +38,7 @@ from mia.nn.refiners import Refiner
 from mia.registry import captioners
 from mia.structures import Features, Images
 from mia.text.graphs import require_parser
-from mia.text.languages import Language
+from mia.text.languages import PTB, Language
 from mia.text.vocabulary import Vocabulary
 from mia.training import Minimising
 
@@ -216,10 +216,14 @@ class SGAEPlan(CaptionerPlan, network=SGAE):
     def check(self, recipe: CaptionerRecipe, data: PreparedData) -> None:
         if recipe.feature_head:
             raise InputError(f"features={recipe.features}: sgae reads the stored features only")
+        if recipe.tokenizer.lower() != PTB.name and not Language(training_captions(data)).is_english:
+            raise InputError(
+                f"{data.folder}: the captions are not in English, and sgae parses English alone; "
+                "train another recipe, such as up-down, or if they are in English add tokenizer=ptb"
+            )
         require_parser()
-        Language(training_captions(data)).warn_unless_english("the parser that gives sgae its sentence graphs")
         if recipe.options["graphs"]:
-            read_graphs(recipe.options["graphs"], data)
+            read_graphs(recipe.options["graphs"], data, box_fault=data.box_fault)
 
     def vocabularies(self, recipe: CaptionerRecipe, data: PreparedData, words: list[str]) -> dict[str, list[str]]:
         def frequent(found: Iterable[str]) -> list[str]:
