@@ -26,6 +26,7 @@ nav:
       - docs/tutorials/guiding-schemes.md
   - Guides:
       - docs/using.md
+      - docs/locating.md
       - docs/sharing.md
       - docs/plug-in.md
       - docs/data.md

@@ -17,6 +17,7 @@ _PREPROCESSING = dict.fromkeys(["resnet", "dinov2", "detr", "faster-rcnn"], _IMA
 _LATER_KEYS = {
     "concept_count": 0,
     "concept_embedding": "table",
+    "concept_maps": "none",
     "concept_scores": False,
     "deterministic": False,
     "freeze_host": False,

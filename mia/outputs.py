@@ -6,9 +6,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from mia.digests import content_digest, short_digest
 from mia.errors import InputError
-from mia.files import StrPath, cache_folder, write_json, write_text, written_aside
+from mia.files import StrPath, cache_folder, content_digest, short_digest, write_json, write_text, written_aside
 
 #: A folder that holds all the files of one of these groups is a stored thing.
 _STORED = {

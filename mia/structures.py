@@ -76,9 +76,13 @@ class Features(Batch):
 
 @dataclass(frozen=True)
 class ScoredFeatures(Features):
-    """Embedded concepts. scores [B, C] says how sure their source was of each, from 0 to 1."""
+    """Embedded concepts. scores [B, C] says how sure their source was of each, from 0 to 1.
+
+    maps [B, C, N] says where each is among the regions.
+    """
 
     scores: Tensor | None = None
+    maps: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,8 @@ class Images(Batch):
     concept_scores   [B, C], from 0 to 1
     concept_vectors  [B, C, E], if the model embeds concepts from their word vectors
     embedding        [B, E], the whole photo's, if the backbone gives one
+    concept_maps     [B, C, N], each concept's weights over the regions, if the recipe asks for them
+    patches          [B, P, E + 1], as in `Regions`, for a model that finds words in the photo itself
     """
 
     regions: Features
@@ -101,3 +107,5 @@ class Images(Batch):
     concept_scores: Tensor | None = None
     concept_vectors: Tensor | None = None
     embedding: Tensor | None = None
+    concept_maps: Tensor | None = None
+    patches: Tensor | None = None

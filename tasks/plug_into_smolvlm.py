@@ -26,8 +26,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 import mia
 from mia.data.photos import open_photo
 from mia.data.readers import read_captions, read_splits
-from mia.digests import content_digest, short_digest
-from mia.files import read_json, write_json, written_aside
+from mia.files import content_digest, read_json, short_digest, write_json, written_aside
 from mia.metrics import Scores, compare_scores, score_captions
 from mia.text.ptb import tokenize
 from mia.training.hardware import DTYPES, Hardware

@@ -97,3 +97,11 @@ def test_the_plug_in_guides_code_runs_and_its_parts_train_from_their_own_package
     commands = [["train", "gru", "--data", str(scenes.folder), "--out", run, *keys], ["caption", run, str(photo)]]
     code = f"import sys; sys.path.append({str(tmp_path)!r}); import mia.cli; exit(max(map(mia.cli.main, {commands})))"
     assert python("-c", code).splitlines()[-1].startswith(f"{photo.name}\t")
+
+
+def test_retrieval_scores_the_raw_and_the_refined_vectors(captioner, scene_files):
+    printed = python("tasks/retrieval.py", captioner, scene_files / "images", scene_files / "instances.json")
+    scores = dict(line.split(": ") for line in printed.splitlines())
+    assert list(scores) == ["raw, 174 wide", "refined, 32 wide"]
+    # Two scenes of one to three of five shapes overlap by about 28% by chance.
+    assert all(30 < float(score) <= 100 for score in scores.values())

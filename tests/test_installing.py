@@ -60,6 +60,7 @@ def test_a_wheel_and_a_git_url_install_one_copy_that_runs_the_demo_and_captions_
     table = run(site / "bin/mia", "demo", "--scenes", "30", "--epochs", "1")
     assert "MIA, regions guide" in table and "Adapter" in table
     assert "data:image/jpeg" in (tmp_path / "demo/report.html").read_text(encoding="utf-8")
+    assert (tmp_path / "demo/located.png").read_bytes().startswith(b"\x89PNG")
     folder = next(tmp_path.glob("demo/runs/*-mia-*"))
     assert run(site / "bin/mia", "caption", folder, "demo/scenes/images/scene_000001.jpg").startswith(
         "scene_000001.jpg\t"

@@ -19,6 +19,8 @@ PUBLIC = {
     "mia.nn.attachment": ["Attachment"],
     "mia.nn.mia": ["MIAOutput"],
     "mia.concepts.encoder": ["SeenPhotos"],
+    "mia.concepts.locating": ["Located"],
+    "mia.api.model": ["Refined"],
     "mia.explain": ALL,
     "mia.metrics": ALL,
     "mia.metrics.comparison": ["Difference"],
@@ -41,9 +43,9 @@ PUBLIC = {
 }
 #: Classes of which only these members are public.
 _MEMBERS = {
-    "PhotoEncoder": ["__call__", "load", "save"],
-    "CaptioningModel": ["caption", "best_captions", "evaluate", "predict_all", "network"],
-    "VQAModel": ["ask", "answers", "evaluate", "predict_all", "network"],
+    "PhotoEncoder": ["__call__", "locate", "load", "save"],
+    "CaptioningModel": ["caption", "best_captions", "locate", "represent", "evaluate", "predict_all", "network"],
+    "VQAModel": ["ask", "answers", "locate", "represent", "evaluate", "predict_all", "network"],
     "PreparedData": ["photos", "captions", "questions", "rows"],
     "Scores": ["values", "signatures", "each", "to_json", "report"],
     "CiderD": ["score", "score_rows"],
@@ -52,8 +54,8 @@ _MEMBERS = {
     "Difference": [],
     "Table": [],
 }
-#: Methods that only torch or pycocoevalcap calls.
-_HIDDEN = {"extra_repr", "pin_memory", "method"}
+#: Methods that only torch, pycocoevalcap or mia itself calls.
+_HIDDEN = {"extra_repr", "pin_memory", "method", "of"}
 #: Classes that the library makes, so that their constructors are not public.
 _HANDED_OUT = {"CaptioningModel", "VQAModel", "Attachment", "Registry", "Extractor", "Scores"}
 #: Read from its file, since allennlp-light cannot be installed beside the rest.

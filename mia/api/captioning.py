@@ -60,7 +60,9 @@ class CaptioningModel(Model):
         """A caption for each photo. `decoding` changes keys of the recipe, such as `beam`."""
         return list(map(_first, self.best_captions(photos, 1, **decoding)))
 
-    def best_captions(self, photos: "Iterable[PhotoLike]", top: int = 5, **decoding: Any) -> list[list[ScoredCaption]]:
+    def best_captions(
+        self, photos: "Iterable[PhotoLike] | OpenedPhotos", top: int = 5, **decoding: Any
+    ) -> list[list[ScoredCaption]]:
         """Each photo's `top` captions, best first, or as many as were found.
 
         A score is what the search ranks by: a log-probability or, by consensus, the mean CIDEr-D against all draws,

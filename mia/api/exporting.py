@@ -17,14 +17,13 @@ from mia.api.model import Model
 from mia.api.recipes import recipe_of, resolve_recipe
 from mia.concepts.sources import HEAD_NAME, RECORD_NAME, Head
 from mia.config import built_in_recipes
-from mia.digests import short_digest
 from mia.errors import InputError, a_few, log
 from mia.extractors.network import load_tokenizer
 from mia.extractors.opening import REGISTERED
 from mia.extractors.specs import describe
 from mia.extractors.vision_transformers import SIGLIP_KINDS
 from mia.extractors.weights import MOVED_WEIGHTS, WEIGHT_SUFFIXES, find_again, weights_of
-from mia.files import LOCK_NAME, check_destination, locked, read_json, write_json, write_text
+from mia.files import LOCK_NAME, check_destination, locked, read_json, short_digest, write_json, write_text
 from mia.hub import CARD_NAME, is_hub_id, place_of_copy
 from mia.runs.checkpoints import load_tensors, save_tensors
 from mia.runs.run import (

@@ -2,28 +2,48 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import Tensor
 
 from mia.api.recipes import TASKS, as_read_by, recipe_of, with_copies
-from mia.concepts import Concepts, EncodedData, OpenedPhotos, PhotoEncoder, as_images
+from mia.concepts import Concepts, EncodedData, OpenedPhotos, PhotoEncoder, as_images, opened_in_batches
 from mia.concepts.choosing import concepts_of_run
+from mia.concepts.locating import Located
 from mia.concepts.sources import load_source
+from mia.data.collate import pad_tensors
 from mia.data.dataset import PreparedData
 from mia.data.records import Id
 from mia.errors import InputError, a_few, log
 from mia.files import StrPath
 from mia.runs.run import CONCEPTS_NAME, WEIGHTS_NAME, Run
-from mia.structures import Images
+from mia.structures import Batch, Features, Images
 from mia.training import Hardware, predict
 
 if TYPE_CHECKING:
     from mia.data.photos import PhotoLike
     from mia.metrics import Scores
+
+
+@dataclass(frozen=True)
+class Refined(Batch):
+    """What `represent` gives, in float32 on the CPU. Padding is zero.
+
+    features [B, N, D], mask [B, N], boxes [B, N, 4]    each region as the refiner hands it on
+    concepts [B, C, D], words                           likewise the concepts that the run reads, and their words
+    pooled [B, D]                                       the mean of the rows in the refiner's visual stream
+    """
+
+    features: Tensor
+    mask: Tensor
+    boxes: Tensor
+    concepts: Tensor
+    words: list[list[str]]
+    pooled: Tensor
 
 
 class Model:
@@ -53,6 +73,36 @@ class Model:
 
     def ask(self, photo: "PhotoLike", question: str) -> str:
         raise InputError(f"{self.run.folder}: this run writes captions; use `mia caption`")
+
+    def locate(self, photos: "Iterable[PhotoLike]", words: Iterable[str]) -> Located:
+        """Where each of the `words` is in each photo. On SigLIP's features, any word or phrase will do."""
+        return self.encoder.locate(photos, words)
+
+    def represent(self, photos: "Iterable[PhotoLike]") -> Refined:
+        """The regions and the concepts as the run's refiner hands them to its network."""
+        each = [own for batch in opened_in_batches(photos, "Encoding") for own in self._refined(batch)]
+        if not each:
+            raise InputError("there are no photos to encode")
+        words, *tensors = zip(*each, strict=True)
+        features, mask, boxes, concepts, pooled = map(pad_tensors, tensors)
+        return Refined(features, mask, boxes, concepts, list(words), pooled)
+
+    def _refined(self, photos: OpenedPhotos) -> Iterator[tuple[Any, ...]]:
+        images, found = self.read_photos(photos)
+        with self.text_model.refiner_watched() as returned, self.predicting():
+            self.text_model.encode(images)
+        if not returned:
+            raise InputError(f"{self.run.folder}: its network never calls its refiner, so it has no representation")
+        visual, concepts = (
+            Features(stream.values.float(), stream.mask).to("cpu")
+            for stream in (returned[0].visual, returned[0].concepts)
+        )
+        boxes, pooled = images.boxes.cpu(), visual.mean()
+        first = boxes.shape[1] if self.recipe.refiner == "join" else 0  # there the concepts' rows follow the regions'
+        for row, count in enumerate(images.regions.mask.sum(1).tolist()):
+            words = found.words[row][: min(self.recipe.concept_count or count, int(concepts.mask[row, first:].sum()))]
+            regions = (part[row, :count] for part in (visual.values, visual.mask, boxes))
+            yield words, *regions, concepts.values[row, first : first + len(words)], pooled[row]
 
     def evaluate(self, data: StrPath | PreparedData | None = None, split: str = "test", **decoding: Any) -> "Scores":
         """The task's usual scores on a split of `data`, by default the data set that the run was trained on.
@@ -123,9 +173,8 @@ class Model:
         data, device = as_read_by(self.run, data), str(self.hardware.device)
         if not self.recipe.reads_concepts:
             return EncodedData(data)
-        return EncodedData.of(
-            data, concepts_of_run(data, self.run, self.recipe.concept_folds, device), self.recipe, device
-        )
+        table = concepts_of_run(data, self.run, self.recipe.concept_folds, device)
+        return EncodedData.of(data, table, self.recipe, device, maps=self.recipe.reads_maps)
 
     def examples(self, data: PreparedData, split: str, to_score: Sequence[int] | None = None) -> Any:
         """A whole split, or only what has references among the rows `to_score`."""
@@ -148,9 +197,10 @@ class Model:
 
     def read_photos(self, photos: OpenedPhotos) -> tuple[Images, Concepts]:
         """Photos as the network's input, and each one's concepts."""
-        regions, concepts = self.encoder.look(photos)
+        regions, concepts = self.encoder.look(photos, maps=self.recipe.reads_maps)
         vectors = self.encoder.vectors if self.recipe.concept_embedding == "vectors" else None
-        images = as_images(regions, concepts, self.text_model.concept_vocabulary, vectors)
+        vocabulary, patches = self.text_model.concept_vocabulary, self.text_model.reads_patches
+        images = as_images(regions, concepts, vocabulary, vectors, patches=patches)
         extras = self.text_model.extras_of_photos(photos.images)
         return replace(images, extras=extras).to(self.hardware.device), concepts
 

@@ -261,7 +261,7 @@ class _Job:
             table = concepts_of_run(self.data, run, recipe.concept_folds, device, grow=grow, to_train=True)
         else:
             table = self._own_concepts(device)
-        return EncodedData.of(self.data, table, recipe, device)
+        return EncodedData.of(self.data, table, recipe, device, maps=recipe.reads_maps)
 
     def _own_concepts(self, device: str) -> Any:
         recipe = self.recipe

@@ -47,7 +47,7 @@ class VQAModel(Model):
             ]
             for start in range(0, len(asked), QUESTIONS_AT_ONCE):
                 texts, rows = zip(*asked[start : start + QUESTIONS_AT_ONCE], strict=True)
-                tokens = self.text_model.read_questions(texts, rows).to(self.hardware.device)
+                tokens = self.text_model.read_questions(texts, rows, len(batch.images)).to(self.hardware.device)
                 with self.predicting():
                     ranked += self.text_model.write(QuestionBatch(images, tokens), top)
         each = iter(ranked)

@@ -14,11 +14,11 @@ COMMANDS = (
     "evaluate",
     "caption",
     "ask",
-    "concepts",
+    "photos",
+    "looking",
     "score",
     "compare",
     "experiment",
-    "explain",
     "sharing",
 )
 _READ_USERS_TEXT = ("prepare", "train", "ask", "score", "compare", "experiment")

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mia.errors import InputError, log
+from mia.outputs import Output
 
 KEYS = {
     "size": "small",
@@ -17,6 +18,8 @@ KEYS = {
     "concept_folds": 0,
     "validate_every": 2,
 }
+SCENES_DRAWN = 3
+ALIGNED = {"concept_maps": "aligned"}
 
 
 def add_command(commands: Any) -> None:
@@ -30,22 +33,25 @@ def add_command(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from mia.concepts import PhotoEncoder
     from mia.data_prep.scenes import prepare_scenes
     from mia.experiments import System, Table
     from mia.experiments.rendering import as_markdown, check_files
     from mia.experiments.report import write_report
     from mia.experiments.runner import Experiment
+    from mia.explain.pictures import save_places
 
     systems = [
         System("No MIA", "visual-attention", {"refiner": "none"}),
-        System("MIA, concepts guide", "visual-attention", {"guide": "concepts"}, baseline="No MIA"),
-        System("MIA, regions guide", "visual-attention", {"guide": "visual"}, baseline="No MIA"),
-        System("Adapter", "visual-attention", {"refiner": "adapter"}, baseline="No MIA"),
+        System("MIA, concepts guide", "visual-attention", ALIGNED | {"guide": "concepts"}, baseline="No MIA"),
+        System("MIA, regions guide", "visual-attention", ALIGNED | {"guide": "visual"}, baseline="No MIA"),
+        System("Adapter", "visual-attention", ALIGNED | {"refiner": "adapter"}, baseline="No MIA"),
     ]
     columns, metrics = ("Bleu_4", "ROUGE_L", "CIDEr"), ("bleu", "rouge", "cider")
     table = Table("demo", "Visual Attention on drawn scenes", systems, columns=columns, metrics=metrics)
     out = Path(arguments.out)
     check_files(table.name, out, report=True, force=arguments.force)
+    picture = Output(out / "located.png", "demo", force=arguments.force)
     data = prepare_scenes(out, arguments.scenes)
     results = Experiment(table, data.folder, out, overrides=KEYS | {"epochs": arguments.epochs}).run()
     print(as_markdown(results))
@@ -53,4 +59,18 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(f"{out / 'failures'}: says why {results.missing} of the runs failed")
     run_folder, scene = out / "runs" / results.rows[1].runs[0], data.photos[-1].file_name
     log.info("Captions and attention: %s", write_report(out, data))
-    log.info("Try: mia caption %s %s", run_folder, out / "scenes/images" / scene)
+    encoder, photos = PhotoEncoder.load(run_folder), map(data.open_photo, data.rows("test")[:SCENES_DRAWN])
+    with picture.writing() as aside:
+        save_places([_located(encoder, photo) for photo in photos], aside)
+    log.info("Words on their shapes: %s", picture.path)
+    log.info("Try: mia caption %s %s --locate", run_folder, out / "scenes/images" / scene)
+
+
+def _located(encoder: Any, photo: Any) -> tuple[Any, list[str], Any]:
+    """A scene with the colours and shapes that are most surely in it."""
+    from mia.data_prep.scenes.layout import COLOURS, KINDS
+
+    seen = encoder([photo])
+    scores = dict(zip(seen.words[0], seen.scores[0].tolist(), strict=True))
+    words = [word for word in scores if word in (*KINDS, *COLOURS) and scores[word] > 0.5][:6] or seen.words[0][:1]
+    return photo, words, encoder.locate([photo], words)

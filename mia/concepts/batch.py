@@ -18,10 +18,14 @@ ScoredWords = Mapping[str, float]
 
 @dataclass(frozen=True)
 class Concepts:
-    """Each photo's `words`, best first, and their `scores` [B, C], padded with 0. Iterating gives `ScoredWords`."""
+    """Each photo's `words`, best first, and their `scores` [B, C], padded with 0. Iterating gives `ScoredWords`.
+
+    `maps` [B, C, N] has each word's weights over the photo's N regions, where they were asked for.
+    """
 
     words: list[list[str]]
     scores: Tensor
+    maps: Tensor | None = None
 
     @classmethod
     def of(cls, found: Iterable[ScoredWords]) -> Self:

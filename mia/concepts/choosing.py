@@ -20,14 +20,13 @@ from mia.config.settings import Key, keywords_of
 from mia.data import readers
 from mia.data.dataset import MANIFEST, PreparedData
 from mia.data.records import Id, Photo
-from mia.digests import digests_of_files, short_digest
 from mia.errors import InputError, a_few, log
 from mia.extractors import open_extractor
 from mia.extractors.network import load_tokenizer
 from mia.extractors.opening import identify
 from mia.extractors.specs import spec_digest
 from mia.extractors.weights import WEIGHT_SUFFIXES, find_weights
-from mia.files import StrPath, read_versioned, write_json
+from mia.files import StrPath, digests_of_files, read_versioned, short_digest, write_json
 from mia.hub import find_run, is_hub_id, is_ready_model, no_such_run
 from mia.registry import concept_sources, extractors
 from mia.runs.run import CONCEPTS_NAME, CONFIG_NAME, VOCABULARIES_NAME, Run
@@ -197,8 +196,7 @@ def _from_data(name: str, options: _Options) -> Choice:
     other = PreparedData(Path(name).expanduser())
 
     def table(data: PreparedData, folds: int) -> ConceptTable:
-        imported = "imported" in (data.extractor["kind"], other.extractor["kind"])  # their digests are not photos'
-        if other.photos != data.photos or not (imported or other.digests == data.digests):
+        if not _has_same_photos(data, other):
             return _lent(concepts_for(other, device=options.device).source, name, options).table(data, folds)
         # The same photos under another backbone: their table serves as it is, held-out folds included.
         theirs = concepts_for(other, folds, device=options.device)
@@ -209,6 +207,19 @@ def _from_data(name: str, options: _Options) -> Choice:
         return ConceptTable.open(data.derived(f"concepts-copied-{theirs.digest}", copy))
 
     return Choice(table, short_digest([other.fingerprint, concepts_digest(other)]))
+
+
+def same_photos_named(data: PreparedData, name: str) -> PreparedData | None:
+    """The data set that the concepts' `name` stands for, if it holds `data`'s photos under another backbone."""
+    if not name or not os.path.isfile((folder := Path(without_kind(name)).expanduser()) / MANIFEST):  # noqa: PTH113
+        return None
+    other = PreparedData(folder)
+    return other if _has_same_photos(data, other) else None
+
+
+def _has_same_photos(data: PreparedData, other: PreparedData) -> bool:
+    imported = "imported" in (data.extractor["kind"], other.extractor["kind"])  # their digests are not photos'
+    return other.photos == data.photos and (imported or other.digests == data.digests)
 
 
 def _lent(source: ConceptSource, place: object, options: _Options) -> Choice:

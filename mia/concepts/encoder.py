@@ -1,6 +1,6 @@
 """`PhotoEncoder`: a backbone and a concept source. B photos, N regions, C concepts."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,12 +15,14 @@ from tqdm import tqdm
 from mia.concepts.batch import Concepts, ScoredWords
 from mia.concepts.choosing import concepts_for, source_in
 from mia.concepts.heads import SimilarityHead
+from mia.concepts.locating import Located
+from mia.concepts.maps import FOLDS, Mapped, Mapper, held_out_mappers, mapper_of, moved, no_maps
 from mia.concepts.photos import OpenedPhotos, mean_regions, opened_in_batches
 from mia.concepts.sources import ConceptSource
 from mia.concepts.table import ConceptTable, tables_named
 from mia.concepts.texts import Texts
-from mia.concepts.vectors import ConceptVectors, distinct_words
-from mia.data.collate import collate_regions
+from mia.concepts.vectors import ConceptVectors, TextVectors, distinct_words, listed_words
+from mia.data.collate import collate_regions, pad_tensors
 from mia.data.dataset import MANIFEST, PreparedData
 from mia.data.records import Regions
 from mia.errors import InputError
@@ -37,7 +39,6 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 RECORD_NAME = "encoder.json"
-FOLDS = 4
 _CANDIDATES, _ROUNDING = 3, 0.01
 
 
@@ -48,6 +49,7 @@ class SeenPhotos(Batch):
     features [B, N, D], mask [B, N], boxes [B, N, 4]    each region, with x1, y1, x2, y2 as fractions of the photo
     words, scores [B, C]                                each photo's concepts, best first, with scores from 0 to 1
     concepts [B, C, E], concept_mask [B, C]             those words' vectors
+    maps [B, C, N]                                      where each is, summing to 1; None if the source cannot tell
     """
 
     features: Tensor
@@ -57,6 +59,14 @@ class SeenPhotos(Batch):
     scores: Tensor
     concepts: Tensor
     concept_mask: Tensor
+    maps: Tensor | None = None
+
+    def maps_over(self, boxes: Tensor | np.ndarray) -> Tensor | None:
+        """[B, C, M]: the maps over other regions, such as a host's tokens, whose `boxes` are [M, 4] or [B, M, 4]."""
+        if self.maps is None:
+            return None
+        boxes = torch.as_tensor(boxes).to(self.boxes).expand(len(self.maps), -1, 4)
+        return torch.stack([moved(*own) for own in zip(self.maps, self.boxes, boxes, strict=True)])
 
 
 class PhotoEncoder:
@@ -137,30 +147,68 @@ class PhotoEncoder:
         """`photos` are paths, PIL images, arrays or tensors."""
         regions: list[Regions] = []
         found: list[ScoredWords] = []
+        maps: list[Tensor] = []
         for batch in opened_in_batches(photos, "Encoding"):
-            own_regions, own_concepts = self.look(batch)
-            regions += own_regions
-            found += own_concepts
+            own_regions, own = self.look(batch, maps=bool(self.source and self.mapper))
+            regions += [replace(each, patches=None) for each in own_regions]
+            found += own
+            maps += () if own.maps is None else own.maps
         if not regions:
             raise InputError("there are no photos to encode")
         (features, boxes), concepts = collate_regions(regions), Concepts.of(found)
         vectors = self.vectors(concepts.words) if self.vectors else torch.zeros(len(regions), 0, 0)
-        return SeenPhotos(
-            features.values.float(), features.mask, boxes, concepts.words, concepts.scores, vectors, concepts.mask
-        )
+        parts = features.values.float(), features.mask, boxes, concepts.words, concepts.scores, vectors, concepts.mask
+        return SeenPhotos(*parts, pad_tensors(maps) if maps else None)
 
-    def look(self, batch: OpenedPhotos) -> tuple[list[Regions], Concepts]:
+    def locate(self, photos: "Iterable[PhotoLike]", words: Iterable[str]) -> Located:
+        """Where each of the `words` is in each photo. With SigLIP, any word or phrase will do."""
+        listed = listed_words(words, "words")
+        batches = opened_in_batches(photos, "Locating")
+        if not (found := [own for batch in batches for own in self.mapped(batch, [listed] * len(batch.images))]):
+            raise InputError("there are no photos to look in")
+        return Located.of(found)
+
+    def look(self, batch: OpenedPhotos, *, maps: bool = False) -> tuple[list[Regions], Concepts]:
         photos = _NewPhotos(batch, self)
         regions = photos.regions()
         concepts = self.source.find(photos) if self.source else Concepts.of({} for _ in regions)
-        if self._training_photos:
-            stored = map(self._training_photos.concepts_of, batch.images, regions)
-            concepts = Concepts.of(kept or found for kept, found in zip(stored, concepts, strict=True))
+        if known := self._training_photos:
+            pairs = zip(known.rows_of(photos), concepts, strict=True)
+            concepts = Concepts.of(found if row is None else known.table.scored(row) for row, found in pairs)
+        if maps:
+            mapped = zip(self.mapped(batch, concepts.words, keep=True), regions, strict=True)
+            concepts = replace(concepts, maps=pad_tensors([own.over(each.boxes) for own, each in mapped]))
         return regions, concepts
+
+    def mapped(self, batch: OpenedPhotos, words: Sequence[Sequence[str]], *, keep: bool = False) -> list[Mapped]:
+        """The maps of each photo's own `words`. To `keep` their vectors saves time on later calls."""
+        usual, photos, known = self.required_mapper(), _NewPhotos(batch, self), self._training_photos
+        rows = known.rows_of(photos) if known else [None] * len(batch.images)
+        mappers = (usual if row is None else self._held_out_mappers.get(row, usual) for row in rows)
+        each = zip(mappers, photos.regions(usual.extractor), words, strict=True)
+        return [mapper(regions, own, keep=keep) for mapper, regions, own in each]
 
     @cached_property
     def vectors(self) -> ConceptVectors | None:
-        return ConceptVectors(self.source, self.spec, self.device) if self.source else None
+        return ConceptVectors(self.source, self._text_vectors) if self.source else None
+
+    @cached_property
+    def mapper(self) -> Mapper | None:
+        return mapper_of(self.source, self._text_vectors, self.device)
+
+    def required_mapper(self) -> Mapper:
+        if self.mapper is None:
+            raise no_maps(self.source, self.spec)
+        return self.mapper
+
+    @cached_property
+    def _text_vectors(self) -> TextVectors:
+        return TextVectors(self.spec, self.device)
+
+    @cached_property
+    def _held_out_mappers(self) -> dict[int, Mapper]:
+        assert self._training_photos and self.mapper
+        return held_out_mappers(self._training_photos.data, self.mapper, self.device)
 
     def extractor(self, spec: Mapping[str, Any] | None = None) -> Extractor:
         """The backbone, or another extractor that the concept source reads."""
@@ -182,22 +230,24 @@ class _NewPhotos:
 
 
 class _TrainingPhotos:
-    """Knows a data set's training photos again, under any name and in any form, and gives their stored concepts."""
+    """Knows a data set's training photos again, under any name and in any form. `table` has their concepts."""
 
     def __init__(self, data: PreparedData, source: ConceptSource, device: str | None) -> None:
-        self._data, self._rows, self._source, self._device = data, data.rows("train"), source, device
+        self.data, self._rows, self._source, self._device = data, data.rows("train"), source, device
 
-    def concepts_of(self, photo: Image.Image, regions: Regions) -> ScoredWords | None:
+    def rows_of(self, photos: _NewPhotos) -> list[int | None]:
+        return list(map(self._row_of, photos.images, photos.regions()))
+
+    def _row_of(self, photo: Image.Image, regions: Regions) -> int | None:
         distances = np.abs(self._means - regions.values.mean(0, dtype=np.float32)).sum(1)
         nearest = (self._rows[at] for at in np.argsort(distances)[:_CANDIDATES])
-        row = next((row for row in nearest if self._is(row, photo, regions)), None)
-        return None if row is None else self._table.scored(row)
+        return next((row for row in nearest if self._is(row, photo, regions)), None)
 
     def _is(self, row: int, photo: Image.Image, regions: Regions) -> bool:
         try:
-            return np.array_equal(np.asarray(self._data.open_photo(row)), np.asarray(photo))
+            return np.array_equal(np.asarray(self.data.open_photo(row)), np.asarray(photo))
         except InputError:  # its file is gone, and features depend a little on the machine
-            stored = self._data.features[row].values.astype(np.float32)
+            stored = self.data.features[row].values.astype(np.float32)
             if stored.shape != regions.values.shape:
                 return False
             errors = np.linalg.norm(stored - regions.values, axis=1)
@@ -207,13 +257,13 @@ class _TrainingPhotos:
     def _means(self) -> np.ndarray:
         def build(folder: Path) -> None:
             rows = tqdm(self._rows, "Listing training photos", delay=2, leave=False, disable=None)
-            np.save(folder / "means.npy", mean_regions(self._data, rows))
+            np.save(folder / "means.npy", mean_regions(self.data, rows))
 
-        return np.load(self._data.derived("training-means", build) / "means.npy")
+        return np.load(self.data.derived("training-means", build) / "means.npy")
 
     @cached_property
-    def _table(self) -> ConceptTable:
+    def table(self) -> ConceptTable:
         """With the folds that the data set has, or else new ones. Only a noisy-OR head needs any."""
-        if kept := tables_named(self._data, f"concepts-*-folds-{self._source.digest}"):
+        if kept := tables_named(self.data, f"concepts-*-folds-{self._source.digest}"):
             return ConceptTable.open(kept[-1])
-        return concepts_for(self._data, min(FOLDS, len(Texts(self._data).rows("train"))), device=self._device)
+        return concepts_for(self.data, min(FOLDS, len(Texts(self.data).rows("train"))), device=self._device)

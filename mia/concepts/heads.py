@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -16,14 +16,13 @@ from mia.concepts.scorers import LabelledPhotos, Logistic, NoisyOr, Ridge, Start
 from mia.concepts.sources import ConceptSource, Head, read_by_head
 from mia.concepts.table import PHOTOS_AT_ONCE, ConceptTable, Found, borrowed, find_all, kept_table
 from mia.concepts.texts import Texts, word_shares
-from mia.concepts.vectors import embed_words
+from mia.concepts.vectors import TextVectors, embed_words, kept_text_vectors
 from mia.data.dataset import PreparedData
-from mia.digests import short_digest
 from mia.errors import InputError, a_few, log
-from mia.extractors.dual_encoder import TextTower, text_tower_of
 from mia.extractors.opening import open_siglip_embedding
 from mia.extractors.specs import describe, same_extractor, spec_digest
 from mia.extractors.weights import find_weights
+from mia.files import locked, short_digest
 from mia.registry import concept_sources
 from mia.runs.learnt import Learnt
 
@@ -126,18 +125,27 @@ def held_out(
         return whole
 
     def make(texts: Texts, work: Path) -> Found:
-        photos = _labelled(texts, head.words, head.extractor, device)
-        if folds > len(photos):
-            raise InputError(f"concept_folds={folds}: {data.folder} has only {len(photos)} training photos")
         found: dict[int, Any] = dict(enumerate(whole.batch(range(len(data.photos)))))
-        for fold in range(folds):
-            seen = [row for index, row in enumerate(photos.rows) if index % folds != fold]
-            name, unseen = f"concepts, fold {fold + 1} of {folds}", photos.rows[fold::folds]
-            scorer = learn_head(replace(photos, rows=seen), work / str(fold), name, device, start)
-            found |= zip(unseen, find_all(replace(head, scorer=scorer), data, device, unseen), strict=True)
+        for own, unseen in fold_heads(texts, head, folds, device, start):
+            found |= zip(unseen, find_all(own, data, device, unseen), strict=True)
         return head, list(found.values())
 
     return kept_table(data, f"{folds}-folds-{head.digest}", make)
+
+
+def fold_heads(
+    texts: Texts, head: Head, folds: int, device: str | None, start: Start | None = None
+) -> Iterator[tuple[Head, Sequence[int]]]:
+    """For each fold, a noisy-OR head like `head`, and the training rows that it has not seen. The data set keeps it."""
+    photos = _labelled(texts, head.words, head.extractor, device)
+    if folds > len(photos):
+        raise InputError(f"concept_folds={folds}: {texts.data.folder} has only {len(photos)} training photos")
+    folder = texts.data.derived_path(f"heads-{folds}-folds-{short_digest([head.digest, start and start.digest])}")
+    for fold in range(folds):
+        seen = replace(photos, rows=[row for index, row in enumerate(photos.rows) if index % folds != fold])
+        with locked(folder, wait=True):
+            scorer = learn_head(seen, folder / str(fold), f"concepts, fold {fold + 1} of {folds}", device, start)
+        yield replace(head, scorer=scorer), photos.rows[fold::folds]
 
 
 @concept_sources.register("ridge")
@@ -184,8 +192,7 @@ class LogisticHead(LinearHead):
             words, rows = texts.vocabulary(), texts.rows("train")
             inputs = _one_vector_each(data, rows)
             shares = torch.from_numpy(word_shares([[*map(set, texts.sentences(row))] for row in rows], words))
-            tower = text_tower_of(data.extractor, device) if _has_embeddings(data) else None
-            vectors = embed_words(tower, words) if tower else None
+            vectors = kept_text_vectors(data, words, device)
             scorer = Logistic.fit(inputs, shares, vectors, start)
             head = cls._trained(data, words, scorer, data.extractor, _has_embeddings(data))
             found = dict(enumerate(find_all(head, data, device)))
@@ -216,7 +223,7 @@ class SimilarityHead(LinearHead):
     @classmethod
     @torch.no_grad()
     def of_words(cls, spec: dict[str, Any], words: list[str], device: str | None) -> Self:
-        tower = _required_tower(spec, device)
+        tower = TextVectors(spec, device).required_tower()
         vectors = embed_words(tower, words)
         scorer = NoisyOr(vectors.shape[1], len(words))
         scorer.linear.weight.copy_(vectors * tower.scale)
@@ -236,7 +243,9 @@ class SimilarityHead(LinearHead):
             head = cls.of_words(spec, words or texts.vocabulary(), device)
             return head, find_all(head, data, device)
 
-        digest = [spec_digest(spec), _required_tower(spec, device).digest] if is_stored else spec["weights"]
+        digest = (
+            [spec_digest(spec), TextVectors(spec, device).required_tower().digest] if is_stored else spec["weights"]
+        )
         return kept_table(data, f"similar-{short_digest([digest, words])}", make)
 
     def table_of_words(self, data: PreparedData, words: list[str], folds: int, device: str | None) -> ConceptTable:
@@ -277,12 +286,6 @@ def grown(data: PreparedData, source: ConceptSource, folds: int, device: str | N
 
 def _has_embeddings(data: PreparedData) -> bool:
     return data.features.embeddings is not None
-
-
-def _required_tower(spec: dict[str, Any], device: str | None) -> TextTower:
-    if (tower := text_tower_of(spec, device)) is None:
-        raise InputError(f"{describe(spec)} has no text tower to compare words with a photo; use siglip")
-    return tower
 
 
 def _one_vector_each(data: PreparedData, rows: Sequence[int]) -> Tensor:

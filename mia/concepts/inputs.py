@@ -1,16 +1,19 @@
 """Features and concepts as a network's input, and the concepts' embedding. B images, C concepts, D width."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mia.concepts.batch import Concepts
+from mia.concepts.choosing import same_photos_named
+from mia.concepts.maps import kept_maps, shuffled
 from mia.concepts.table import ConceptTable
-from mia.concepts.vectors import ConceptVectors
+from mia.concepts.vectors import ConceptVectors, TextVectors
 from mia.config.settings import Count, Network, settings
 from mia.data.collate import collate_regions, pad_rows
 from mia.data.dataset import PreparedData
@@ -34,35 +37,50 @@ class ConceptSettings:
 
 
 def as_images(
-    regions: Sequence[Regions], concepts: Concepts, vocabulary: Vocabulary, vectors: ConceptVectors | None = None
+    regions: Sequence[Regions],
+    concepts: Concepts,
+    vocabulary: Vocabulary,
+    vectors: ConceptVectors | None = None,
+    *,
+    patches: bool = False,
 ) -> Images:
     """There is always at least one column of concepts, which is padding if no photo has any."""
-    ids = pad_rows([vocabulary.encode(own) for own in concepts.words])
-    embeddings = [each.embedding for each in regions if each.embedding is not None]
+    ids, (features, boxes) = pad_rows([vocabulary.encode(own) for own in concepts.words]), collate_regions(regions)
     return Images(
-        *collate_regions(regions),
+        features,
+        boxes,
         concepts=ids,
         concept_scores=_cut_or_padded(concepts.scores, ids.shape[1]),
         concept_vectors=vectors(concepts.words) if vectors else None,
-        embedding=torch.from_numpy(np.stack(embeddings)) if 0 < len(embeddings) == len(regions) else None,
+        embedding=_stacked([each.embedding for each in regions]),
+        concept_maps=None if concepts.maps is None else _cut_or_padded(concepts.maps, ids.shape[1], boxes.shape[1]),
+        patches=_stacked([each.patches for each in regions]) if patches else None,
     )
+
+
+def _stacked(arrays: Sequence[Any]) -> Tensor | None:
+    return None if any(array is None for array in arrays) else torch.from_numpy(np.stack(arrays))
 
 
 @dataclass(frozen=True)
 class EncodedData:
-    """A prepared data set, with its concepts if the model reads any, and their vectors if it reads those."""
+    """A prepared data set, with whichever the model reads of its concepts, their vectors and their file of maps."""
 
     data: PreparedData
     table: ConceptTable | None = None
     vectors: ConceptVectors | None = None
+    maps: Path | None = None
 
     @classmethod
-    def of(cls, data: PreparedData, table: ConceptTable, keys: ConceptSettings, device: str) -> "EncodedData":
-        if keys.concept_embedding == "table":
-            return cls(data, table)
-        vectors = ConceptVectors(table.source, data.extractor, device)
-        vectors([[table.words[at] for at in np.unique(table.best) if at >= 0]])  # once, and not in each worker
-        return cls(data, table, vectors)
+    def of(
+        cls, data: PreparedData, table: ConceptTable, keys: ConceptSettings, device: str, *, maps: bool = False
+    ) -> "EncodedData":
+        vectors = None
+        if keys.concept_embedding == "vectors":
+            vectors = ConceptVectors(table.source, TextVectors(data.extractor, device))
+            vectors([table.words_in_use])  # once, and not in each worker
+        kept = kept_maps(data, table, device, same_photos_named(data, keys.concepts)) if maps else None
+        return cls(data, table, vectors, kept)
 
     @property
     def concept_words(self) -> list[str]:
@@ -71,9 +89,12 @@ class EncodedData:
     def concepts(self, rows: Sequence[int]) -> Concepts:
         return self.table.batch(rows) if self.table else Concepts.of({} for _ in rows)
 
-    def images(self, rows: Sequence[int], vocabulary: Vocabulary) -> Images:
+    def images(self, rows: Sequence[int], vocabulary: Vocabulary, *, patches: bool = False) -> Images:
         """These photos as a batch, their concepts numbered by `vocabulary`."""
-        return as_images([self.data.features[row] for row in rows], self.concepts(rows), vocabulary, self.vectors)
+        concepts = self.concepts(rows)
+        if self.maps:
+            concepts = replace(concepts, maps=torch.from_numpy(np.load(self.maps, mmap_mode="r")[list(rows)]))
+        return as_images([self.data.features[row] for row in rows], concepts, vocabulary, self.vectors, patches=patches)
 
 
 class ConceptEmbedding(nn.Module):
@@ -81,6 +102,7 @@ class ConceptEmbedding(nn.Module):
 
     A concept is its row of the model's own table or, with `vector_dim`, a projection of its word vector, which needs
     no closed vocabulary. If `scored`, a projection of its score is added, which starts at zero.
+    `shuffle_maps` is the control that tells what the maps' places add.
     """
 
     def __init__(
@@ -90,10 +112,11 @@ class ConceptEmbedding(nn.Module):
         *,
         vector_dim: int = 0,
         scored: bool = False,
+        shuffle_maps: bool = False,
         special: SpecialIds = Vocabulary.special,
     ) -> None:
         super().__init__()
-        self.count, self.unknown = count, special.unk
+        self.count, self.unknown, self.shuffle_maps = count, special.unk, shuffle_maps
         self.from_vectors = fast.Linear(vector_dim, width) if vector_dim else None
         self.from_scores = fast.Linear(3, width) if scored else None
         for parameter in self.from_scores.parameters() if self.from_scores else ():
@@ -116,8 +139,15 @@ class ConceptEmbedding(nn.Module):
             # Heads' scores spread over 0 to 1, and similarities over many powers of ten.
             spreads = torch.stack([4 * scores, 4 * scores.sqrt(), scores.clamp(min=_LEAST_SCORE).log() / 4], 2)
             rows = rows + self.from_scores(spreads)
-        return ScoredFeatures(rows, mask, scores)
+        maps = (
+            None if images.concept_maps is None else _cut_or_padded(images.concept_maps, columns, region_mask.shape[1])
+        )
+        if maps is not None and self.shuffle_maps:
+            maps = shuffled(maps, region_mask)
+        return ScoredFeatures(rows, mask, scores, maps)
 
 
-def _cut_or_padded(rows: Tensor, columns: int) -> Tensor:
-    return nn.functional.pad(rows, (0, columns - rows.shape[-1]))
+def _cut_or_padded(rows: Tensor, *sizes: int) -> Tensor:
+    """With its last axes at these `sizes`."""
+    missing = (size - length for size, length in zip(reversed(sizes), reversed(rows.shape), strict=False))
+    return nn.functional.pad(rows, [edge for count in missing for edge in (0, count)])

@@ -88,8 +88,11 @@ class OpenedPhotos:
         self.extracted: dict[str, list[Regions]] = {}
 
 
-def opened_in_batches(photos: "Iterable[PhotoLike]", doing: str) -> Iterator[OpenedPhotos]:
+def opened_in_batches(photos: "Iterable[PhotoLike] | OpenedPhotos", doing: str) -> Iterator[OpenedPhotos]:
     """A few photos at a time, so that memory does not grow with their number. One photo counts as a list of one."""
+    if isinstance(photos, OpenedPhotos):
+        yield photos
+        return
     alone = isinstance(photos, str | bytes | os.PathLike | Image.Image) or getattr(photos, "ndim", 0) in (2, 3)
     listed: list[Any] = [photos] if alone else list(photos)
     with tqdm(desc=doing, total=len(listed), unit="photo", delay=2, leave=False, disable=None) as bar:

@@ -17,10 +17,9 @@ from mia.concepts.photos import Photos
 from mia.config.settings import call_with
 from mia.data.collate import collate_regions
 from mia.data.records import Regions, whole_photo_boxes
-from mia.digests import digests_of_files, short_digest
 from mia.errors import InputError
 from mia.extractors.weights import digest_of
-from mia.files import read_versioned, write_json
+from mia.files import digests_of_files, read_versioned, short_digest, write_json
 from mia.hub import with_copy, without_copy
 from mia.migrations import upgraded_source
 from mia.registry import concept_sources

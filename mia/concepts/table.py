@@ -53,6 +53,10 @@ class ConceptTable:
     def words(self) -> list[str]:
         return self.source.words
 
+    @property
+    def words_in_use(self) -> list[str]:
+        return [self.words[at] for at in np.unique(self.best) if at != NO_WORD]
+
     def batch(self, rows: Sequence[int]) -> Concepts:
         """A concept that a file lists with no score counts as sure."""
         best, scores = (torch.from_numpy(part[list(rows)]) for part in (self.best, self.scores))

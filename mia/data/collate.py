@@ -31,6 +31,14 @@ def pad_rows(rows: Sequence[Sequence[Any]], filler: float = 0, dtype: type = np.
     return torch.from_numpy(table)
 
 
+def pad_tensors(parts: Sequence[Tensor]) -> Tensor:
+    """Stack tensors of one rank, each padded with zeros to the longest of every axis."""
+    whole = parts[0].new_zeros(len(parts), *map(max, zip(*(part.shape for part in parts), strict=True)))
+    for place, part in zip(whole, parts, strict=True):
+        place[tuple(map(slice, part.shape))] = part
+    return whole
+
+
 def pad_groups(groups: Sequence[Sequence[Sequence[int]]], filler: int) -> Tensor:
     """[groups, the most rows of one, the longest row], as for each image's captions."""
     most = max(map(len, groups))

@@ -27,9 +27,8 @@ from mia.data.journal import IMPORTED, JOURNAL, Journal, Receipt, pictures_of
 from mia.data.photos import open_photo
 from mia.data.records import SPLITS, Id, Photo, Question, TrueBox, whole_photo_boxes
 from mia.data.store import FeatureStore, check_size
-from mia.digests import content_digest
 from mia.errors import InputError, unknown
-from mia.files import StrPath, cache_folder, locked, read_versioned, write_json, written_aside
+from mia.files import StrPath, cache_folder, content_digest, locked, read_versioned, write_json, written_aside
 from mia.migrations import upgraded_spec
 from mia.version import __version__
 

@@ -6,6 +6,8 @@ import numpy as np
 
 Id = int | str
 SPLITS = ("train", "val", "test")
+#: The side of the grid of `Regions.patches`.
+PATCH_GRID = 14
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +45,8 @@ class Regions:
     """One photo's features: values [N, F] in half precision, boxes [N, 4] as in `TrueBox`.
 
     A detector also gives labels [N] (indices into its label names) and scores [N]. A backbone such as SigLIP also
-    gives the whole photo's embedding [E], in half precision and of unit length.
+    gives the whole photo's embedding [E], of unit length, and its patches [P, E + 1]: for each cell of a finer square
+    grid, a unit vector in the embedding's space and then the deviation of its pixels. Both are in half precision.
     """
 
     values: np.ndarray
@@ -51,6 +54,7 @@ class Regions:
     labels: np.ndarray | None = None
     scores: np.ndarray | None = None
     embedding: np.ndarray | None = None
+    patches: np.ndarray | None = None
 
 
 def whole_photo_boxes(count: int = 1) -> np.ndarray:

@@ -4,6 +4,7 @@ values.f16 [T, F], boxes.f32 [T, 4]     T regions in all, photo after photo
 labels.i32 [T], scores.f32 [T]          empty unless a detector gave them
 counts.i32                              how many regions each photo has
 embeddings.f16 [photos, E]              only if the extractor gave them; embeddings.json holds E from the first photo on
+patches.f16 [photos, P, E + 1]          only if it gave those too
 store.json                              the sizes; written last
 """
 
@@ -15,7 +16,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from mia.data.records import Regions
+from mia.data.records import PATCH_GRID, Regions
 from mia.errors import InputError
 from mia.files import StrPath, read_json, read_versioned, write_json
 
@@ -24,13 +25,16 @@ HEADER = "store.json"
 _DTYPES: dict[str, np.dtype] = {".f16": np.dtype("<f2"), ".f32": np.dtype("<f4"), ".i32": np.dtype("<i4")}
 _VALUES, _BOXES, _LABELS, _SCORES = "values.f16", "boxes.f32", "labels.i32", "scores.f32"
 _COUNTS, _EMBEDDINGS, _EMBEDDING_DIM = "counts.i32", "embeddings.f16", "embeddings.json"
+_PATCHES = "patches.f16"
 
 
 def _dtype(name: str) -> np.dtype:
     return _DTYPES[name[-4:]]
 
 
-def _shapes(photos: int, regions: int, dim: int, labelled: bool, embedding_dim: int) -> dict[str, tuple[int, ...]]:
+def _shapes(
+    photos: int, regions: int, dim: int, labelled: bool, embedding_dim: int, patched: bool
+) -> dict[str, tuple[int, ...]]:
     detected = regions if labelled else 0
     return {
         _VALUES: (regions, dim),
@@ -39,6 +43,7 @@ def _shapes(photos: int, regions: int, dim: int, labelled: bool, embedding_dim: 
         _SCORES: (detected,),
         _COUNTS: (photos,),
         **({_EMBEDDINGS: (photos, embedding_dim)} if embedding_dim else {}),
+        **({_PATCHES: (photos, PATCH_GRID**2, embedding_dim + 1)} if patched else {}),
     }
 
 
@@ -58,7 +63,7 @@ def check_size(path: Path, expected: int) -> None:
 class FeatureStore:
     """`store[row]` gives read-only views of the files, so memory follows the batch and not the data set.
 
-    `embeddings` is [photos, E], or None if the store has none.
+    `embeddings` is [photos, E] and `patches` [photos, P, E + 1]. Each is None if the store has none.
     """
 
     def __init__(self, folder: StrPath) -> None:
@@ -67,13 +72,13 @@ class FeatureStore:
         try:
             self.dim: int = header["dim"]
             self.labelled: bool = header["labelled"]
-            embedding_dim = header.get("embedding_dim", 0)
-            shapes = _shapes(header["photos"], header["regions"], self.dim, self.labelled, embedding_dim)
+            optional = header.get("embedding_dim", 0), header.get("patches", False)
+            shapes = _shapes(header["photos"], header["regions"], self.dim, self.labelled, *optional)
         except KeyError as error:
             raise InputError(f"{self.folder / HEADER}: damaged: it has no {error}") from error
         self._arrays = {name: self._map(name, shape) for name, shape in shapes.items()}
         self.counts = self._arrays[_COUNTS]
-        self.embeddings = self._arrays.get(_EMBEDDINGS)
+        self.embeddings, self.patches = self._arrays.get(_EMBEDDINGS), self._arrays.get(_PATCHES)
         self.max_regions = int(self.counts.max(initial=0))
         self._starts = self.counts.cumsum(dtype=np.int64) - self.counts
 
@@ -89,8 +94,8 @@ class FeatureStore:
     def __getitem__(self, row: int) -> Regions:
         span = slice(self._starts[row], self._starts[row] + self.counts[row])
         labels, scores = (self._arrays[name][span] if self.labelled else None for name in (_LABELS, _SCORES))
-        embedding = None if self.embeddings is None else self.embeddings[row]
-        return Regions(self._arrays[_VALUES][span], self._arrays[_BOXES][span], labels, scores, embedding)
+        embedding, patches = (None if part is None else part[row] for part in (self.embeddings, self.patches))
+        return Regions(self._arrays[_VALUES][span], self._arrays[_BOXES][span], labels, scores, embedding, patches)
 
     def __iter__(self) -> Iterator[Regions]:
         return (self[row] for row in range(len(self)))
@@ -103,7 +108,7 @@ class FeatureStore:
 class FeatureWriter:
     """Writes a `FeatureStore`. `keep` photos of an earlier attempt stay, and whatever followed them is cut off.
 
-    The store has embeddings if its first photo has one.
+    The store has embeddings and patches if its first photo has them.
 
     with FeatureWriter(folder, dim=2048) as writer:
         for regions in photos:
@@ -116,15 +121,15 @@ class FeatureWriter:
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / HEADER).unlink(missing_ok=True)
         if not keep:
-            for name in _EMBEDDING_DIM, _EMBEDDINGS:
+            for name in _EMBEDDING_DIM, _EMBEDDINGS, _PATCHES:
                 (self.folder / name).unlink(missing_ok=True)
         noted = self.folder / _EMBEDDING_DIM
         self._embedding_dim: int = read_json(noted) if noted.exists() else 0
-        self._photos = keep
+        self._photos, self._patched = keep, (self.folder / _PATCHES).exists()
         self._regions = int(np.fromfile(self.folder / _COUNTS, _dtype(_COUNTS), keep).sum()) if keep else 0
         with ExitStack() as opened:
             self._files = {}
-            for name, shape in _shapes(keep, self._regions, dim, labelled, self._embedding_dim).items():
+            for name, shape in self._shapes(keep, self._regions).items():
                 file = self._files[name] = opened.enter_context((self.folder / name).open("ab"))
                 if file.tell() < _bytes(name, shape):
                     raise InputError(f"{self.folder / name}: cut short since it was written; start in a new folder")
@@ -140,16 +145,20 @@ class FeatureWriter:
     def append(self, regions: Regions, place: object = "features") -> None:
         """Add one photo. `place` starts the message if its regions do not fit the store."""
         if not self._photos and regions.embedding is not None:
-            self._begin_embeddings(np.size(regions.embedding))
+            self._begin_embeddings(np.size(regions.embedding), regions.patches is not None)
         for name, array in self._checked(regions, place).items():
             self._files[name].write(array.tobytes())
         self._photos += 1
         self._regions += len(regions.values)
 
-    def _begin_embeddings(self, dim: int) -> None:
-        self._embedding_dim = dim
-        self._files[_EMBEDDINGS] = self._opened.enter_context((self.folder / _EMBEDDINGS).open("ab"))
-        write_json(self.folder / _EMBEDDING_DIM, dim)
+    def _shapes(self, photos: int, regions: int) -> dict[str, tuple[int, ...]]:
+        return _shapes(photos, regions, self.dim, self.labelled, self._embedding_dim, self._patched)
+
+    def _begin_embeddings(self, dim: int, patched: bool) -> None:
+        self._embedding_dim, self._patched = dim, patched
+        for name in self._shapes(0, 0).keys() - self._files.keys():
+            self._files[name] = self._opened.enter_context((self.folder / name).open("ab"))
+        write_json(self.folder / _EMBEDDING_DIM, self._embedding_dim)
 
     def _checked(self, regions: Regions, place: object) -> dict[str, np.ndarray]:
         count = len(regions.values)
@@ -160,7 +169,9 @@ class FeatureWriter:
             given |= {_LABELS: regions.labels, _SCORES: regions.scores}
         if self._embedding_dim:
             given[_EMBEDDINGS] = [] if regions.embedding is None else [regions.embedding]
-        shapes, arrays = _shapes(1, count, self.dim, self.labelled, self._embedding_dim), {}
+        if self._patched:
+            given[_PATCHES] = [] if regions.patches is None else [regions.patches]
+        shapes, arrays = self._shapes(1, count), {}
         for name, array in given.items():
             if np.shape(array) != shapes[name]:
                 raise InputError(f"{place}: its {name[:-4]} have shape {np.shape(array)}, not {shapes[name]}")
@@ -182,4 +193,6 @@ class FeatureWriter:
         sizes = {"photos": self._photos, "regions": self._regions, "dim": self.dim, "labelled": self.labelled}
         if self._embedding_dim:
             sizes["embedding_dim"] = self._embedding_dim
+        if self._patched:
+            sizes["patches"] = True
         write_json(self.folder / HEADER, {"format": FORMAT, **sizes})

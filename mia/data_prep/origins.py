@@ -20,9 +20,9 @@ from mia.data.photos import open_photo, photo_id, photo_size
 from mia.data.readers import Entry, FeatureSource, PhotoIndex
 from mia.data.records import Id, Regions
 from mia.data_prep.samples import Sample
-from mia.digests import content_digest
 from mia.errors import InputError, unknown
 from mia.extractors import Extractor, load_extractor
+from mia.files import content_digest
 
 JOINS = ("id", "file_name")
 
@@ -165,7 +165,9 @@ class Copied(Origin):
         photos = [one for one in inputs if not isinstance(one, Regions)]
         new = iter(self._extracted.finish(photos) if self._extracted else ())
         found = [one if isinstance(one, Regions) else next(new) for one in inputs]
-        return [replace(one, embedding=None) for one in found] if self._data.features.embeddings is None else found
+        stored = {"embedding": self._data.features.embeddings, "patches": self._data.features.patches}
+        lacking: dict[str, Any] = {name: None for name, part in stored.items() if part is None}
+        return [replace(one, **lacking) for one in found]
 
     def _content(self, sample: Sample) -> str:
         return self._digest_of_file(self._images / sample.file_name) if self._images and sample.found else ""

@@ -1,8 +1,7 @@
 """Greedy, sampled, beam and consensus decoding, for anything that follows `Decoder`."""
 
 from mia.decoding.beam import beam_search
-from mia.decoding.cider import CiderScorer
-from mia.decoding.consensus import consensus
+from mia.decoding.consensus import CiderScorer, consensus
 from mia.decoding.decoder import Best, Constraints, Decoder, Step
 from mia.decoding.sampling import attention_along, greedy, sample, step_through
 from mia.decoding.search import Decoding, search

@@ -6,13 +6,13 @@ If the model's draws stand in for a photo's references, this is the caption with
 import functools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import torch
 
-from mia.decoding.cider import CiderScorer
 from mia.decoding.decoder import (
     UNCONSTRAINED,
     Best,
@@ -24,11 +24,43 @@ from mia.decoding.decoder import (
     select_rows,
 )
 from mia.decoding.sampling import draw
-from mia.metrics.ngrams import ORDERS, SIGMA, NgramWeights, Sentence, count_ngrams, tf_idf
+from mia.metrics.ngrams import ORDERS, SIGMA, NgramWeights, Overlap, Sentence, count_ngrams, tf_idf
+from mia.text.tokenizers import Tokenizer
 from mia.text.vocabulary import SpecialIds
 
+END = "<eos>"
 # A CPU wants its work to stay in the cache. A GPU takes as long for few rows as for many.
 _DRAWS_ON_A_CPU, _DRAWS_ELSEWHERE = 512, 4096
+
+
+def _words(tokenizer: Tokenizer, ids: Sequence[int]) -> list[str]:
+    words = tokenizer.words(ids)
+    return [*words, END] if tokenizer.special.eos in ids else words
+
+
+@dataclass(frozen=True)
+class CiderScorer:
+    """Scores decoded text, with the n-grams' `weights` fixed by the training captions.
+
+    A caption's end is a word here, in captions, references and weights alike, so a fragment earns less than a sentence.
+    """
+
+    tokenizer: Tokenizer
+    weights: NgramWeights
+
+    @classmethod
+    def of(cls, tokenizer: Tokenizer, captions: Iterable[Sequence[Sequence[int]]]) -> Self:
+        """From each training photo's captions, as ids that end in `eos`."""
+        return cls(tokenizer, NgramWeights.of([[_words(tokenizer, ids) for ids in own] for own in captions]))
+
+    def words(self, ids: Sequence[int]) -> list[str]:
+        return _words(self.tokenizer, ids)
+
+    def score(
+        self, captions: Sequence[list[str]], references: Sequence[Sequence[list[str]]], photos: np.ndarray
+    ) -> np.ndarray:
+        """The words of caption i against `references[photos[i]]`."""
+        return self.weights.score(Overlap(captions, references, photos))
 
 
 @torch.no_grad()

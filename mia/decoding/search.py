@@ -7,8 +7,7 @@ from pydantic import Field
 
 from mia.config.settings import Count, NonNegative, settings
 from mia.decoding.beam import beam_search
-from mia.decoding.cider import CiderScorer
-from mia.decoding.consensus import consensus
+from mia.decoding.consensus import CiderScorer, consensus
 from mia.decoding.decoder import Best, Constraints, Decoder
 from mia.decoding.sampling import sample
 from mia.errors import InputError, a_few

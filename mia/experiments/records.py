@@ -15,16 +15,15 @@ import numpy as np
 
 from mia.data.dataset import PreparedData
 from mia.data.records import Id, Question
-from mia.digests import short_digest
 from mia.errors import InputError, a_few, log
-from mia.files import read_json, read_versioned, write_json
+from mia.files import read_json, read_versioned, short_digest, write_json
 from mia.metrics import Scores, check_metrics, score_answers, score_captions
 from mia.metrics.bias import mean_over_objects, ratio_gap
 from mia.metrics.captions import listed
 from mia.metrics.meteor import meteor
 from mia.metrics.ngrams import bleu
 from mia.metrics.scores import Measure, json_number, ratio
-from mia.metrics.vqa import TEN_ANSWERS, with_ten_answers
+from mia.metrics.vqa import TEN_ANSWERS, with_colours_and_counts, with_ten_answers
 from mia.migrations import upgraded_record
 from mia.version import __version__
 
@@ -171,7 +170,8 @@ def rescore(
 def score(task: str, predictions: Mapping[Id, str], data: PreparedData, metrics: Sequence[str]) -> Scores:
     """The items come in the data set's order, which pairs one record's statistics with another's."""
     if task == "vqa":
-        return score_answers([question for question in data.questions if question.id in predictions], predictions)
+        questions = [question for question in data.questions if question.id in predictions]
+        return with_colours_and_counts(score_answers(questions, predictions), questions)
     references = {photo.id: data.captions[row] for row, photo in enumerate(data.photos) if photo.id in predictions}
     return score_captions(references, predictions, metrics, boxes=data.true_labels())
 

@@ -23,12 +23,11 @@ from mia.concepts.inputs import ConceptSettings
 from mia.config.settings import keys_of, part_of
 from mia.data.dataset import PreparedData
 from mia.decoding import Decoding
-from mia.digests import short_digest
 from mia.errors import InputError
 from mia.experiments.design import System
 from mia.experiments.records import Record, Records
 from mia.extractors.specs import describe
-from mia.files import read_json, read_text
+from mia.files import read_json, read_text, short_digest
 from mia.models.captioning.statistics import cider_scorer_of_data
 from mia.models.recipe import Recipe
 from mia.runs.run import RESULT_NAME

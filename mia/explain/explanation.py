@@ -18,7 +18,6 @@ from mia.errors import InputError
 from mia.models.vqa.layers import Questions
 from mia.models.vqa.model import AnswererModel
 from mia.models.vqa.word_scores import Scored, deviations
-from mia.nn.refiners import Refiner, Streams
 from mia.structures import Images
 
 
@@ -53,7 +52,7 @@ def moves_of(model: AnswererModel, images: Images, question: Questions) -> list[
     copies = Scored(*(part.repeat(1 + len(places), 1, 1) for part in scored))
     for copy, (part, at, *_) in enumerate(places, 1):
         copies[part][copy, at] = 0
-    asked = Questions(question.tokens.repeat(len(copies.words), 1), question.image.repeat(len(copies.words)))
+    asked = Questions.of([tokens] * len(copies.words), [0] * len(copies.words), 1).to(question.tokens.device)
     lead, *without = torch.sub(*model.network(images, asked, copies).logits.float()[:, best].T).tolist()
     moves = []
     for (part, at, word, role), less in zip(places, without, strict=True):
@@ -128,7 +127,7 @@ def explain_stored(model: Model, data: PreparedData, row: int, photo: Image.Imag
     """The same from a data set's stored features, which needs no extractor."""
     encoded = model.encoded(data)
     images = (
-        encoded.images([row], model.text_model.concept_vocabulary)
+        encoded.images([row], model.text_model.concept_vocabulary, patches=model.text_model.reads_patches)
         if question
         else model.text_model.stored_photos(encoded)([row])
     )
@@ -139,11 +138,9 @@ def explain_stored(model: Model, data: PreparedData, row: int, photo: Image.Imag
 def _explain(
     model: Model, photo: Image.Image, inputs: Any, boxes: torch.Tensor, concepts: list[str], question: str | None
 ) -> Explanation:
-    regions, returned = len(boxes), list[Streams]()
+    regions = len(boxes)
     concepts = concepts[: model.recipe.concept_count or regions]
-    # What a network makes of its streams is its own affair, so they are caught as the refiner returns them.
-    refiner = next((module for module in model.network.modules() if isinstance(module, Refiner)), Refiner())
-    with refiner.register_forward_hook(lambda _, given, streams: returned.append(streams)), model.predicting():
+    with model.text_model.refiner_watched() as returned, model.predicting():
         words, looked, caption = (*_answer(model, inputs, question), None) if question else _caption(model, inputs)
         moves = moves_of(model.text_model, inputs, _asked(model, question)) if question else []
     iterations = []
@@ -180,7 +177,7 @@ def _answer(model: Model, inputs: Any, question: str) -> tuple[list[str], torch.
 
 
 def _asked(model: Model, question: str) -> Any:
-    return model.text_model.read_questions([question], [0]).to(model.hardware.device)
+    return model.text_model.read_questions([question], [0], 1).to(model.hardware.device)
 
 
 def _array(tensor: torch.Tensor) -> np.ndarray:

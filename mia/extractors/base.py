@@ -65,7 +65,7 @@ class Extractor(ABC):
             raise self._fault(f"labels or scores that do not match its {len(values)} regions")
         if labels is not None and not ((labels >= 0) & (labels < len(self.label_names))).all():
             raise self._fault(f"labels that are not among its {len(self.label_names)} label names")
-        return Regions(values, boxes, labels, scores, self._checked_embedding(regions.embedding))
+        return Regions(values, boxes, labels, scores, self._checked_embedding(regions.embedding), regions.patches)
 
     def _checked_embedding(self, embedding: np.ndarray | None) -> np.ndarray | None:
         if embedding is None:

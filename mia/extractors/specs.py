@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from PIL import Image
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
-from mia.digests import short_digest
 from mia.errors import InputError
-from mia.files import StrPath
+from mia.files import StrPath, short_digest
 from mia.hub import COPY
 from mia.migrations import upgraded_spec
 

@@ -1,7 +1,9 @@
 """Grids from the patch tokens of DINOv2 (Oquab et al. 2023) and SigLIP (Zhai et al. 2023)."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mia.config.settings import Size
-from mia.data.records import Regions, whole_photo_boxes
+from mia.data.records import PATCH_GRID, Regions, whole_photo_boxes
 from mia.errors import InputError, import_extra
 from mia.extractors.base import MAX_SIZE, MIN_SIZE, Extractor, check_range
 from mia.extractors.network import (
@@ -55,22 +57,25 @@ class PatchGrid(Extractor):
     def load(self, weights: Weights) -> Any: ...
 
     @abstractmethod
-    def encode(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The patches [B, P, F], row by row, and each whole photo's embedding [B, E] if there is one."""
+    def encode(self, pixels: Tensor) -> list[Regions]: ...
 
     def extract(self, photos: Sequence[Image.Image]) -> list[Regions]:
-        patches, pooled = self.encode(to_pixels(photos, (self.size, self.size), self.device, self.preprocessing))
-        side = self.size // self.model.config.patch_size
-        return grid_regions(patches.transpose(1, 2).unflatten(2, (side, side)), pooled)
+        return self.encode(to_pixels(photos, (self.size, self.size), self.device, self.preprocessing))
+
+
+def _as_square(rows: Tensor) -> Tensor:
+    """[B, side², F], row by row, to [B, F, side, side]."""
+    return rows.mT.unflatten(2, (math.isqrt(rows.shape[1]), -1))
 
 
 class DinoGrid(PatchGrid):
     def load(self, weights: Weights) -> Any:
         return load_model("Dinov2Model", weights.settings(), weights.tensors, weights.name).to(self.device)
 
-    def encode(self, pixels: Tensor) -> tuple[Tensor, None]:
+    def encode(self, pixels: Tensor) -> list[Regions]:
         with fast_precision(self.device):
-            return self.model(pixels).last_hidden_state[:, 1:], None  # the class token comes first
+            tokens = self.model(pixels).last_hidden_state
+        return grid_regions(_as_square(tokens[:, 1:]))  # the class token comes first
 
 
 def _vision_tower(weights: Weights) -> dict[str, Tensor]:
@@ -78,7 +83,7 @@ def _vision_tower(weights: Weights) -> dict[str, Tensor]:
 
 
 class SiglipGrid(PatchGrid):
-    """Also gives the pooled embedding, from the same pass, unless the checkpoint lacks the pooling head."""
+    """Also gives the embedding and the patches, from the same pass, unless the checkpoint lacks the pooling head."""
 
     def __init__(
         self,
@@ -104,8 +109,19 @@ class SiglipGrid(PatchGrid):
         dtype = torch.int8 if self.int8 else fast_dtype(self.device)
         return ImageTower(settings, _vision_tower(weights), weights.name, self.device, dtype)
 
-    def encode(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
-        return self.model(pixels)
+    def encode(self, pixels: Tensor) -> list[Regions]:
+        rows, pooled = self.model(pixels)
+        grids = grid_regions(_as_square(rows), pooled)
+        if pooled is None:
+            return grids
+        return [replace(grid, patches=own) for grid, own in zip(grids, self._patches(rows, pixels), strict=True)]
+
+    def _patches(self, rows: Tensor, pixels: Tensor) -> np.ndarray:
+        units = F.normalize(F.adaptive_avg_pool2d(_as_square(self.model.alone(rows)).float().cpu(), PATCH_GRID))
+        levels = 255 * pixels.cpu() * torch.tensor(self.preprocessing.std)[:, None, None]
+        grey = levels.mean(1, keepdim=True)
+        mean, square = (F.adaptive_avg_pool2d(part, PATCH_GRID) for part in (grey, grey * grey))
+        return torch.cat([units, (square - mean * mean).relu().sqrt()], 1).flatten(2).mT.contiguous().half().numpy()
 
 
 class SiglipEmbedding(SiglipGrid):
@@ -122,8 +138,8 @@ class SiglipEmbedding(SiglipGrid):
         return weights.tensors
 
     def extract(self, photos: Sequence[Image.Image]) -> list[Regions]:
-        embeddings = [grid.embedding for grid in super().extract(photos)]
-        return [Regions(np.atleast_2d(np.asarray(unit)), whole_photo_boxes(), embedding=unit) for unit in embeddings]
+        grids = super().extract(photos)
+        return [replace(grid, values=np.asarray(grid.embedding)[None], boxes=whole_photo_boxes()) for grid in grids]
 
 
 SIGLIP_KINDS: dict[str, type[SiglipGrid]] = {"siglip": SiglipGrid, SIGLIP_EMBEDDING: SiglipEmbedding}
@@ -172,7 +188,10 @@ class ImageTower:
             for sublayer in (layers.self_attention(name), layers.feed_forward(name, "layer_norm2."))
         ]
         self._norm = parts.norm("post_layernorm.")
-        self.head = parts.head() if any(name.endswith("head.probe") for name in tensors) else None
+        self.head: _Layer | None = None
+        if any(name.endswith("head.probe") for name in tensors):
+            #: `alone` gives what the head's attention would make of each patch if it looked at no other.
+            self.head, self.alone = parts.head()
 
     def __call__(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
         """[B, 3, S, S] -> the patches [B, P, D], row by row, and each photo's embedding [B, D] if there is a head."""
@@ -260,7 +279,7 @@ class _Parts:
         project, merge = self._linear(weight, bias), self.linear(f"{name}self_attn.out_proj.", width, width)
         return lambda rows: merge(_attend(heads, *project(norm(rows)).chunk(3, 2)))
 
-    def head(self) -> _Layer:
+    def head(self) -> tuple[_Layer, _Layer]:
         """One learnt query attends to the patches, and a feed-forward layer follows."""
         width, heads = self._width, self._config.num_attention_heads
         weight = self.take("head.attention.in_proj_weight", 3 * width, width)
@@ -274,7 +293,7 @@ class _Parts:
             pooled = merge(_attend(heads, query.expand(len(rows), -1, -1), *project(rows).chunk(2, 2))).float()
             return (pooled + feed_forward(pooled))[:, 0]
 
-        return pool
+        return pool, lambda rows: merge(project(rows)[..., width:])
 
 
 def _attend(heads: int, *queries_keys_values: Tensor) -> Tensor:

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from mia.digests import short_digest
 from mia.errors import InputError, unknown
+from mia.files import short_digest
 from mia.metrics.scores import Corpus, Measure, ratio
 from mia.text.ptb import tokenize
 

@@ -16,9 +16,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mia.data.records import Id
-from mia.digests import short_digest
 from mia.errors import InputError, a_few
-from mia.files import StrPath, read_user_json, write_json
+from mia.files import StrPath, read_user_json, short_digest, write_json
 from mia.metrics.scores import Corpus, Measure
 from mia.text import grammar
 from mia.text.grammar import MAX_WORDS

@@ -78,6 +78,7 @@ _NUMBER = re.compile(
 )
 _ENDS_A_PHRASE = {*PREPOSITIONS, "is", "are", "was", "were", "that", "here", "there", "next", "can", "shown", "visible"}
 _NOT_ITS_LAST_WORD = ("hot dog", "teddy bear")
+_ASKS = {"colour": re.compile(r"(?i)\b(what|which)\b.*\bcolou?rs?\b"), "count": re.compile(r"(?i)\bhow many\b")}
 
 
 def clean(text: str) -> str:
@@ -306,6 +307,14 @@ def paired_ids(questions: Sequence[Question]) -> set[Id]:
         return len(answers) > 1 and len({one.photo for one in same}) > 1
 
     return {question.id for same in by_text.values() if len(same) > 1 and differs(same) for question in same}
+
+
+def with_colours_and_counts(scores: Scores, questions: Sequence[Question]) -> Scores:
+    """`scores` of these `questions`, and the accuracy on those that ask for a colour, or how many, in English."""
+    overall, texts = scores.measure("overall"), {question.id: question.text for question in questions}
+    chosen = {key: np.array([[bool(asks.search(texts[id_]))] for id_ in scores.ids]) for key, asks in _ASKS.items()}
+    more = (replace(overall, key=key, statistics=overall.statistics * own) for key, own in chosen.items() if own.any())
+    return replace(scores, measures=[*scores.measures, *more])
 
 
 def with_ten_answers(scores: Scores, predictions: Mapping[Id, str], voted: Sequence[Question]) -> Scores:

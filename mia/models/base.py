@@ -1,6 +1,7 @@
 """What a task asks of any model: a loss, and text."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -8,18 +9,21 @@ from PIL import Image
 from torch import Tensor, nn
 
 from mia.concepts import EncodedData
+from mia.concepts.maps import require_patches
 from mia.data.dataset import PreparedData
 from mia.errors import InputError
 from mia.models.transfer import Usage, grown_weights
 from mia.models.words import TRAINED, Vocabularies
+from mia.nn.refiners import Refiner, Streams
 from mia.runs.checkpoints import load_weights
 from mia.runs.run import WEIGHTS_NAME, Run
+from mia.structures import Images
 from mia.text.languages import check_tokenizer
 from mia.text.vocabulary import Vocabulary
 from mia.training import Hardware, Trainable
 
 #: The sub-modules that a refiner brings to a network.
-_ADDED_PARTS = frozenset(["refiner", "concept_embedding"])
+_ADDED_PARTS = frozenset(["refiner", "concept_embedding", "gathering"])
 
 
 class TextModel(Trainable):
@@ -30,6 +34,8 @@ class TextModel(Trainable):
 
     #: The vocabulary that numbers the concepts in `Images`.
     concept_vocabulary: Vocabulary
+    #: Whether its network needs `Images.patches`.
+    reads_patches = False
 
     def __init__(self, recipe: Any, feature_dim: int, vocabularies: Vocabularies, run: Run | None = None) -> None:
         super().__init__()
@@ -51,6 +57,18 @@ class TextModel(Trainable):
             )
         if recipe.freeze_host and not recipe.init:
             raise InputError("freeze_host=true trains only the refiner of a finished run; name that with init=RUN")
+        if recipe.concept_maps != "none":
+            if not (recipe.reads_maps or cls.finds_words(recipe, data.extractor)):
+                raise InputError(
+                    f"concept_maps={recipe.concept_maps}: refiner={recipe.refiner} reads none; leave it out"
+                )
+            if data.features.embeddings is not None and data.extractor["kind"] == "siglip":
+                require_patches(data.features, data)
+
+    @classmethod
+    def finds_words(cls, recipe: Any, extractor: Mapping[str, Any]) -> bool:
+        """Whether the network makes maps of its own from this extractor's patches."""
+        return False
 
     @classmethod
     def word_lists(
@@ -86,6 +104,18 @@ class TextModel(Trainable):
     def extras_of_photos(self, photos: Sequence[Image.Image]) -> Mapping[str, Any]:
         """`Images.extras` for new photos."""
         return {}
+
+    def encode(self, images: Images) -> Any:
+        """All the work that depends on the photos alone."""
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def refiner_watched(self) -> Iterator[list[Streams]]:
+        """Yields a list that takes what the refiner returns. What a network makes of that is its own affair."""
+        returned: list[Streams] = []
+        refiner = next((module for module in self.network.modules() if isinstance(module, Refiner)), Refiner())
+        with refiner.register_forward_hook(lambda _, given, streams: returned.append(streams)):
+            yield returned
 
     def is_added(self, parameter_name: str) -> bool:
         """Whether the weight is there only for the refiner."""

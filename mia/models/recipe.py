@@ -9,9 +9,8 @@ from mia.concepts.choosing import source_keys, without_kind
 from mia.concepts.inputs import ConceptEmbedding, ConceptSettings
 from mia.config import RecipeFile, check_cases, entries
 from mia.config.settings import File, Key, Network, NonNegative, Share, Size, call_with, keys_of, keywords_of, settings
-from mia.digests import digests_of_files
 from mia.errors import InputError, unknown
-from mia.files import named_encoding
+from mia.files import digests_of_files, named_encoding
 from mia.hub import is_hub_id
 from mia.migrations import keys_in_name
 from mia.nn.refiners import Refiner
@@ -46,6 +45,7 @@ class RefinerSettings:
     output: Network[Literal["fused", "visual", "concepts", "joined"]] = "fused"
     iterations: Network[Size] = 2
     outer_skip: Network[Literal["both", "visual", "none"]] = "both"
+    concept_maps: Network[Literal["none", "aligned", "shuffled"]] = "none"
     refiner_heads: Network[Size] = 8
     refiner_feedforward: Network[Size] = 2048
     refiner_dropout: Network[Share] = 0.1
@@ -188,6 +188,11 @@ class Recipe(RefinerSettings, ConceptSettings, Training):
     def reads_concepts(self) -> bool:
         return refiners[self.refiner].mixes or "concepts" in self.streams
 
+    @property
+    def reads_maps(self) -> bool:
+        """Whether the refiner gets its concepts' maps."""
+        return self.concept_maps != "none" and refiners[self.refiner].takes_maps
+
     def build_refiner(self, dim: int) -> Refiner:
         keywords, options = refiner_keys(self.refiner, ()), self.options
         own = {keyword: options.get(f"refiner_{keyword}", options.get(keyword)) for keyword in keywords}
@@ -198,4 +203,5 @@ class Recipe(RefinerSettings, ConceptSettings, Training):
         if not self.reads_concepts:
             return ConceptEmbedding()
         vector_dim = vector_dim if self.concept_embedding == "vectors" else 0
-        return ConceptEmbedding(dim, self.concept_count, vector_dim=vector_dim, scored=self.concept_scores)
+        scored, shuffle = self.concept_scores, self.concept_maps == "shuffled"
+        return ConceptEmbedding(dim, self.concept_count, vector_dim=vector_dim, scored=scored, shuffle_maps=shuffle)

@@ -2,25 +2,20 @@
 
 import math
 from collections.abc import Collection
-from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mia.errors import InputError, unknown
-from mia.files import StrPath, read_versioned, write_json, written_aside
-from mia.hub import download, is_hub_id
 from mia.nn import fast
 from mia.nn.attachment import Attachment
 from mia.nn.attention import check_heads, split_heads
-from mia.nn.mia import GUIDES, Iteration, _checked_mask
+from mia.nn.mia import GUIDES, MAX_ITERATIONS, Iteration, checked_masks, map_prior
+from mia.nn.saving import Saveable
 from mia.structures import zero_padding
 
-FORMAT = 1
-SETTINGS_NAME, WEIGHTS_NAME = "adapter.json", "adapter.safetensors"
-MAX_ITERATIONS = 100
 LEAST_SCORE = 1e-12
 _OTHER = {"visual": "concepts", "concepts": "visual"}
 
@@ -37,7 +32,7 @@ class AdapterOutput(NamedTuple):
 
 
 class Keys(NamedTuple):
-    """What attention needs to know of a set: a bias for its logits [B, H or 1, 1, L], and which images have a row."""
+    """What attention needs to know of a set: a bias for its logits, up to [B, H, Q, L], and which images have a row."""
 
     bias: Tensor
     present: Tensor
@@ -72,7 +67,7 @@ class Turn(nn.Module):
         return rows + self.dropout(self.feedforward(_norm(rows))), weights
 
 
-class Adapter(nn.Module):
+class Adapter(Saveable):
     """Adds to visual tokens I what they learn from concepts T with scores p. Until trained, it adds exactly zero.
 
     Both sets are narrowed to `dim`, read each other in turns with shared weights, and are widened again:
@@ -83,6 +78,7 @@ class Adapter(nn.Module):
 
     rms is each row's own, so one learning rate suits a host of any scale. Head h of H multiplies its attention to a
     concept by p^(h/H): likely concepts count most from the first step, and there only the scores' ratios matter.
+    With maps, both turns also multiply the attention between a concept and a token by that map's share there.
 
     Args:
         visual_dim, concept_dim: the widths of I and T.
@@ -93,6 +89,8 @@ class Adapter(nn.Module):
         dropout: after each sub-layer.
         streams: the sets that get a correction, of "visual" and "concepts". `refine` returns both.
     """
+
+    file_stem = "adapter"
 
     def __init__(
         self,
@@ -119,6 +117,8 @@ class Adapter(nn.Module):
             raise InputError(f"an adapter takes 1 to {MAX_ITERATIONS} iterations, not {iterations}")
         self.visual_dim, self.concept_dim, self.dim, self.heads = visual_dim, concept_dim, dim, heads
         self.iterations, self.guide, self.dropout, self.streams = int(iterations), guide, dropout, sorted(set(streams))
+        names = "visual_dim", "concept_dim", "dim", "heads", "iterations", "guide", "dropout", "streams"
+        self.settings = {name: getattr(self, name) for name in names}
         widths = {"visual": visual_dim, "concepts": concept_dim}
         self.down = nn.ModuleDict({name: fast.Linear(width, dim) for name, width in widths.items()})
         self.score = fast.Linear(2, dim, bias=False)
@@ -135,21 +135,20 @@ class Adapter(nn.Module):
         visual_mask: Tensor | None = None,
         concept_mask: Tensor | None = None,
         concept_scores: Tensor | None = None,
+        *,
+        concept_maps: Tensor | None = None,
     ) -> Tensor:
         """visual [B, N, visual_dim] with its correction, in its own dtype.
 
         concepts [B, C, concept_dim], in any order; masks [B, N] and [B, C], True where real; concept_scores [B, C],
-        from 0 to 1, and all 1 if there are none.
+        from 0 to 1, and all 1 if there are none; concept_maps [B, C, N], weights of 0 or more that say where each is.
         """
         if "visual" not in self.streams:
             raise InputError("this adapter corrects only the concepts; call `refine`, or add 'visual' to its streams")
-        visual_mask = _checked_mask("visual", visual, visual_mask, self.visual_dim, "visual_dim")
-        concept_mask = _checked_mask("concepts", concepts, concept_mask, self.concept_dim, "concept_dim")
-        if visual.shape[0] != concepts.shape[0]:
-            raise InputError(f"visual has {visual.shape[0]} images and concepts has {concepts.shape[0]}")
+        masks = checked_masks(self, visual, concepts, visual_mask, concept_mask, concept_maps)
         if concept_scores is not None:
-            _check_scores(concept_scores, concept_mask)
-        return self._correct(["visual"], visual, concepts, visual_mask, concept_mask, concept_scores).visual
+            _check_scores(concept_scores, masks[1])
+        return self._correct(["visual"], visual, concepts, *masks, concept_scores, concept_maps).visual
 
     def refine(
         self,
@@ -159,55 +158,20 @@ class Adapter(nn.Module):
         concept_mask: Tensor,
         concept_scores: Tensor | None = None,
         return_attention: bool = False,
+        *,
+        concept_maps: Tensor | None = None,
     ) -> AdapterOutput:
         """Both sets, without `forward`'s checks, one of which makes the host wait for a GPU.
 
-        A set that is not in `streams` comes back as it is. The map of a turn that this adapter never takes is zero.
+        A set that is not in `streams` comes back as it is. The attention of a turn that it never takes is zero.
         """
         return self._correct(
-            self.streams, visual, concepts, visual_mask, concept_mask, concept_scores, return_attention
+            self.streams, visual, concepts, visual_mask, concept_mask, concept_scores, concept_maps, return_attention
         )
 
     def attach(self, host: nn.Module, after: str) -> Attachment:
         """Correct the output of the sub-module of `host` that is named `after`, and move to that module's device."""
         return Attachment(self, host, after)
-
-    def save_pretrained(self, folder: StrPath) -> None:
-        """Write adapter.json and adapter.safetensors. Other files in the folder stay."""
-        from safetensors.torch import save
-
-        names = "visual_dim", "concept_dim", "dim", "heads", "iterations", "guide", "dropout", "streams"
-        folder, settings = Path(folder).expanduser(), {name: getattr(self, name) for name in names}
-        try:
-            with written_aside(folder / WEIGHTS_NAME) as aside:
-                aside.write_bytes(save(self.state_dict()))
-            write_json(folder / SETTINGS_NAME, {"format": FORMAT, "settings": settings}, indent=2)
-        except OSError as error:
-            raise InputError(f"{folder}: cannot write here: {error.strerror}") from error
-
-    @classmethod
-    def from_pretrained(cls, folder_or_hub_id: StrPath) -> Self:
-        """What `save_pretrained` wrote, on the CPU and in evaluation mode."""
-        from safetensors import SafetensorError
-        from safetensors.torch import load
-
-        folder = _find(folder_or_hub_id)
-        head, weights = folder / SETTINGS_NAME, folder / WEIGHTS_NAME
-        settings = read_versioned(head, "saved adapter", FORMAT).get("settings", {})
-        try:
-            with torch.device("meta"):  # takes no memory, whatever sizes the file names
-                adapter = cls(**settings)
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise InputError(f"{head}: its settings are wrong: {error}") from error
-        try:
-            adapter.load_state_dict(load(weights.read_bytes()), assign=True)
-        except OSError as error:
-            raise InputError(f"{weights}: cannot be read: {error.strerror}") from error
-        except SafetensorError as error:
-            raise InputError(f"{weights}: not a whole safetensors file") from error
-        except RuntimeError as error:
-            raise InputError(f"{weights}: does not fit {head.name}: {str(error).splitlines()[-1].strip()}") from error
-        return adapter.eval()
 
     def extra_repr(self) -> str:
         return f"heads={self.heads}, iterations={self.iterations}, guide={self.guide!r}"
@@ -225,6 +189,7 @@ class Adapter(nn.Module):
         visual_mask: Tensor,
         concept_mask: Tensor,
         scores: Tensor | None,
+        maps: Tensor | None,
         return_attention: bool = False,
     ) -> AdapterOutput:
         sets, masks = {"visual": visual, "concepts": concepts}, {"visual": visual_mask, "concepts": concept_mask}
@@ -240,25 +205,26 @@ class Adapter(nn.Module):
         logs = scores.clamp(min=LEAST_SCORE).log()
         narrow["concepts"] = narrow["concepts"] + self.score(torch.stack([scores, logs / 4], -1).to(dtype))
         powers = torch.arange(1, self.heads + 1, device=logs.device, dtype=exact) / self.heads
+        prior = logs.new_zeros(1, 1, 1) if maps is None else map_prior(maps, visual_mask, concept_mask).to(exact)
         keys = {
-            "visual": Keys.of(visual_mask, logs.new_zeros(())),
-            "concepts": Keys.of(concept_mask, powers[:, None, None] * logs[:, None, None]),
+            "visual": Keys.of(visual_mask, prior[:, None]),
+            "concepts": Keys.of(concept_mask, powers[:, None, None] * logs[:, None, None] + prior.mT[:, None]),
         }
 
-        maps: dict[str, list[Tensor]] = {"visual": [], "concepts": []}
+        read: dict[str, list[Tensor]] = {"visual": [], "concepts": []}
         for name in self._order(_OTHER if return_attention else wanted):
             other = _OTHER[name]
             if name not in self.turns:
-                maps[other].append(logs.new_zeros(len(logs), self.heads, masks[name].shape[1], masks[other].shape[1]))
+                read[other].append(logs.new_zeros(len(logs), self.heads, masks[name].shape[1], masks[other].shape[1]))
                 continue
             narrow[name], weights = self.turns[name](narrow[name], narrow[other], keys[other])
             if return_attention:
-                maps[other].append(weights * (masks[name][:, None, :, None] & masks[other][:, None, None]))
+                read[other].append(weights * (masks[name][:, None, :, None] & masks[other][:, None, None]))
 
         for name in wanted:
             correction = zero_padding(self.up[name](_norm(narrow[name])), masks[name])
             sets[name] = torch.addcmul(sets[name], correction, scales[name]).to(sets[name].dtype)
-        attention = tuple(Iteration(*pair) for pair in zip(maps["visual"], maps["concepts"], strict=True))
+        attention = tuple(Iteration(*pair) for pair in zip(read["visual"], read["concepts"], strict=True))
         return AdapterOutput(sets["visual"], sets["concepts"], attention)
 
 
@@ -276,14 +242,3 @@ def _check_scores(scores: Tensor, mask: Tensor) -> None:
             f"concept {concept} of image {image} has the score {scores[image, concept]:g}; "
             "concept_scores are probabilities from 0 to 1, so put logits through a sigmoid"
         )
-
-
-def _find(name: StrPath) -> Path:
-    path = Path(name).expanduser()
-    if path.is_file():
-        raise InputError(f"{name}: is a file; give the folder that holds {SETTINGS_NAME}")
-    if path.is_dir():
-        return path
-    if not is_hub_id(name):
-        raise InputError(f"{name}: no such folder")
-    return download(str(name), [SETTINGS_NAME, WEIGHTS_NAME])

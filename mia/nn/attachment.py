@@ -41,6 +41,7 @@ class Attachment:
         concept_scores: Tensor | None = None,
         *,
         visual_mask: Tensor | None = None,
+        concept_maps: Tensor | None = None,
     ) -> Iterator[None]:
         """Within the block, the adapter reads these concepts: a row for each photo of the host's batch, in order."""
         if self._removed:
@@ -48,6 +49,7 @@ class Attachment:
         if not isinstance(concepts, Tensor) or concepts.dim() != 3:
             raise InputError("concepts must be a tensor [photos, concepts, width], such as a PhotoEncoder's `concepts`")
         optional = {"concept_mask": concept_mask, "concept_scores": concept_scores, "visual_mask": visual_mask}
+        optional["concept_maps"] = concept_maps
         self._called = False
         with self._using({"concepts": concepts} | {key: value for key, value in optional.items() if value is not None}):
             yield

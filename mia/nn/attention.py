@@ -25,17 +25,31 @@ def split_heads(rows: Tensor, heads: int) -> Tensor:
 
 
 def attend(
-    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, dropout: float = 0.0, causal: bool = False
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    mask: Tensor | None,
+    dropout: float = 0.0,
+    causal: bool = False,
+    *,
+    prior: Tensor | None = None,
 ) -> Tensor:
-    """Fused attention: queries [B, H, Q, E], keys and values [B, H, K, E] and mask [B, K] give [B, Q, H·E]."""
-    allowed = None if mask is None else mask[:, None, None, :]
-    heads = fast.attention(queries, keys, values, allowed, dropout, causal)
+    """Queries [B, H, Q, E], keys and values [B, H, K, E] and mask [B, K] give [B, Q, H·E].
+
+    It is fused, unless there is a `prior` [B, Q, K] to add to the logits.
+    """
+    if prior is None:
+        heads = fast.attention(queries, keys, values, None if mask is None else mask[:, None, None, :], dropout, causal)
+    else:
+        heads = nn.functional.dropout(attention_weights(queries, keys, mask, prior), dropout).to(values.dtype) @ values
     return heads.transpose(1, 2).flatten(2)
 
 
-def attention_weights(queries: Tensor, keys: Tensor, mask: Tensor | None) -> Tensor:
+def attention_weights(queries: Tensor, keys: Tensor, mask: Tensor | None, prior: Tensor | None = None) -> Tensor:
     """[B, H, Q, K]: the weights that `attend` uses before dropout, which the fused kernel does not return."""
     scores = queries @ keys.transpose(-1, -2) / math.sqrt(queries.shape[-1])
+    if prior is not None:
+        scores = scores + prior[:, None]
     if mask is not None:
         scores = scores.masked_fill(~mask[:, None, None, :], -math.inf)
     return scores.softmax(-1)

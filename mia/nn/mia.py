@@ -1,7 +1,7 @@
 """Mutual Iterative Attention (Liu et al., NeurIPS 2019). B images, Lv regions, Lt concepts, D width, H heads."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,10 +9,14 @@ from torch import Tensor, nn
 from mia.errors import InputError, unknown
 from mia.nn import fast
 from mia.nn.attention import attend, attention_weights, check_heads, split_heads
+from mia.nn.saving import Saveable
 from mia.structures import zero_padding
 
 GUIDES = ("concepts", "visual")
 OUTER_SKIPS = ("both", "visual", "none")
+MAX_ITERATIONS = 100
+#: What a map leaves to every region, as a share of an even spread, so that attention can learn to look anywhere.
+MAP_FLOOR = 0.01
 
 
 class Iteration(NamedTuple):
@@ -62,17 +66,25 @@ class GuidedBlock(nn.Module):
         nn.init.xavier_normal_(self.merge.weight)
 
     def forward(
-        self, guide: Tensor, source: Tensor, key_mask: Tensor | None, return_weights: bool = False
+        self,
+        guide: Tensor,
+        source: Tensor,
+        key_mask: Tensor | None,
+        return_weights: bool = False,
+        prior: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
-        """guide and source [B, L, D]; key_mask [B, L] marks the source rows that may be attended."""
+        """guide and source [B, L, D]; key_mask [B, L] marks the source rows that may be attended.
+
+        `prior` [B, L, L] is added to the logits of every head.
+        """
         queries, keys, values = (
             split_heads(rows, self.heads) for rows in (self.query(guide), self.key(source), self.value(source))
         )
-        gathered = attend(queries, keys, values, key_mask, self.dropout.p if self.training else 0.0)
+        gathered = attend(queries, keys, values, key_mask, self.dropout.p if self.training else 0.0, prior=prior)
         attended = self.attention_norm(source + self.dropout(self.merge(gathered)))
         refined = self.feedforward_norm(attended + self.dropout(self.feedforward(attended)))
         refined = refined if self.outer_norm is None else self.outer_norm(refined + source)
-        return refined, attention_weights(queries, keys, key_mask) if return_weights else None
+        return refined, attention_weights(queries, keys, key_mask, prior) if return_weights else None
 
 
 def pair_concepts(concepts: Tensor, concept_mask: Tensor, visual_mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -88,14 +100,26 @@ def pair_concepts(concepts: Tensor, concept_mask: Tensor, visual_mask: Tensor) -
     return rows, visual_mask & (region_rank < count)
 
 
-class MIA(nn.Module):
+def map_prior(maps: Tensor, visual_mask: Tensor, concept_mask: Tensor) -> Tensor:
+    """[B, Lt, Lv]: log(n · m_ij + floor), where m_i is concept i's map over the n real regions, scaled to sum to 1.
+
+    A map of zeros says nothing, and counts as an even one.
+    """
+    real = concept_mask[:, :, None] & visual_mask[:, None]
+    maps = torch.where(real, maps.to(torch.promote_types(maps.dtype, torch.float32)), 0)
+    mean = maps.sum(2, keepdim=True) / visual_mask.sum(1).clamp(min=1)[:, None, None]
+    return (torch.where(mean > 0, maps / mean.clamp(min=1e-30), 1) + MAP_FLOOR).log()
+
+
+class MIA(Saveable):
     """Visual features I and textual concepts T refine each other for N iterations, with shared weights:
 
         I_n = Block_I(guide T_{n-1}, source I_{n-1})
         T_n = Block_T(guide I_n, source T_{n-1})
 
     and the two are fused as LayerNorm(I_N + T_N). Row i of the result belongs to region i, and pairs it with
-    concept i, so give the concepts by falling score.
+    concept i, so give the concepts by falling score. With maps, the attention between a concept and a region is
+    multiplied, in both turns, by the share of that concept's map which lies on that region.
 
     Args:
         dim: the width D of the outputs.
@@ -107,6 +131,8 @@ class MIA(nn.Module):
         outer_skip: the blocks that end in LN(F + S). The paper draws "both"; its code has "visual".
         visual_dim, concept_dim: the inputs' widths, where they are not `dim`. Each adds a linear projection.
     """
+
+    file_stem = "mia"
 
     def __init__(
         self,
@@ -126,8 +152,11 @@ class MIA(nn.Module):
             raise unknown("guide", guide, GUIDES)
         if outer_skip not in OUTER_SKIPS:
             raise unknown("outer_skip", outer_skip, OUTER_SKIPS)
-        if iterations < 1:
-            raise InputError(f"MIA needs at least 1 iteration, not {iterations}")
+        if iterations not in range(1, MAX_ITERATIONS + 1):
+            raise InputError(f"MIA needs at least 1 iteration, and takes up to {MAX_ITERATIONS}, not {iterations}")
+        self.settings = {"dim": dim, "heads": heads, "iterations": iterations, "guide": guide, "dropout": dropout}
+        self.settings |= {"feedforward": feedforward, "outer_skip": outer_skip}
+        self.settings |= {"visual_dim": visual_dim, "concept_dim": concept_dim}
         self.dim, self.iterations, self.guide = dim, iterations, guide
         self.visual_dim, self.concept_dim = visual_dim or dim, concept_dim or dim
         self.project_visual = nn.Identity() if self.visual_dim == dim else fast.Linear(self.visual_dim, dim)
@@ -143,44 +172,81 @@ class MIA(nn.Module):
         visual_mask: Tensor | None = None,
         concept_mask: Tensor | None = None,
         *,
+        concept_maps: Tensor | None = None,
         return_attention: bool = False,
     ) -> MIAOutput:
         """visual [B, Lv, visual_dim], concepts [B, Lt, concept_dim]; masks [B, Lv] and [B, Lt], True where real.
 
+        concept_maps [B, Lt, Lv] says where each concept is, as weights of 0 or more.
         An image with n regions uses its first n concepts. Fewer are repeated, and the repeats are never attended.
         """
-        visual_mask = _checked_mask("visual", visual, visual_mask, self.visual_dim, "visual_dim")
-        concept_mask = _checked_mask("concepts", concepts, concept_mask, self.concept_dim, "concept_dim")
-        if visual.shape[0] != concepts.shape[0]:
-            raise InputError(f"visual has {visual.shape[0]} images and concepts has {concepts.shape[0]}")
+        visual_mask, concept_mask = checked_masks(self, visual, concepts, visual_mask, concept_mask, concept_maps)
         if not torch.compiler.is_compiling():
             if not (has_region := visual_mask.any(1)).all():
                 raise InputError(f"image {int(has_region.int().argmin())} has no region; masks are True where real")
             if concepts.shape[1] == 0:
-                concepts = concepts.new_zeros(len(concepts), 1, self.concept_dim)
+                concepts, concept_maps = concepts.new_zeros(len(concepts), 1, self.concept_dim), None
                 concept_mask = concept_mask.new_zeros(len(concepts), 1)
-        return self.refine(visual, concepts, visual_mask, concept_mask, return_attention)
+        return self.refine(visual, concepts, visual_mask, concept_mask, return_attention, concept_maps=concept_maps)
 
     def refine(
-        self, visual: Tensor, concepts: Tensor, mask: Tensor, concept_mask: Tensor, return_attention: bool = False
+        self,
+        visual: Tensor,
+        concepts: Tensor,
+        mask: Tensor,
+        concept_mask: Tensor,
+        return_attention: bool = False,
+        *,
+        concept_maps: Tensor | None = None,
     ) -> MIAOutput:
         """`forward` without the checks, one of which makes the host wait for a GPU."""
+        priors = {}
+        if concept_maps is not None:
+            prior, _ = pair_concepts(map_prior(concept_maps, mask, concept_mask), concept_mask, mask)
+            priors = {"visual": prior, "concepts": prior.mT}
         concepts, distinct = pair_concepts(concepts, concept_mask, mask)
         sets = {"visual": self.project_visual(zero_padding(visual, mask)), "concepts": self.project_concepts(concepts)}
         turns = [("concepts", "visual", self.visual_block, mask), ("visual", "concepts", self.concept_block, distinct)]
         attention = []
         for _ in range(self.iterations):
-            maps = {}
+            weights = {}
             for guide, source, block, key_mask in turns if self.guide == "concepts" else reversed(turns):
-                sets[source], maps[source] = block(sets[guide], sets[source], key_mask, return_attention)
+                sets[source], weights[source] = block(
+                    sets[guide], sets[source], key_mask, return_attention, priors.get(source)
+                )
             if return_attention:
-                attention.append(Iteration(*(maps[name] * mask[:, None, :, None] for name in ("visual", "concepts"))))
+                attention.append(Iteration(*(weights[name] * mask[:, None, :, None] for name in sets)))
         fused = self.norm(sets["visual"] + sets["concepts"])
         fused, visual, concepts = (zero_padding(rows, mask) for rows in (fused, sets["visual"], sets["concepts"]))
         return MIAOutput(fused, visual, concepts, mask, tuple(attention))
 
     def extra_repr(self) -> str:
         return f"iterations={self.iterations}, guide={self.guide!r}"
+
+
+def checked_masks(
+    module: Any,
+    visual: Tensor,
+    concepts: Tensor,
+    visual_mask: Tensor | None,
+    concept_mask: Tensor | None,
+    maps: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    """Both masks, once the inputs are found to fit each other and `module`'s widths."""
+    visual_mask = _checked_mask("visual", visual, visual_mask, module.visual_dim, "visual_dim")
+    concept_mask = _checked_mask("concepts", concepts, concept_mask, module.concept_dim, "concept_dim")
+    if visual.shape[0] != concepts.shape[0]:
+        raise InputError(f"visual has {visual.shape[0]} images and concepts has {concepts.shape[0]}")
+    if maps is not None and maps.shape != (wanted := (*concept_mask.shape, visual.shape[1])):
+        raise InputError(
+            f"concept_maps must be {list(wanted)}, a weight for each concept and visual row, not {list(maps.shape)}; "
+            "for rows other than a PhotoEncoder's own regions, use `seen.maps_over(boxes)`"
+        )
+    if maps is not None and not torch.compiler.is_compiling():
+        is_weight = (maps >= 0) & maps.isfinite()
+        if (concept_mask[:, :, None] & visual_mask[:, None] & ~is_weight).any():
+            raise InputError("concept_maps are weights of 0 or more, so put logits through a softmax")
+    return visual_mask, concept_mask
 
 
 def _checked_mask(name: str, rows: Tensor, mask: Tensor | None, width: int, option: str) -> Tensor:

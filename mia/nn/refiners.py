@@ -44,9 +44,11 @@ class Refiner(nn.Module):
     keeps_regions = False
     #: Whether the concepts' rows follow the regions' in the visual stream.
     joins = False
+    #: Whether it reads the concepts' maps.
+    takes_maps = False
 
     def forward(self, visual: Features, concepts: Features) -> Streams:
-        """`concepts` is a `ScoredFeatures`, so it also has their `scores`."""
+        """`concepts` is a `ScoredFeatures`, so it also has their `scores` and any `maps`."""
         raise NotImplementedError
 
 
@@ -129,6 +131,8 @@ class SelfAttention(Refiner):
 class MutualAttention(Refiner):
     """MIA. `output` hands on the fused set as both streams, or only I_N ("visual") or T_N ("concepts")."""
 
+    takes_maps = True
+
     def __init__(
         self,
         dim: int,
@@ -147,7 +151,8 @@ class MutualAttention(Refiner):
         self.mia = MIA(dim, heads, iterations, guide, feedforward=feedforward, dropout=dropout, outer_skip=outer_skip)
 
     def forward(self, visual: Features, concepts: Features) -> Streams:
-        out = self.mia.refine(visual.values, concepts.values, visual.mask, concepts.mask, not self.training)
+        sets, maps = (visual.values, concepts.values, visual.mask, concepts.mask), getattr(concepts, "maps", None)
+        out = self.mia.refine(*sets, not self.training, concept_maps=maps)
         if self.output == "visual":
             return Streams(Features(out.visual, out.mask), concepts, out.attention)
         if self.output == "concepts":
@@ -170,7 +175,7 @@ class Joined(Refiner):
 class Adapted(Refiner):
     """I and T, each plus a correction that starts at zero. With `output` "joined", T's rows also follow I's."""
 
-    keeps_regions = True
+    keeps_regions = takes_maps = True
 
     def __init__(
         self,
@@ -191,8 +196,9 @@ class Adapted(Refiner):
         self.adapter = Adapter(dim, dim, adapter_width, heads, iterations, guide, dropout=dropout, streams=streams)
 
     def forward(self, visual: Features, concepts: Features) -> Streams:
-        scores = getattr(concepts, "scores", None)
-        out = self.adapter.refine(visual.values, concepts.values, visual.mask, concepts.mask, scores, not self.training)
+        sets = visual.values, concepts.values, visual.mask, concepts.mask
+        scores, maps = getattr(concepts, "scores", None), getattr(concepts, "maps", None)
+        out = self.adapter.refine(*sets, scores, not self.training, concept_maps=maps)
         visual, concepts = Features(out.visual, visual.mask), Features(out.concepts, concepts.mask)
         return Streams(_joined(visual, concepts) if self.joins else visual, concepts, out.attention)
 

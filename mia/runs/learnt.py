@@ -9,12 +9,12 @@ A photo is known by its marks:
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from mia.data.dataset import PreparedData
-from mia.digests import short_digest
 from mia.errors import InputError
+from mia.files import content_digest, short_digest
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,10 @@ class Learnt:
     def nameless(self) -> "Learnt":
         """To share: nothing is left against which a guessed name could be checked."""
         return Learnt({key: [mark for mark in marks if mark.startswith("photo:")] for key, marks in self.marks.items()})
+
+    def has_file(self, path: Path) -> bool:
+        own = {f"photo:{content_digest(path)}", f"name:{path.name}"}
+        return any(not own.isdisjoint(marks) for marks in self.marks.values())
 
     def among(self, data: PreparedData, split: str, *, splits_may_share: bool = False) -> set[int]:
         """The rows of a split whose photos were learnt. Splits of questions may share photos by design."""

@@ -8,9 +8,8 @@ from typing import Any, Self
 from torch import Tensor
 
 from mia.data.dataset import MANIFEST, PreparedData
-from mia.digests import content_digest, short_digest
 from mia.errors import InputError
-from mia.files import StrPath, read_json, read_versioned, write_json
+from mia.files import StrPath, content_digest, read_json, read_versioned, short_digest, write_json
 from mia.hub import find_run, no_such_run, with_copy, without_copy
 from mia.migrations import upgraded_learnt, upgraded_run
 from mia.runs.checkpoints import load_tensors

@@ -10,9 +10,8 @@ from typing import Any, Self
 
 import regex
 
-from mia.digests import short_digest
 from mia.errors import InputError, import_extra, log, unknown
-from mia.files import read_text
+from mia.files import read_text, short_digest
 from mia.hub import download_file
 from mia.text.ptb import tokenize, with_brackets
 

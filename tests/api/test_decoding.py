@@ -7,8 +7,7 @@ import torch
 
 import mia
 from mia.concepts import OpenedPhotos
-from mia.decoding.cider import END
-from mia.decoding.consensus import coverage
+from mia.decoding.consensus import END, coverage
 from mia.nn.packing import Captions
 
 WAYS = [{"beam": 4}, {"consensus": 24}, {"consensus": 24, "consensus_floor": 0.01}, {"temperature": 1}]

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from tests.nn.slow_mia import linear
+from tests.nn.slow_mia import liking, linear
 
 
 def norm(x):
@@ -15,7 +15,7 @@ def rms(x):
     return torch.sqrt((x**2).mean() + 1e-6)
 
 
-def turn(module, rows, others, scores):
+def turn(module, rows, others, scores, factors):
     """The new rows, and the weights [H, rows, others]."""
     new, maps = [], torch.zeros(module.heads, len(rows), len(others)).double()
     key, value = module.key_value.weight.chunk(2)
@@ -23,12 +23,14 @@ def turn(module, rows, others, scores):
         query, read, width = linear(module.query, norm(row)), torch.zeros_like(row), len(row) // module.heads
         for head in range(module.heads):
             part = slice(head * width, (head + 1) * width)
-            liking = [
-                math.exp(query[part] @ (key @ norm(other))[part] / math.sqrt(width)) * p ** ((head + 1) / module.heads)
-                for other, p in zip(others, scores, strict=True)
+            likings = [
+                math.exp(query[part] @ (key @ norm(other))[part] / math.sqrt(width))
+                * p ** ((head + 1) / module.heads)
+                * factor
+                for other, p, factor in zip(others, scores, factors[i], strict=True)
             ]
             for j, other in enumerate(others):
-                maps[head, i, j] = liking[j] / sum(liking)
+                maps[head, i, j] = likings[j] / sum(likings)
                 read[part] += maps[head, i, j] * (value @ norm(other))[part]
         a = row + linear(module.merge, read)
         new.append(a + linear(module.feedforward[2], linear(module.feedforward[0], norm(a)).relu()))
@@ -36,20 +38,21 @@ def turn(module, rows, others, scores):
 
 
 @torch.no_grad()
-def slow_adapter(module, visual, concepts, scores, guide, iterations):
+def slow_adapter(module, visual, concepts, scores, guide, iterations, maps=None):
     """Real rows in; the rows of both corrected sets and each iteration's two maps out."""
     v = [linear(module.down["visual"], row / rms(row)) for row in visual]
     w = [
         linear(module.down["concepts"], row / rms(row)) + module.score.weight @ torch.stack([p, p.log() / 4])
         for row, p in zip(concepts, scores, strict=True)
     ]
+    factors = torch.ones(len(w), len(v)) if maps is None else torch.tensor(liking(maps)).view(len(w), len(v))
     attention = []
     for _ in range(iterations):
         if guide == "concepts":
-            w, to_visual = turn(module.turns["concepts"], w, v, [1] * len(v))
-        v, to_concepts = turn(module.turns["visual"], v, w, scores)
+            w, to_visual = turn(module.turns["concepts"], w, v, [1] * len(v), factors)
+        v, to_concepts = turn(module.turns["visual"], v, w, scores, factors.T)
         if guide == "visual":
-            w, to_visual = turn(module.turns["concepts"], w, v, [1] * len(v))
+            w, to_visual = turn(module.turns["concepts"], w, v, [1] * len(v), factors)
         attention.append((to_visual, to_concepts))
     visual, concepts = (
         [row + rms(row) * linear(module.up[name], norm(inner)) for row, inner in zip(rows, narrow, strict=True)]

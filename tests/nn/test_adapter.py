@@ -24,23 +24,27 @@ def batch(regions=(4, 2, 5), words=(4, 6, 0)):
 
 @pytest.mark.parametrize("iterations", [1, 3])
 @pytest.mark.parametrize("guide", ["concepts", "visual"])
-def test_equals_the_slow_loop(guide, iterations):
+@pytest.mark.parametrize("with_maps", [False, True])
+def test_equals_the_slow_loop(guide, iterations, with_maps):
     module = trained_adapter(iterations=iterations, guide=guide, streams=BOTH).double()
     regions, words = (4, 2, 5, 0), (4, 6, 0, 2)
     visual, concepts, _, _, scores = inputs = [
         x.double() if x.is_floating_point() else x for x in batch(regions, words)
     ]
-    out = module.refine(*inputs, return_attention=True)
+    places = torch.rand(4, 6, 5).double()
+    given = {"concept_maps": places} if with_maps else {}
+    out = module.refine(*inputs, return_attention=True, **given)
     for image, (n, c) in enumerate(zip(regions, words, strict=True)):
         real = visual[image, :n], concepts[image, :c], scores[image, :c]
-        slow_visual, slow_concepts, maps = slow_adapter(module, *real, guide, iterations)
+        own = places[image, :c, :n] if with_maps else None
+        slow_visual, slow_concepts, maps = slow_adapter(module, *real, guide, iterations, own)
         assert_close(out.visual[image], torch.stack([*slow_visual, *visual[image, n:]]))
         assert_close(out.concepts[image], torch.stack([*slow_concepts, *concepts[image, c:]]))
         for found, (to_visual, to_concepts) in zip(out.attention, maps, strict=True):
             assert_close(found.to_visual[image], F.pad(to_visual, (0, 5 - n, 0, 6 - c)))
             assert_close(found.to_concepts[image], F.pad(to_concepts, (0, 6 - c, 0, 5 - n)))
-    assert_close(module(*inputs), out.visual)
-    assert_close(module.refine(*inputs), (out.visual, out.concepts, ()))
+    assert_close(module(*inputs, **given), out.visual)
+    assert_close(module.refine(*inputs, **given), (out.visual, out.concepts, ()))
 
 
 @pytest.mark.parametrize("own", [torch.float32, torch.bfloat16, torch.float16])

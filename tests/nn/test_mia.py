@@ -24,13 +24,21 @@ def first(counts, length):
 @pytest.mark.parametrize("outer_skip", ["both", "visual", "none"])
 @pytest.mark.parametrize("iterations", [1, 3])
 @pytest.mark.parametrize("guide", ["concepts", "visual"])
-def test_equals_the_slow_loop(guide, iterations, outer_skip):
+@pytest.mark.parametrize("with_maps", [False, True])
+def test_equals_the_slow_loop(guide, iterations, outer_skip, with_maps):
     module = randomised(8, 2, iterations, guide, outer_skip=outer_skip).double()
     regions, words = [4, 2, 5], [4, 6, 2]
-    visual, concepts = torch.randn(3, 5, 8).double(), torch.randn(3, 6, 8).double()
-    out = module(visual, concepts, first(regions, 5), first(words, 6), return_attention=True)
+    visual, concepts, places = (
+        torch.randn(3, 5, 8).double(),
+        torch.randn(3, 6, 8).double(),
+        torch.rand(3, 6, 5).double(),
+    )
+    places[0, 1], places[1, :, 2:] = 0, torch.nan  # a concept that has no map, and padding
+    given = {"concept_maps": places} if with_maps else {}
+    out = module(visual, concepts, first(regions, 5), first(words, 6), return_attention=True, **given)
     for image, (n, m) in enumerate(zip(regions, words, strict=True)):
-        *sets, maps = slow_mia(module, visual[image, :n], concepts[image, :m], guide, iterations, outer_skip)
+        own = places[image, :m, :n] if with_maps else None
+        *sets, maps = slow_mia(module, visual[image, :n], concepts[image, :m], guide, iterations, outer_skip, own)
         for found, expected in zip(out[:3], sets, strict=True):
             assert_close(found[image, :n], expected)
             assert not found[image, n:].any()
@@ -109,3 +117,44 @@ def test_importing_loads_torch_and_nothing_else_heavy():
     code = "import sys, mia, mia.cli; mia.cli.build_parser(); print('torch' in sys.modules); mia.MIA; "
     code += f"print([m for m in {heavy} if m in sys.modules])"
     assert python("-c", code).split() == ["False", "[]"]
+
+
+@pytest.mark.parametrize("guide", ["concepts", "visual"])
+def test_attention_starts_on_the_maps_and_can_learn_to_leave_them(guide):
+    torch.manual_seed(0)
+    module, visual, concepts = MIA(16, 2, 1, guide, dropout=0), torch.randn(1, 6, 16), torch.randn(1, 6, 16)
+    places, wanted = torch.tensor([3, 0, 5, 1, 2, 4]), torch.tensor([0, 1, 2, 3, 4, 5])
+
+    def attention():
+        out = module(visual, concepts, concept_maps=torch.eye(6)[None, places], return_attention=True)
+        return [part[0].mean(0) for part in out.attention[0]]
+
+    to_visual, to_concepts = attention()
+    assert to_visual.argmax(1).tolist() == places.tolist() and to_concepts.argmax(1)[places].tolist() == wanted.tolist()
+    optimizer = torch.optim.Adam(module.parameters(), 0.02)
+    for _ in range(40):
+        optimizer.zero_grad()
+        (-attention()[0].diagonal().log().sum()).backward()
+        optimizer.step()
+    assert attention()[0].argmax(1).tolist() == wanted.tolist()
+
+
+@pytest.mark.parametrize(
+    ("maps", "message"),
+    [
+        (torch.ones(1, 5, 3), r"must be \[1, 3, 5\].*maps_over"),
+        (-torch.ones(1, 3, 5), "softmax"),
+        (torch.full((1, 3, 5), torch.nan), "weights of 0 or more"),
+    ],
+)
+def test_wrong_maps_are_refused(maps, message):
+    with pytest.raises(InputError, match=message):
+        MIA(8, 2)(torch.ones(1, 5, 8), torch.ones(1, 3, 8), concept_maps=maps)
+
+
+def test_it_is_saved_and_loaded_with_all_its_settings(tmp_path):
+    module = randomised(8, 2, 3, "visual", feedforward=5, outer_skip="none", visual_dim=6, concept_dim=7)
+    module.save_pretrained(tmp_path)
+    inputs = torch.randn(2, 4, 6), torch.randn(2, 3, 7)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["mia.json", "mia.safetensors"]
+    assert_close(MIA.from_pretrained(tmp_path)(*inputs), module(*inputs), rtol=0, atol=0)

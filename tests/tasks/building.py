@@ -6,7 +6,7 @@ from collections import defaultdict
 import torch
 
 from mia.api.recipes import resolve_recipe
-from mia.data.collate import pad_groups, pad_rows
+from mia.data.collate import pad_groups
 from mia.models.captioning.batches import CaptionBatch
 from mia.models.vqa.batches import QuestionBatch
 from mia.nn.packing import Captions
@@ -46,18 +46,23 @@ def images(padding=0, filler=0.0):
     )
     concepts = torch.nn.functional.pad(torch.tensor([[4, 5, 6, 7, 8, 9], [10, 0, 0, 0, 0, 0], [0] * 6]), (0, padding))
     regions = Features(values.masked_fill(~mask[..., None], filler).half(), mask)
-    return Images(regions, boxes, concepts, concept_scores=concepts / 12, concept_vectors=concepts[..., None].sin())
+    found = Images(regions, boxes, concepts, concept_scores=concepts / 12, concept_vectors=concepts[..., None].sin())
+    maps = torch.nn.functional.pad(torch.rand(3, 6, 5, generator=generator), (0, padding, 0, padding), value=filler)
+    patches = torch.rand(3, 196, FEATURES + 1, generator=generator) / 20
+    return dataclasses.replace(found, concept_maps=maps.half(), patches=patches.half())
 
 
 def batch(task, inputs=None, order=(0, 1, 2)):
     inputs = map_tensors(lambda tensor: tensor[list(order)], inputs or images())
+    if task.recipe.concept_maps == "none":
+        inputs = dataclasses.replace(inputs, concept_maps=None, patches=None)
     texts = [CAPTIONS[image] for image in order]
     if task.recipe.task == "captioning":
         return CaptionBatch(inputs, Captions.from_tokens(pad_groups(texts, 0), SPECIAL), lambda: texts)
     asked = [(tokens, row) for row, own in enumerate(texts) for tokens in own]
     targets = torch.eye(len(WORDS))[[tokens[0] - 4 for tokens, _ in asked]]
     tokens, rows = zip(*asked, strict=True)
-    return QuestionBatch(inputs, Questions(pad_rows(tokens), torch.tensor(rows)), targets)
+    return QuestionBatch(inputs, Questions.of(tokens, rows, len(order)), targets)
 
 
 def predictions(task, whole):

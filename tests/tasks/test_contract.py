@@ -26,6 +26,8 @@ VARIANTS = [(name, keys) for name in MODELS for keys in REFINERS] + [
     ("ciic", {"fusion": "concat", "word_input": "learned", "dictionaries": "learned", "gate": True}),
     ("ciic", {"features": "bottom-up", "itd": False}),
     *((name, {"word_scores": "both", "whole_photo": True}) for name in ANSWERERS),
+    *((name, {"concept_maps": "aligned"}) for name in MODELS),
+    *((name, {"concept_maps": "shuffled", "refiner": "adapter"}) for name in ("transformer", "vqa-up-down")),
     *(("vqa-ban", {"refiner": refiner, "project": False}) for refiner in ("none", "adapter")),
     *(
         (name, {"refiner": "adapter", "output": "joined", "concept_count": 3, "concept_embedding": "vectors"})
@@ -63,6 +65,12 @@ def test_takes_each_of_mias_outputs(name, output):
 
 
 @every_model
+def test_maps_reach_the_loss_and_shuffling_changes_it(name):
+    tasks = [build(name, concept_maps=maps) for maps in ("none", "aligned", "shuffled")]
+    assert len({float(task.loss(batch(task), 0).total.detach()) for task in tasks}) == 3
+
+
+@every_model
 def test_the_faster_kernels_give_the_plain_loss_and_gradients(name):
     found = []
     for route in (fast_route, contextlib.nullcontext):
@@ -76,8 +84,9 @@ def test_the_faster_kernels_give_the_plain_loss_and_gradients(name):
 
 @every_model
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_half_precision_with_padding_and_no_concepts(name, precision):
-    task = build(name)
+@pytest.mark.parametrize("maps", ["none", "aligned"])
+def test_half_precision_with_padding_and_no_concepts(name, precision, maps):
+    task = build(name, concept_maps=maps)
     expected = task.loss(batch(task), 0).total
     with Hardware.choose("cpu", precision).forward_pass(task):
         total = task.loss(batch(task, images(padding=3, filler=6e4)), 0).total
@@ -87,9 +96,10 @@ def test_half_precision_with_padding_and_no_concepts(name, precision):
 
 
 @every_model
-def test_a_training_step_stays_on_its_device_and_never_waits_for_it(name):
+@pytest.mark.parametrize("maps", ["none", "shuffled"])
+def test_a_training_step_stays_on_its_device_and_never_waits_for_it(name, maps):
     # A meta tensor has no values, so reading one fails, as does mixing it with a tensor on the CPU.
-    task = build(name).to("meta").train()
+    task = build(name, concept_maps=maps).to("meta").train()
     total = task.loss(batch(task).to("meta"), 0).total
     total.backward()
     assert total.is_meta

@@ -241,6 +241,9 @@ class CaptionerModel(TextModel):
     def cider_scorer(self) -> CiderScorer | None:
         return cider_scorer_of_run(self.run, self.tokenizer) if self.run else None
 
+    def encode(self, images: Images) -> Any:
+        return self.network.encode(images)
+
     def predict(self, batch: Images) -> list[str]:
         """As validation decodes: by a search, with its own beam."""
         keys = part_of(Decoding, self.recipe, beam=self.recipe.validation_beam, temperature=0, consensus=0)

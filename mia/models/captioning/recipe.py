@@ -34,6 +34,8 @@ class CaptionerRecipe(Decoding, ObjectiveSettings, Recipe):
     def __post_init__(self) -> None:
         if self.objective == "scst" and self.baseline == "mean" and self.samples < 2:
             raise InputError("baseline=mean compares each sample with the others, so it needs samples=2 or more")
+        if self.finetune and self.concept_maps != "none":
+            raise InputError("finetune=true crops and flips photos, which maps cannot follow; leave out concept_maps=")
         if self.finetune and self.ensemble > 1:
             raise InputError("finetune=true needs ensemble=1: train the members as runs, and load them together")
 

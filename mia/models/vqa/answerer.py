@@ -1,8 +1,11 @@
 """What every VQA model is: regions refined once an image, a question encoder, and its own way to join the two."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
 from mia.concepts.inputs import ConceptEmbedding
+from mia.models.vqa.gathering import Gathering
 from mia.models.vqa.layers import Answers, QuestionEncoder, Questions
 from mia.models.vqa.word_scores import Scored, WordScores
 from mia.nn import fast
@@ -41,25 +44,32 @@ class Answerer(nn.Module):
 
     Its constructor gets those of feature_dim, question_words, concept_words, answers (three counts), refiner and
     width that it names. Its other keywords, if they have plain defaults, become keys of its recipe. If the recipe asks
-    for `word_scores`, the task adds them.
+    for `word_scores` or `concept_maps`, the task adds what reads them.
     """
 
     streams = ("visual",)
     regions: RegionEncoder
     question: QuestionEncoder
     word_scores: WordScores
+    gathering: Gathering
 
     def forward(self, images: Images, questions: Questions, scored: Scored | None = None) -> Answers:
         """`scored` takes the place of the words' own scores, to find out what they change."""
         regions = self.regions(images)
         # Rows that a refiner has added have empty boxes.
         boxes = nn.functional.pad(images.boxes, (0, 0, 0, regions.mask.shape[1] - images.boxes.shape[1]))
-        if (scores := getattr(self, "word_scores", None)) is None:
+        # Each of these adds to the question's word vectors, and to the logits.
+        aids: list[tuple[Any, Any]] = []
+        if hasattr(self, "word_scores"):
+            aids.append((self.word_scores, scored or self.word_scores.scorer(images, questions)))
+            regions = self.word_scores.on_regions(images, regions)
+        if hasattr(self, "gathering") and images.patches is not None:
+            aids.append((self.gathering, self.gathering(images.patches, questions)))
+        if not aids:
             return self.answer(regions, boxes, self.question(questions.tokens), questions)
-        scored = scored or scores.scorer(images, questions)
-        words = self.question(questions.tokens, scores.on_words(scored))
-        answers = self.answer(scores.on_regions(images, regions), boxes, words, questions)
-        return Answers(answers.logits + scores.on_logits(scored, words), answers.attention)
+        words = self.question(questions.tokens, sum(aid.on_words(found) for aid, found in aids))
+        answers = self.answer(regions, boxes, words, questions)
+        return Answers(answers.logits + sum(aid.on_logits(found, words) for aid, found in aids), answers.attention)
 
     def answer(self, regions: Features, boxes: Tensor, words: Features, questions: Questions) -> Answers:
         """regions [B, N, D] with their boxes [B, N, 4], and the questions' GRU states, words [Q, T, H]."""

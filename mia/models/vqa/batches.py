@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from mia.data.collate import pad_rows
 from mia.data.dataset import PreparedData
 from mia.data.records import Question
 from mia.metrics.vqa import normalize_answer, soft_score
@@ -53,10 +52,11 @@ class QuestionReader:
             text, self.vocabulary, self.max_words, None if self.split is question_words else self.split
         )
 
-    def __call__(self, texts: Sequence[str], image: Sequence[int]) -> Questions:
+    def __call__(self, texts: Sequence[str], image: Sequence[int], images: int) -> Questions:
+        """`image` has each question's row in a batch of `images` photos."""
         special = self.vocabulary.special
         tokens = [self.vocabulary.encode(self.read(text).tokens) or [special.unk] for text in texts]
-        return Questions(pad_rows(tokens, special.pad), torch.tensor(image))
+        return Questions.of(tokens, image, images)
 
 
 @functools.lru_cache(maxsize=2**16)

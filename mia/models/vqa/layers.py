@@ -1,12 +1,16 @@
 """What the VQA models read, give and share. Q questions about B images of N regions; T tokens, A answers, H width."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
+from mia.data.collate import pad_rows
 from mia.nn import fast
 from mia.structures import Batch, Features
 from mia.text.vocabulary import Vocabulary
@@ -14,10 +18,25 @@ from mia.text.vocabulary import Vocabulary
 
 @dataclass(frozen=True)
 class Questions(Batch):
-    """tokens [Q, T], padded on the right; image [Q], the row in the batch of each question's image."""
+    """tokens [Q, T], padded on the right; image [Q], the row in the batch of each question's image.
+
+    `distinct` [M] has the tokens that are asked of each image, image after image and `counts` of each, so that each
+    is looked for once. slots [Q, T] says where each token is among those.
+    """
 
     tokens: Tensor
     image: Tensor
+    distinct: Tensor | None = None
+    counts: Sequence[int] = ()
+    slots: Tensor | None = None
+
+    @classmethod
+    def of(cls, tokens: Sequence[Sequence[int]], image: Sequence[int], images: int) -> Self:
+        pairs = sorted({(row, token) for own, row in zip(tokens, image, strict=True) for token in own})
+        places, rows = {pair: place for place, pair in enumerate(pairs)}, Counter(row for row, _ in pairs)
+        slots = pad_rows([[places[row, token] for token in own] for own, row in zip(tokens, image, strict=True)])
+        distinct = torch.tensor([token for _, token in pairs])
+        return cls(pad_rows(tokens), torch.tensor(image), distinct, [rows[row] for row in range(images)], slots)
 
     def spread(self, per_image: Tensor) -> Tensor:
         """[B, ...] to [Q, ...]: work on an image is done once, then handed to each of its questions."""

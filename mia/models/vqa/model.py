@@ -1,7 +1,7 @@
 """Any of our VQA networks as a task sees it: from photos and questions to a loss, and to answers."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mia.concepts import EncodedData
+from mia.concepts.maps import require_patches
 from mia.concepts.vectors import kept_text_vectors
 from mia.config.settings import Network, Size, call_with, settings
 from mia.data.dataset import PreparedData
@@ -30,6 +31,7 @@ from mia.models.vqa.batches import (
     question_splitter,
     questions_of,
 )
+from mia.models.vqa.gathering import Gathering
 from mia.models.vqa.layers import QuestionEncoder
 from mia.models.vqa.word_scores import MENTIONS, MentionTable, WordScorer, WordScores, check_embeddings, fit_scorer
 from mia.models.words import (
@@ -97,7 +99,7 @@ class AnswererModel(TextModel):
         self.concept_vocabulary = Vocabulary(vocabularies["concepts"])
         kind = answerers[recipe.model]
         reads_raw = refiners[recipe.refiner].keeps_regions and not recipe.options.get("project", True)
-        offered = {
+        offered: dict[str, Any] = {
             "feature_dim": feature_dim,
             "question_words": len(self.vocabulary),
             "concept_words": len(self.concept_vocabulary) if recipe.concept_embedding == "table" else 0,
@@ -111,6 +113,14 @@ class AnswererModel(TextModel):
         self._mentions: MentionTable | None = None
         if recipe.fits_scorer:
             self._add_word_scores()
+        if self.finds_words(recipe, run.extractor if run else {"kind": "siglip"}):
+            shuffle, self.reads_patches = recipe.concept_maps == "shuffled", True
+            self.network.gathering = Gathering(self.network.question, offered["answers"], feature_dim, shuffle=shuffle)
+
+    @classmethod
+    def finds_words(cls, recipe: AnswererRecipe, extractor: Mapping[str, Any]) -> bool:
+        is_ours = answerers[recipe.model].forward is Answerer.forward
+        return recipe.concept_maps != "none" and extractor["kind"] == "siglip" and is_ours
 
     def _add_word_scores(self) -> None:
         network, recipe = self.network, self.recipe
@@ -177,6 +187,8 @@ class AnswererModel(TextModel):
             before = parent.vocabularies if parent else {"questions": [], "answers": []}
             inherited = (len(Vocabulary(before["questions"])), len(before["answers"]))
             fit_scorer(self.scorer, self.mentions(data), device, inherited)
+        if self.reads_patches:
+            self.network.gathering.fill(data, self.vocabulary, self.answers.answers, device)
 
     @torch.no_grad()
     def _start_words(self, data: PreparedData, device: str) -> None:
@@ -210,6 +222,8 @@ class AnswererModel(TextModel):
     def stored_photos(self, encoded: EncodedData, *, to_train: bool = False) -> Callable[[Sequence[int]], Images]:
         if self.scorer:
             check_embeddings(self.scorer, encoded.data)
+        if self.reads_patches:
+            require_patches(encoded.data.features, encoded.data)
         shown = np.arange(len(encoded.data.photos))
         if self.recipe.shuffle_photos:
             # The blind control: each question gets another photo of its split.
@@ -217,7 +231,10 @@ class AnswererModel(TextModel):
                 rows = np.random.default_rng(self.recipe.seed).permutation(encoded.data.rows(split)).astype(int)
                 shown[rows] = np.roll(rows, 1)
         mentions = self.mentions(encoded.data) if to_train and self.scorer else None
-        return _Shown(encoded, self.concept_vocabulary, shown, mentions)
+        return _Shown(encoded, self.concept_vocabulary, shown, mentions, self.reads_patches)
+
+    def encode(self, images: Images) -> Any:
+        return self.network.regions(images)
 
     def loss(self, batch: QuestionBatch, epoch: int) -> Loss:
         return self.plan.loss(self.network, batch, epoch)
@@ -246,9 +263,10 @@ class _Shown:
     vocabulary: Vocabulary
     rows: np.ndarray
     table: MentionTable | None
+    patches: bool
 
     def __call__(self, rows: Sequence[int]) -> Images:
-        images = self.encoded.images(shown := self.rows[list(rows)].tolist(), self.vocabulary)
+        images = self.encoded.images(shown := self.rows[list(rows)].tolist(), self.vocabulary, patches=self.patches)
         return replace(images, extras={MENTIONS: self.table.of(shown)}) if self.table else images
 
 

@@ -20,9 +20,8 @@ from mia.config.settings import File, NonNegative, Size, keys_of, settings
 from mia.data import readers
 from mia.data.dataset import PreparedData
 from mia.data.records import Regions, whole_photo_boxes
-from mia.digests import short_digest
 from mia.extractors.weights import digest_of
-from mia.files import locked
+from mia.files import locked, short_digest
 from mia.models.captioning.batches import CaptionBatch, captioned_rows, encode_captions
 from mia.models.captioning.model import CaptionerModel
 from mia.models.captioning.objectives import ObjectiveSettings
@@ -193,7 +192,7 @@ def recipe_for_text(recipe: CaptioningRecipe) -> CaptioningRecipe:
         options = {key: value for key, value in options.items() if key != "adapter_width"}
         keys |= {name: key.default for name, key in keys_of(RefinerSettings).items() if name != "freeze_host"}
         keys |= {"refiner": "join"}
-    keys["refiner_dropout"] = 0.0
+    keys |= {"refiner_dropout": 0.0, "concept_maps": "none"}
     return dataclasses.replace(recipe, **keys, options=options)
 
 

@@ -62,7 +62,7 @@ class QuestionExamples:
         questions = [question for item in items for question in self._items[item]]
         positions: dict[int, int] = {}
         image = [positions.setdefault(question.photo, len(positions)) for question in questions]
-        asked = self._read([question.text for question in questions], image)
+        asked = self._read([question.text for question in questions], image, len(positions))
         targets = self._answers.target_matrix(questions) if self._answers else None
         return QuestionBatch(self._images(list(positions)), asked, targets)
 

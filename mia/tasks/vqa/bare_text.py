@@ -86,7 +86,7 @@ class BareQuestions:
         self._read, self._answers, self._concept_vocabulary = model.read_questions, answers, model.concept_vocabulary
         self._rows = table.rows[:: 1 + len(table.rows) // MOST_PHOTOS]
         self._means = mean_regions(encoded.data, self._rows).astype(np.float16)
-        tokens = self._read([question.text for question in questions], []).tokens
+        tokens = self._read([question.text for question in questions], [0] * len(questions), 1).tokens
         targets = (answers.targets(question.answers) for question in questions)
         best = torch.tensor([max(own, key=own.__getitem__) for own in targets])
         self._fitting = fitting_photos(table, self._rows, tokens, best, recipe.text_photos).numpy()
@@ -106,6 +106,6 @@ class BareQuestions:
         questions = [self._questions[item] for item in items]
         return QuestionBatch(
             replace(images, extras={MENTIONS: self._table.of(rows)}),
-            self._read([question.text for question in questions], range(len(items))),
+            self._read([question.text for question in questions], range(len(items)), len(items)),
             self._answers.target_matrix(questions),
         )

@@ -15,10 +15,10 @@ import torch
 from pydantic import AfterValidator
 from torch import Tensor, nn
 
-from mia.digests import short_digest
 from mia.errors import InputError, a_few, import_extra
 from mia.extractors.network import load_tokenizer, quiet
 from mia.extractors.weights import digest_of, find_again
+from mia.files import short_digest
 from mia.text.languages import Pieces
 from mia.text.vocabulary import SpecialIds
 

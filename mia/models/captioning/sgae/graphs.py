@@ -15,9 +15,8 @@ from torch import Tensor
 from mia.data.collate import pad_groups, pad_rows
 from mia.data.dataset import PreparedData
 from mia.data.readers import PhotoIndex
-from mia.digests import short_digest
 from mia.errors import InputError, a_few, log
-from mia.files import read_json, read_user_json, write_json
+from mia.files import read_json, read_user_json, short_digest, write_json
 from mia.models.captioning.batches import captioned_rows
 from mia.structures import Batch
 from mia.text.graphs import SceneGraph, merge, parse_captions, require_parser

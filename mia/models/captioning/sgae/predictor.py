@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from mia.concepts.scorers import LabelledPhotos, NoisyOr, learn_head, probability
 from mia.data.dataset import PreparedData
-from mia.digests import short_digest
+from mia.files import short_digest
 from mia.models.captioning.sgae.graphs import NO_LABEL, Graphs, rows_at, sentence_graphs
 from mia.nn import fast
 from mia.runs.checkpoints import load_tensors, load_weights, save_tensors
