@@ -75,6 +75,11 @@ class TextVectors:
         rows = [self._known[word] for word in words]
         return torch.stack(rows).float() if rows else embed_words(self.required_tower(), [])
 
+    def can_give(self, words: Sequence[str]) -> bool:
+        """Kept vectors need no tower, whose weights may not be on this machine."""
+        self._read()
+        return not self._missing(words) or self.tower is not None
+
     def required_tower(self) -> TextTower:
         if self.tower is None:
             raise InputError(f"{describe(self.spec)} has no text tower to compare words with a photo; use siglip")
@@ -114,7 +119,7 @@ class TextVectors:
 def kept_text_vectors(data: PreparedData, words: Sequence[str], device: str | None) -> Tensor | None:
     """[words, E], or None if the data set has no embeddings that a text tower could match."""
     vectors = TextVectors(data.extractor, device, data)
-    return None if data.features.embeddings is None or vectors.tower is None else vectors(words)
+    return vectors(words) if data.features.embeddings is not None and vectors.can_give(words) else None
 
 
 class ConceptVectors:

@@ -217,8 +217,8 @@ class Language:
         """Say why `splitter` is not the usual one. `option` is how a user would name another."""
         if self.splitter is not PTB:
             unspaced = "have no blanks between their words"
-            cause = {WORDS: "are not in English", CHARACTERS: unspaced, MIXED: f"partly {unspaced}"}[self.splitter]
-            name = self.splitter.name
+            causes = {WORDS.name: "are not in English", CHARACTERS.name: unspaced, MIXED.name: f"partly {unspaced}"}
+            cause = causes[name := self.splitter.name]
             log.warning("The %s %s, so their tokens are %s (%s%s)", what, cause, name, option, name)
 
     def warn_unless_split(self, splitter: Splitter, what: str, option: str) -> None:

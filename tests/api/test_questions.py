@@ -25,7 +25,7 @@ def test_the_ready_model_reads_the_same_tokens():
     read = mia.load("coco-vqa").text_model.read_questions
     assert read.read("Is there a sign!") == read.read("Is there a sign?") == (["is", "there", "a", "sign"], [], [])
     assert read.read("What colour is it?").tokens == ["what", "color", "is", "it"]
-    assert Vocabulary.special.unk not in read(["What colour is it?"], [0]).tokens
+    assert Vocabulary.special.unk not in read(["What colour is it?"], [0], 1).tokens
 
 
 def test_words_that_are_unknown_or_cut_are_named(model, photo, caplog):

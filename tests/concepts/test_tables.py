@@ -104,7 +104,9 @@ def test_with_folds_no_photo_is_told_its_own_caption(learnt, copy):
 
 def test_concepts_are_kept_and_a_saved_predictor_repeats_them(learnt, copy, tmp_path, no_training):
     concepts_for(copy).source.save(tmp_path / "saved")
-    assert load_source(tmp_path / "saved").find(StoredPhotos(copy, range(20))) == list(map(learnt[1].scored, range(20)))
+    assert list(load_source(tmp_path / "saved").find(StoredPhotos(copy, range(20)))) == list(
+        map(learnt[1].scored, range(20))
+    )
 
 
 def test_questions_and_answers_stand_in_for_captions(tmp_path):
@@ -130,12 +132,12 @@ def test_without_text_there_is_nothing_to_learn(tmp_path):
 
 
 @pytest.mark.parametrize("lender", ["data set", "run"])
-def test_an_extractor_can_be_borrowed(learnt, tmp_path, no_training, caplog, lender):
+def test_an_extractor_can_be_borrowed(learnt, tmp_path, no_training, lender):
     learnt[1].source.save(tmp_path / "run/concepts")
     data = made(tmp_path, captions=None, splits=dict.fromkeys(SPLITS, "test"))
     attach_concepts(data, str(tmp_path / "run" if lender == "run" else learnt[0].folder))
     assert_sees_the_truth(concepts_for(data, folds=2))
-    assert "named like 12 validation or test photos" in caplog.text
+    assert concepts_for(data).source.learnt.among(data, "test") == set(TRAIN)  # so scores leave them out
 
 
 def test_a_head_is_not_used_on_other_features_of_equal_width(learnt, tmp_path):
@@ -154,8 +156,9 @@ def test_a_files_concepts_replace_the_learnt_ones(copy, tmp_path, no_training, c
     assert "1 of its photos are not in the data set" in caplog.text
     with pytest.raises(InputError, match="a new photo cannot be given any"):
         concepts.source.find(StoredPhotos(copy, [0]))
+    (tmp_path / "other").mkdir()
     with pytest.raises(InputError, match="no source to lend"):
-        attach_concepts(copy, str(copy.folder))
+        attach_concepts(made(tmp_path / "other", splits=dict.fromkeys(SPLITS, "test")), str(copy.folder))
 
 
 def test_a_file_must_cover_every_photo(copy, tmp_path):

@@ -8,16 +8,21 @@ import numpy as np
 import torch
 
 from mia.concepts import vectors
+from mia.files import locked
 
 
 def test_one_embeds_the_words_and_the_other_waits(tmp_path, monkeypatch):
     both, embedded = Barrier(2), []
 
     def tower(spec, device):
-        both.wait(30)  # each has found that the words are missing
         return SimpleNamespace(embed=lambda texts: embedded.extend(texts) or torch.eye(2))
 
+    def locked_after_both_have_looked(folder, wait):
+        both.wait(30)  # each has found that the words are missing
+        return locked(folder, wait=wait)
+
     monkeypatch.setattr(vectors, "text_tower_of", tower)
+    monkeypatch.setattr(vectors, "locked", locked_after_both_have_looked)
     data = SimpleNamespace(
         folder=tmp_path,
         extractor={"kind": "imported"},

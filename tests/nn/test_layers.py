@@ -20,19 +20,23 @@ def sets():
     return [Features(torch.randn(1, 3, 8), torch.ones(1, 3, dtype=torch.bool)) for _ in range(2)]
 
 
+def pair(streams):
+    return [streams.visual, streams.concepts]
+
+
 def test_the_controls(sets):
     visual, concepts = (layer_norm(each.values, [8]) for each in sets)
-    assert [*NoRefinement()(*sets)] == sets
-    assert_close([each.values for each in Normalised(8)(*sets)], [visual, concepts])
-    assert_close([each.values for each in Summed(8)(*sets)], [layer_norm(visual + concepts, [8])] * 2)
+    assert pair(NoRefinement()(*sets)) == sets
+    assert_close([each.values for each in pair(Normalised(8)(*sets))], [visual, concepts])
+    assert_close([each.values for each in pair(Summed(8)(*sets))], [layer_norm(visual + concepts, [8])] * 2)
 
 
 def test_self_attention_refines_each_set_by_itself(sets):
     refiner = SelfAttention(8, heads=2).eval()
-    for name, before, after in zip(("visual", "concepts"), sets, refiner(*sets), strict=True):
+    for name, before, after in zip(("visual", "concepts"), sets, pair(refiner(*sets)), strict=True):
         rows = list(before.values[0])
         for _ in range(2):
-            rows, _ = block(refiner.blocks[name], rows, rows, 3, outer_skip=True)
+            rows, _ = block(refiner.blocks[name], rows, rows, 3, outer_skip=True, factors=torch.ones(3, 3))
         assert_close(after.values[0], torch.stack(rows))
 
 
@@ -42,7 +46,7 @@ def test_mia_hands_on_the_chosen_output(sets, output):
     visual, concepts = (each.values for each in sets)
     out = refiner.mia(visual, concepts)
     expected = {"fused": [out.fused] * 2, "visual": [out.visual, concepts], "concepts": [visual, out.concepts]}
-    assert_close([each.values for each in refiner(*sets)], expected[output])
+    assert_close([each.values for each in pair(refiner(*sets))], expected[output])
 
 
 def test_an_image_gets_as_many_concepts_as_regions_and_at_least_one():
@@ -108,7 +112,7 @@ def test_join_and_a_fresh_adapter_leave_every_row_as_it_is(sets):
         (Adapted(8, output="joined"), [both, concepts]),
     ]
     for refiner, streams in expected:
-        assert_close([each.values for each in refiner(*sets)], streams, rtol=0, atol=0)
+        assert_close([each.values for each in pair(refiner(*sets))], streams, rtol=0, atol=0)
 
 
 def test_attention_comes_with_the_streams_except_in_training(sets):

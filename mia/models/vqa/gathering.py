@@ -55,6 +55,7 @@ class Gathering(nn.Module):
         super().__init__()
         hidden, self.shuffle = question.gru.hidden_size, shuffle
         self.register_buffer("words", normalize(torch.randn(question.embedding.num_embeddings, dim)))
+        self.words[: len(Vocabulary.special)] = 0
         self.register_buffer("answers", normalize(torch.randn(answers, dim)))
         self.register_buffer("centre", torch.zeros(dim))
         cells = torch.tensor(grid_boxes(PATCH_GRID))

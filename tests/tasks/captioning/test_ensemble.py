@@ -14,16 +14,16 @@ def test_each_member_learns_as_it_would_alone(name):
     total, terms = together.loss(batch(together), 0)
     total.backward()
     totals = []
-    for member in together.model.members:
-        alone.model.load_state_dict(member.state_dict())
+    for member in together.network.members:
+        alone.network.load_state_dict(member.state_dict())
         alone.zero_grad()
         totals.append(alone.loss(batch(alone), 0)[0])
         totals[-1].backward()
-        assert_close(*([weight.grad for weight in model.parameters()] for model in (member, alone.model)))
+        assert_close(*([weight.grad for weight in model.parameters()] for model in (member, alone.network)))
     assert totals[0] != totals[1]
     assert_close((total, terms), (totals[0] + totals[1], 2 * 16))
-    rates = [alone.lr_factor(name) for name, _ in alone.model.named_parameters()]
-    assert [together.lr_factor(name) for name, _ in together.model.named_parameters()] == 2 * rates
+    rates = [alone.lr_factor(name) for name, _ in alone.network.named_parameters()]
+    assert [together.lr_factor(name) for name, _ in together.network.named_parameters()] == 2 * rates
 
 
 def test_a_word_is_as_likely_as_the_members_find_it_on_average():
@@ -33,7 +33,7 @@ def test_a_word_is_as_likely_as_the_members_find_it_on_average():
             1
         )
 
-    ensemble = build("up-down", ensemble=3).model
+    ensemble = build("up-down", ensemble=3).network
     assert_close(first_word(ensemble), sum(map(first_word, ensemble.members)) / 3)
 
 

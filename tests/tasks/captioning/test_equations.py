@@ -24,7 +24,7 @@ def attend(layer, rows, query):
 
 
 def check(name, equations):
-    model, image = build(name, refiner="none").model, map_tensors(lambda tensor: tensor[:1], images())
+    model, image = build(name, refiner="none").network, map_tensors(lambda tensor: tensor[:1], images())
     raw = image.regions.values[0, :4].float()
     expected = equations(model, raw, model.projection.linear(raw).relu(), model.embedding(torch.tensor(PREVIOUS)))
     found = model(model.encode(image), Captions.from_tokens(torch.tensor([[TOKENS]]), SPECIAL))

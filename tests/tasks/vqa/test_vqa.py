@@ -15,7 +15,7 @@ from tests.tasks.building import ANSWERERS, batch, build, images
 def test_questions_become_tokens():
     assert question_words("What’s that, a Dog?") == ["what", "'s", "that", "a", "dog"]
     read = QuestionReader(Vocabulary(["a"]), max_words=3)
-    assert read(["a zebu a a", "?"], [0, 0]).tokens.tolist() == [[4, 3, 4], [3, 0, 0]]
+    assert read(["a zebu a a", "?"], [0, 0], 1).tokens.tolist() == [[4, 3, 4], [3, 0, 0]]
 
 
 def test_soft_targets():

@@ -151,7 +151,8 @@ class Pretrained:
 
     def read(self, model: Any, rows: Tensor, ids: Tensor, wanted: Callable[[Tensor], Tensor], **options: Any) -> Any:
         """`model`'s output for `rows` [R, L, E], which stand for `ids` [R, L]. Logits are of the `wanted` positions."""
-        options.setdefault("use_cache", False)
+        # Without a cache, transformers looks for packed texts in the positions, and so waits for the device.
+        options.setdefault("use_cache", bool(self._cache_keyword))
         if getattr(model.config.get_text_config(), "hidden_size_per_layer_input", 0):  # Gemma's layers read ids too
             options["per_layer_inputs"] = model.get_decoder().get_per_layer_inputs(ids)
         # The output layer is up to half of the work. A hook spares it the other positions, and leaves the model to
