@@ -62,7 +62,7 @@ class HeldOutPhotos:
         if not kept:
             raise InputError(f"{path}: has no {what} but those of validation and test photos of {self._data.folder}")
         if kept < total:
-            message = "%s: %s of its %s %s belong to validation or test photos, and are left out"
+            message = "%s: %s of its %s %s match those of validation or test photos, and are left out"
             log.warning(message, path, f"{total - kept:,}", f"{total:,}", what)
 
 

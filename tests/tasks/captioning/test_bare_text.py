@@ -89,7 +89,7 @@ def test_text_of_validation_and_test_photos_is_left_out_with_a_count(tmp_path, c
     ]
     (tmp_path / "text.json").write_text(json.dumps(records))
     assert read_groups(str(tmp_path / "text.json"), data) == [records[2]["captions"], ["is one", "of three"]]
-    assert "5 of its 8 captions belong to validation or test photos" in caplog.text
+    assert "5 of its 8 captions match those of validation or test photos" in caplog.text
     (tmp_path / "leak.txt").write_text(data.captions[19][0])
     with pytest.raises(mia.InputError, match="no captions but those of validation and test photos"):
         read_groups(str(tmp_path / "leak.txt"), data)

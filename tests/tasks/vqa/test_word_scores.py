@@ -156,7 +156,7 @@ def test_text_about_validation_and_test_photos_is_left_out(scenes, tmp_path, cap
     unnamed.write_text(f"question,answer\n{theirs.text.upper()},{theirs.main_answer}\nHow?,thus\n")
     for path in (named, unnamed):
         assert [question.text for question in bare_questions(str(path), scenes)] == ["How?"]
-    assert caplog.text.count("1 of its 2 questions belong to validation or test photos") == 2
+    assert caplog.text.count("1 of its 2 questions match those of validation or test photos") == 2
 
 
 def test_bare_questions_as_people_save_them(tmp_path):
