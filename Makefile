@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := backbones,curves,export,graphs,hdf5,official,tables,dev
+EXTRAS := app,backbones,curves,export,graphs,hdf5,official,tables,dev
 SITE_PACKAGES := -c 'import site; print(site.getsitepackages()[0])'
 OLDEST := $(shell sed -En 's/.*"(torch|torchvision)>=([0-9.]+),.*/\1==\2/p' setup.py)
 TRAINING_TESTS := tests/training tests/decoding tests/tasks/test_contract.py \
@@ -9,10 +9,13 @@ TRAINING_TESTS := tests/training tests/decoding tests/tasks/test_contract.py \
 QUICK := tests/config tests/decoding tests/data/readers tests/training/test_trainer.py \
 	$(patsubst %,tests/nn/test_%.py,mia adapter layers) $(patsubst %,tests/metrics/test_%.py,captions cider comparison vqa)
 
-.PHONY: demo quick test lint docs site test-allennlp test-oldest gpu-check
+.PHONY: demo app quick test lint docs site test-allennlp test-oldest gpu-check
 
 demo: .venv/core-installed
 	$(BIN)/mia demo
+
+app: .venv/app-installed
+	$(BIN)/mia app
 
 quick: .venv/extras-installed
 	$(BIN)/pytest -q $(QUICK)
@@ -68,6 +71,10 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+.venv/app-installed: setup.py | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[app]'
+	touch $@
+
 .venv/extras-installed: setup.py | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[$(EXTRAS)]'
-	touch $@ .venv/core-installed
+	touch $@ .venv/core-installed .venv/app-installed

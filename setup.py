@@ -5,6 +5,7 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "mia/version.py").read_text(encoding="utf-8"))[0]
+BACKBONES = ["transformers>=5,<6", "tokenizers>=0.22", "sentencepiece>=0.2", "protobuf>=4", "timm>=1.0,<2"]
 
 setup(
     name="mia-vl",
@@ -42,7 +43,8 @@ setup(
     ],
     extras_require={
         "allennlp": ["allennlp-light>=1.0,<2", "ai2-tango>=1.3,<2"],
-        "backbones": ["transformers>=5,<6", "tokenizers>=0.22", "sentencepiece>=0.2", "protobuf>=4", "timm>=1.0,<2"],
+        "app": ["gradio>=6.34,<7", *BACKBONES],
+        "backbones": BACKBONES,
         "curves": ["tensorboard>=2.16,<3"],
         "export": ["onnx>=1.17,<2", "onnxruntime>=1.20,<2", "onnxscript>=0.2,<1"],
         "graphs": ["spacy>=3.8,<3.9"],

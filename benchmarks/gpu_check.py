@@ -44,7 +44,7 @@ from mia.data_prep.scenes.layout import COLOURS, KINDS
 from mia.errors import InputError, log, unknown
 from mia.files import write_json
 from mia.registry import answerers, captioners
-from mia.runs.checkpoints import load_tensors, save_tensors
+from mia.runs.run import load_tensors, save_tensors
 from mia.text.graphs import SceneGraph
 from mia.text.ptb import tokenize
 from mia.training import trainer

@@ -19,7 +19,7 @@ from mia.data.dataset import PreparedData
 from mia.data_prep.scenes import CONFOUNDED_PAIR
 from mia.models.captioning.ciic.detector import DetectorHead, LabelledRegions, class_names
 from mia.models.captioning.ciic.model import Intervention
-from mia.runs.checkpoints import load_tensors
+from mia.runs.run import load_tensors
 
 MOST_ROWS = 500
 

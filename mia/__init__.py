@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from mia.api import export, load, train
     from mia.api.photo_text import score_photo_text
     from mia.concepts import PhotoEncoder
+    from mia.data.photos import find_photos
     from mia.data_prep import prepare
     from mia.nn.adapter import Adapter
     from mia.nn.mia import MIA
@@ -21,6 +22,7 @@ __all__ = [
     "PhotoEncoder",
     "__version__",
     "export",
+    "find_photos",
     "load",
     "prepare",
     "score_photo_text",
@@ -32,6 +34,7 @@ _HOMES = {
     "Adapter": "mia.nn.adapter",
     "PhotoEncoder": "mia.concepts",
     "export": "mia.api",
+    "find_photos": "mia.data.photos",
     "load": "mia.api",
     "prepare": "mia.data_prep",
     "score_photo_text": "mia.api.photo_text",

@@ -28,17 +28,24 @@ class Output:
     """A file to write. Make this before the work: it refuses a path whose writing would fail or lose something.
 
     An existing file is replaced only if it is empty, or just as `command` left it there, or with `force`. A layout
-    proves nothing, since annotations can look like predictions, so the cache notes what was written where. No `force`
-    replaces one of `inputs`, a file in a folder among them, or a part of a run or a data set.
+    proves nothing, since annotations can look like predictions, so what was written is noted: in the file `note`, or
+    else in the cache. No `force` replaces one of `inputs`, a file in a folder among them, or a part of
+    a run or a data set.
     """
 
     def __init__(
-        self, path: StrPath, command: str, *, inputs: Iterable[StrPath | None] = (), force: bool = False
+        self,
+        path: StrPath,
+        command: str,
+        *,
+        inputs: Iterable[StrPath | None] = (),
+        force: bool = False,
+        note: Path | None = None,
     ) -> None:
         self.path, self.command, self.force = Path(path), command, force
         self._inputs = [Path(os.path.realpath(each)) for each in inputs if each]
         self._target = Path(os.path.realpath(path))
-        self._note = cache_folder() / "written" / short_digest(str(self._target))
+        self._note = note or cache_folder() / "written" / short_digest(str(self._target))
         self._check()
 
     @contextmanager
@@ -47,8 +54,10 @@ class Output:
         self._check()  # another file may have come during the work
         with written_aside(self._target) as aside:
             yield aside
-        with suppress(OSError):  # without a cache, the next time asks for --force
-            write_text(self._note, self._signature())
+            # Both are noted first, so that after a kill whichever is there is known.
+            own = [self._signature(aside), *([self._signature(self._target)] if self._is_own() else [])]
+            with suppress(OSError):  # without a cache, the next time asks for --force
+                write_text(self._note, " ".join(own))
 
     def write_text(self, text: str) -> None:
         with self.writing() as aside:
@@ -58,12 +67,12 @@ class Output:
         with self.writing() as aside:
             write_json(aside, value, indent)
 
-    def _signature(self) -> str:
-        return short_digest([self.command, content_digest(self._target)])
+    def _signature(self, path: Path) -> str:
+        return short_digest([self.command, content_digest(path)])
 
     def _is_own(self) -> bool:
         try:
-            return self._note.read_bytes().decode("ascii", "replace") == self._signature()
+            return self._signature(self._target) in self._note.read_bytes().decode("ascii", "replace").split()
         except OSError:
             return False
 
@@ -90,3 +99,8 @@ class Output:
         if is_foreign and target.stat().st_size and not self.force:
             advice = "choose another name, or add --force to replace it"
             raise InputError(f"{path}: exists, and is not as `mia {self.command}` left it; {advice}")
+
+
+def inert(cell: Any) -> Any:
+    """For a CSV file. A spreadsheet would run a text that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip()[:1] in ("=", "+", "-", "@") else cell

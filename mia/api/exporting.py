@@ -25,7 +25,6 @@ from mia.extractors.vision_transformers import SIGLIP_KINDS
 from mia.extractors.weights import MOVED_WEIGHTS, WEIGHT_SUFFIXES, find_again, weights_of
 from mia.files import LOCK_NAME, check_destination, locked, read_json, short_digest, write_json, write_text
 from mia.hub import CARD_NAME, is_hub_id, place_of_copy
-from mia.runs.checkpoints import load_tensors, save_tensors
 from mia.runs.run import (
     CONCEPTS_NAME,
     CONFIG_NAME,
@@ -35,6 +34,8 @@ from mia.runs.run import (
     TRAINED_ON_NAME,
     WEIGHTS_NAME,
     Run,
+    load_tensors,
+    save_tensors,
 )
 from mia.training.trainable import MACHINE_KEYS
 

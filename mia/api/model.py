@@ -74,11 +74,15 @@ class Model:
     def ask(self, photo: "PhotoLike", question: str) -> str:
         raise InputError(f"{self.run.folder}: this run writes captions; use `mia caption`")
 
+    def concepts(self, photos: "Iterable[PhotoLike]", top: int = 10) -> list[dict[str, float]]:
+        """Each photo's `top` concepts with their scores, best first."""
+        return self.encoder.concepts(photos, top)
+
     def locate(self, photos: "Iterable[PhotoLike]", words: Iterable[str]) -> Located:
         """Where each of the `words` is in each photo. On SigLIP's features, any word or phrase will do."""
         return self.encoder.locate(photos, words)
 
-    def represent(self, photos: "Iterable[PhotoLike]") -> Refined:
+    def represent(self, photos: "Iterable[PhotoLike] | OpenedPhotos") -> Refined:
         """The regions and the concepts as the run's refiner hands them to its network."""
         each = [own for batch in opened_in_batches(photos, "Encoding") for own in self._refined(batch)]
         if not each:

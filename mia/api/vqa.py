@@ -1,11 +1,12 @@
 """Loaded VQA models."""
 
 import itertools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from mia.api.model import Model
-from mia.concepts import opened_in_batches
+from mia.concepts import OpenedPhotos, opened_in_batches
+from mia.concepts.photos import listed_photos
 from mia.errors import InputError, a_few, log
 from mia.models.vqa.batches import QuestionBatch
 
@@ -24,37 +25,50 @@ class VQAModel(Model):
 
     def answers(self, photo: "PhotoLike", question: str, top: int = 5) -> list[tuple[str, float]]:
         """The `top` answers, each with the accuracy that the model expects it to earn, from 0 to 1."""
-        return self.answer_all([photo], [[question]], top)[0][0]
+        if not isinstance(question, str) or len(listed_photos([photo])) != 1:
+            raise InputError("give one photo, and a question as one string; for several of either, use answer_all")
+        return self.answer_all([photo], [question], top)[0][0]
 
     def answer_all(
-        self, photos: "Sequence[PhotoLike]", questions: Sequence[Sequence[str]], top: int = 1
+        self, photos: "Iterable[PhotoLike]", questions: Sequence[Any], top: int = 1
     ) -> list[list[list[tuple[str, float]]]]:
-        """`answers` for each photo's list of questions. A photo's features are extracted once."""
+        """`answers` for each photo and each question. A photo's features are extracted once.
+
+        `questions` is one list for all the photos, or a list for each.
+        """
         if top < 1:
             raise InputError(f"top must be at least 1, not {top}")
-        if len(photos) != len(questions) or any(isinstance(own, str) for own in questions):
-            raise InputError("give one list of questions for each photo")
+        count = len(listed := listed_photos(photos))
+        if all(isinstance(text, str) for text in questions):
+            questions = [[questions] if isinstance(questions, str) else questions] * count
+        if len(questions) != count or not all(isinstance(own, list | tuple) for own in questions):
+            raise InputError("give one list of questions for all the photos, or a list for each")
         if not all(isinstance(text, str) for own in questions for text in own):
-            raise InputError("a question must be one string; for several photos or questions, use answer_all")
-        if not all(text.strip() for own in questions for text in own):
-            raise InputError("a question is empty")
+            raise InputError("a question must be one string")
         self.check_questions([text for own in questions for text in own])
-        ranked, waiting = [], iter(questions)
-        for batch in opened_in_batches(photos, "Answering"):
-            images, _ = self.read_photos(batch)
-            asked = [
-                (text, row) for row, own in enumerate(itertools.islice(waiting, len(batch.images))) for text in own
-            ]
-            for start in range(0, len(asked), QUESTIONS_AT_ONCE):
-                texts, rows = zip(*asked[start : start + QUESTIONS_AT_ONCE], strict=True)
-                tokens = self.text_model.read_questions(texts, rows, len(batch.images)).to(self.hardware.device)
-                with self.predicting():
-                    ranked += self.text_model.write(QuestionBatch(images, tokens), top)
+        waiting, batches = iter(questions), opened_in_batches(listed, "Answering")
+        return [
+            own for batch in batches for own in self.answer_opened(batch, [next(waiting) for _ in batch.images], top)
+        ]
+
+    def answer_opened(
+        self, batch: OpenedPhotos, questions: Sequence[Sequence[str]], top: int
+    ) -> list[list[list[tuple[str, float]]]]:
+        """The same for one batch, whose questions have been checked."""
+        (images, _), ranked = self.read_photos(batch), []
+        asked = [(text, row) for row, own in enumerate(questions) for text in own]
+        for start in range(0, len(asked), QUESTIONS_AT_ONCE):
+            texts, rows = zip(*asked[start : start + QUESTIONS_AT_ONCE], strict=True)
+            tokens = self.text_model.read_questions(texts, rows, len(batch.images)).to(self.hardware.device)
+            with self.predicting():
+                ranked += self.text_model.write(QuestionBatch(images, tokens), top)
         each = iter(ranked)
         return [list(itertools.islice(each, len(own))) for own in questions]
 
     def check_questions(self, texts: Sequence[str]) -> None:
         """Refuse a question of which the model knows no word, and say which words of the others it does not read."""
+        if not all(text.strip() for text in texts):
+            raise InputError("a question is empty")
         read = {text: self.text_model.read_questions.read(text) for text in texts}
         if unread := [text for text, own in read.items() if len(own.unknown) == len(own.tokens)]:
             example = " ".join(self.text_model.vocabulary.words[:5])

@@ -12,8 +12,7 @@ COMMANDS = (
     "prepare",
     "train",
     "evaluate",
-    "caption",
-    "ask",
+    "predict",
     "photos",
     "looking",
     "score",
@@ -23,6 +22,7 @@ COMMANDS = (
 )
 _READ_USERS_TEXT = ("prepare", "train", "ask", "score", "compare", "experiment")
 _RESUMABLE = ("demo", "prepare", "train", "experiment")
+_KEEP_RECORDS = ("caption", "ask", "concepts", "locate")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -32,7 +32,7 @@ def build_parser() -> argparse.ArgumentParser:
     for name in COMMANDS:
         importlib.import_module(f"mia.cli.{name}").add_command(commands)
     for name, command in commands.choices.items():
-        command.set_defaults(resumable=name in _RESUMABLE)
+        command.set_defaults(resumable=name in _RESUMABLE, keeps_records=name in _KEEP_RECORDS)
         if name in _READ_USERS_TEXT:
             add_encoding(command)
     return parser
@@ -41,4 +41,5 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(build_parser(), argv)
     encoding = getattr(arguments, "encoding", None)
-    return run_command(lambda: arguments.run(arguments), encoding=encoding, resumable=arguments.resumable)
+    resumable = arguments.resumable or (arguments.keeps_records and bool(arguments.out))
+    return run_command(lambda: arguments.run(arguments), encoding=encoding, resumable=resumable)

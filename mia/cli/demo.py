@@ -1,10 +1,11 @@
-"""`mia demo`: the whole path, from pictures to a table, on drawn scenes and with no download."""
+"""Two ways to try mia: `mia demo`, the whole path on drawn scenes with no download, and `mia app`, a page."""
 
 import argparse
 from pathlib import Path
 from typing import Any
 
 from mia.errors import InputError, log
+from mia.hub import ready_models
 from mia.outputs import Output
 
 KEYS = {
@@ -31,15 +32,23 @@ def add_command(commands: Any) -> None:
     parser.add_argument("--force", action="store_true", help="replace files in --out that this command did not write")
     parser.set_defaults(run=run)
 
+    description = "Open a page, on this machine only, to caption a photo, find words in it and ask about it."
+    parser = commands.add_parser("app", help="try runs on your photos, in the browser", description=description)
+    parser.add_argument("runs", nargs="*", metavar="RUN", help="shown side by side (default: the ready models)")
+    parser.add_argument("--port", type=int, metavar="N", help="to listen on (default: the first free one from 7860)")
+    parser.add_argument("--device", default="auto", help="such as cpu or cuda:1 (default: the fastest)")
+    parser.add_argument("--no-browser", action="store_true", help="only print the page's address")
+    parser.set_defaults(run=run_app)
+
 
 def run(arguments: argparse.Namespace) -> None:
     from mia.concepts import PhotoEncoder
+    from mia.concepts.locating import stacked
     from mia.data_prep.scenes import prepare_scenes
     from mia.experiments import System, Table
     from mia.experiments.rendering import as_markdown, check_files
     from mia.experiments.report import write_report
     from mia.experiments.runner import Experiment
-    from mia.explain.pictures import save_places
 
     systems = [
         System("No MIA", "visual-attention", {"refiner": "none"}),
@@ -61,16 +70,21 @@ def run(arguments: argparse.Namespace) -> None:
     log.info("Captions and attention: %s", write_report(out, data))
     encoder, photos = PhotoEncoder.load(run_folder), map(data.open_photo, data.rows("test")[:SCENES_DRAWN])
     with picture.writing() as aside:
-        save_places([_located(encoder, photo) for photo in photos], aside)
+        stacked([_located(encoder, photo).picture() for photo in photos]).save(aside, "PNG")
     log.info("Words on their shapes: %s", picture.path)
     log.info("Try: mia caption %s %s --locate", run_folder, out / "scenes/images" / scene)
 
 
-def _located(encoder: Any, photo: Any) -> tuple[Any, list[str], Any]:
+def _located(encoder: Any, photo: Any) -> Any:
     """A scene with the colours and shapes that are most surely in it."""
     from mia.data_prep.scenes.layout import COLOURS, KINDS
 
-    seen = encoder([photo])
-    scores = dict(zip(seen.words[0], seen.scores[0].tolist(), strict=True))
-    words = [word for word in scores if word in (*KINDS, *COLOURS) and scores[word] > 0.5][:6] or seen.words[0][:1]
-    return photo, words, encoder.locate([photo], words)
+    (scores,) = encoder.concepts([photo], top=100)
+    words = [word for word in scores if word in (*KINDS, *COLOURS) and scores[word] > 0.5]
+    return encoder.locate([photo], words[:6] or list(scores)[:1])
+
+
+def run_app(arguments: argparse.Namespace) -> None:
+    from mia.app import serve
+
+    serve(arguments.runs or list(ready_models()), arguments.port, arguments.device, browser=not arguments.no_browser)

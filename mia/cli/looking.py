@@ -1,15 +1,18 @@
 """`mia locate` and `mia explain`: where words are in a photo, and where a run looks."""
 
 import argparse
+import contextlib
 import json
+import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mia.cli.options import add_run_options, load_run
-from mia.cli.photos import ENCODERS, GivenPhoto, add_photos, given_photos
+from mia.cli.jobs import GivenPhoto, Job, Record, given_photos
+from mia.cli.options import PartlyFailedError, add_run_options, is_main_process, load_run
+from mia.cli.photos import add_encoder_options, load_encoder
 from mia.errors import InputError, a_few, log
 from mia.outputs import Output
 
@@ -17,20 +20,18 @@ if TYPE_CHECKING:
     from mia.concepts import OpenedPhotos, PhotoEncoder
     from mia.metrics import Scores
 
-_PICTURE_KINDS = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg"}
-MOST_PHOTOS_DRAWN, MOST_WORDS_DRAWN = 12, 16
+_PICTURE_KINDS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+PLACE_COLUMNS = ("word", "score", "x", "y", "x1", "y1", "x2", "y2")
 
 
 def add_command(commands: Any) -> None:
     description = "Find where words or phrases are in photos, or score that against true boxes."
     parser = commands.add_parser("locate", help="find words in photos", description=description)
+    add_encoder_options(parser)
     add = parser.add_argument
-    add("folder", metavar="RUN", help=ENCODERS)
-    add_photos(parser)
     add("--words", nargs="+", metavar="WORD", help="what to look for; put a phrase in quotes")
     add("--boxes", metavar="FILE", help="in place of words: COCO instances, on whose labels to score pointing")
     add_picture(parser)
-    add("--device", help="such as cpu or cuda:1 (default: the fastest)")
     add("--json", action="store_true", help='print [{"file_name", "located": [{"word", "score", "point", "box"}]}]')
     parser.set_defaults(run=locate)
 
@@ -48,43 +49,59 @@ def add_command(commands: Any) -> None:
 
 def add_picture(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--picture", metavar="FILE", help="also draw the words on the photos, as a .png or a .jpg")
-    parser.add_argument("--force", action="store_true", help="replace that file even if this command did not write it")
 
 
 class Places:
-    """Each photo's words with their places, as `records`, and the picture of them that the arguments may ask for."""
+    """Finds words in a job's photos, and draws the picture that the arguments may ask for."""
 
     def __init__(self, arguments: argparse.Namespace, command: str, photos: Sequence[GivenPhoto]) -> None:
-        self.records: list[list[dict[str, Any]]] = []
         self._drawn: list[Any] = []
         self._out = None
         if picture := arguments.picture:
+            from mia.concepts.locating import MOST_PHOTOS_DRAWN, MOST_WORDS_DRAWN
+
             if Path(picture).suffix.lower() not in _PICTURE_KINDS:
                 raise InputError(f"{picture}: --picture names a .png or a .jpg file")
-            if len(photos) > MOST_PHOTOS_DRAWN:
-                raise InputError(f"a picture holds up to {MOST_PHOTOS_DRAWN} photos, not {len(photos):,}; name fewer")
+            if len(photos) > MOST_PHOTOS_DRAWN or len(vars(arguments).get("words") or ()) > MOST_WORDS_DRAWN:
+                raise InputError(f"a picture holds up to {MOST_PHOTOS_DRAWN} photos and {MOST_WORDS_DRAWN} words")
+            if arguments.out or os.environ.get("WORLD_SIZE", "1") != "1":
+                raise InputError("--picture is for a few photos in one go; leave out --out, and any launcher")
             inputs = [arguments.folder, *(photo.path for photo in photos)]
             self._out = Output(picture, command, inputs=inputs, force=arguments.force)
 
-    def add(self, encoder: "PhotoEncoder", batch: "OpenedPhotos", words: Sequence[Sequence[str]]) -> None:
+    def find(
+        self, encoder: "PhotoEncoder", batch: "OpenedPhotos", words: Sequence[Sequence[str]]
+    ) -> list[list[Record]]:
+        """The places of each photo's own `words`."""
         from mia.concepts.locating import Located
 
+        records, keys = [], ("word", "score", "point", "box")
         for photo, own, mapped in zip(batch.images, words, encoder.mapped(batch, words), strict=True):
-            found = Located.of([mapped])
+            found = Located.of([mapped], own, [photo] if self._out else [])
             columns = (
                 part[0].double().round(decimals=4).tolist() for part in (found.scores, found.points, found.boxes)
             )
-            keys = "word", "score", "point", "box"
-            self.records.append([dict(zip(keys, row, strict=True)) for row in zip(own, *columns, strict=True)])
-            if self._out:
-                self._drawn.append((photo, own[:MOST_WORDS_DRAWN], found))
+            records.append([dict(zip(keys, row, strict=True)) for row in zip(own, *columns, strict=True)])
+            self._drawn += [found] if self._out else []
+        return records
 
-    def draw(self) -> None:
+    @contextlib.contextmanager
+    def drawing(self) -> Iterator[None]:
+        """The picture is drawn when the block ends, also if some photos could not be read."""
+        try:
+            yield
+        except PartlyFailedError:
+            self._draw()
+            raise
+        self._draw()
+
+    def _draw(self) -> None:
+        from mia.concepts.locating import stacked
+
         if self._out:
-            from mia.explain.pictures import save_places
-
             with self._out.writing() as aside:
-                save_places(self._drawn, aside, _PICTURE_KINDS[self._out.path.suffix.lower()])
+                kind = _PICTURE_KINDS[self._out.path.suffix.lower()]
+                stacked([found.picture() for found in self._drawn]).save(aside, kind, quality=90)
 
 
 def place_as_text(place: dict[str, Any]) -> str:
@@ -97,36 +114,30 @@ def place_as_text(place: dict[str, Any]) -> str:
 def locate(arguments: argparse.Namespace) -> None:
     if bool(arguments.words) == bool(arguments.boxes):
         raise InputError("after the photos, give --words WORD..., or else --boxes FILE to score pointing")
-    if arguments.picture and len(arguments.words or ()) > MOST_WORDS_DRAWN:
-        raise InputError(f"a picture holds up to {MOST_WORDS_DRAWN} words, not {len(arguments.words)}; name fewer")
-    photos = given_photos(arguments.overrides, arguments.skip_broken)
-    places, truth = Places(arguments, "locate", photos), _true_boxes(arguments.boxes, photos) if arguments.boxes else {}
-    from mia.concepts import PhotoEncoder
+    if arguments.boxes and arguments.out:
+        raise InputError("--boxes prints scores, and makes no records; leave out --out")
+    photos = given_photos(arguments.overrides)
+    places, job = Places(arguments, "locate", photos), Job(arguments, "locate", photos)
     from mia.concepts.vectors import listed_words
     from mia.metrics.scores import one_line
 
+    truth = _true_boxes(arguments.boxes, photos) if arguments.boxes else {}
     words = arguments.words and listed_words(arguments.words, "--words")
-    encoder = PhotoEncoder.load(arguments.folder, device=arguments.device)
-    if arguments.boxes:
-        scores = _pointing(places, encoder, truth)
-        text = json.dumps(scores.to_json(), indent=1) if arguments.json else scores.report()
-    else:
-        _find(places, encoder, dict.fromkeys(photos, words))
-        rows = list(zip((photo.name for photo in photos), places.records, strict=True))
-        if arguments.json:
-            text = json.dumps([{"file_name": name, "located": own} for name, own in rows], indent=1)
-        else:
-            text = "\n".join(f"{one_line(name)}\t{place_as_text(place)}" for name, own in rows for place in own)
-    places.draw()
-    print(text)
+    encoder, weights = load_encoder(arguments)
 
+    def work(batch: "OpenedPhotos", own: list[GivenPhoto]) -> list[list[Record]]:
+        found = places.find(encoder, batch, [words] * len(own))
+        return [[{"file_name": photo.name, "located": each}] for photo, each in zip(own, found, strict=True)]
 
-def _find(places: Places, encoder: "PhotoEncoder", words: dict[GivenPhoto, list[str]]) -> None:
-    from mia.concepts import opened_in_batches
+    def lines(record: Record) -> str:
+        return "\n".join(f"{one_line(record['file_name'])}\t{place_as_text(place)}" for place in record["located"])
 
-    waiting = iter(words.values())
-    for batch in opened_in_batches([photo.path for photo in words], "Locating"):
-        places.add(encoder, batch, [next(waiting) for _ in batch.images])
+    with places.drawing():
+        if arguments.words:
+            return job.write(work, {"weights": weights, "words": words}, ["file_name", *PLACE_COLUMNS], lines)
+        if scores := _pointing(job, places, encoder, truth):
+            print(json.dumps(scores.to_json(), indent=1) if arguments.json else scores.report())
+        return job.finish()
 
 
 def _true_boxes(path: str, photos: Sequence[GivenPhoto]) -> dict[GivenPhoto, dict[str, list[Any]]]:
@@ -144,7 +155,9 @@ def _true_boxes(path: str, photos: Sequence[GivenPhoto]) -> dict[GivenPhoto, dic
     return truth
 
 
-def _pointing(places: Places, encoder: "PhotoEncoder", truth: dict[GivenPhoto, dict[str, list[Any]]]) -> "Scores":
+def _pointing(
+    job: Job, places: Places, encoder: "PhotoEncoder", truth: dict[GivenPhoto, dict[str, list[Any]]]
+) -> "Scores | None":
     from mia.concepts.maps import EvidenceMapper
     from mia.metrics.pointing import CENTRE, score_pointing
 
@@ -159,12 +172,19 @@ def _pointing(places: Places, encoder: "PhotoEncoder", truth: dict[GivenPhoto, d
             log.warning(
                 "Labels that it has not learnt get the photo's centre as their point: %s", a_few(sorted(unknown))
             )
-    _find(places, encoder, {photo: [label for label in own if label not in unknown] for photo, own in truth.items()})
-    points: dict[Any, Any] = {
-        photo.name: dict.fromkeys(unknown, CENTRE) | {place["word"]: place["point"] for place in own}
-        for photo, own in zip(truth, places.records, strict=True)
-    }
-    return replace(score_pointing({photo.name: own for photo, own in truth.items()}, points), left_out=left_out)
+
+    def work(batch: "OpenedPhotos", photos: list[GivenPhoto]) -> list[dict[str, Any]]:
+        found = places.find(encoder, batch, [[label for label in truth[one] if label not in unknown] for one in photos])
+        return [dict.fromkeys(unknown, CENTRE) | {place["word"]: place["point"] for place in own} for own in found]
+
+    batches = job.results(work, [place for place, photo in enumerate(job.photos) if photo in truth])
+    points: dict[Any, Any] = {done.photo.name: done.result for batch in batches for done in batch if not done.fault}
+    if not is_main_process():
+        return None
+    if unread := len(truth) - len(points):
+        left_out["unreadable photos"] = unread
+    boxes: dict[Any, Any] = {photo.name: own for photo, own in truth.items() if photo.name in points}
+    return replace(score_pointing(boxes, points), left_out=left_out)
 
 
 def draw_attention(arguments: argparse.Namespace) -> None:

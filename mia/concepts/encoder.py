@@ -1,5 +1,6 @@
 """`PhotoEncoder`: a backbone and a concept source. B photos, N regions, C concepts."""
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from tqdm import tqdm
 from mia.concepts.batch import Concepts, ScoredWords
 from mia.concepts.choosing import concepts_for, source_in
 from mia.concepts.heads import SimilarityHead
-from mia.concepts.locating import Located
+from mia.concepts.locating import MOST_PHOTOS_DRAWN, Located
 from mia.concepts.maps import FOLDS, Mapped, Mapper, held_out_mappers, mapper_of, moved, no_maps
 from mia.concepts.photos import OpenedPhotos, mean_regions, opened_in_batches
 from mia.concepts.sources import ConceptSource
@@ -98,6 +99,7 @@ class PhotoEncoder:
         self.spec = backbone.spec if isinstance(backbone, Extractor) else backbone
         self.source, self.device = source, device
         self._training_photos: _TrainingPhotos | None = None
+        self._last: dict[str, tuple[object, list[Regions]]] = {}
         self._opened = {spec_digest(self.spec): backbone} if isinstance(backbone, Extractor) else {}
 
     @classmethod
@@ -144,7 +146,7 @@ class PhotoEncoder:
         return f"PhotoEncoder({describe(self.spec)}; {concepts})"
 
     def __call__(self, photos: "Iterable[PhotoLike]") -> SeenPhotos:
-        """`photos` are paths, PIL images, arrays or tensors."""
+        """`photos` are paths of photos or of folders, PIL images, arrays or tensors."""
         regions: list[Regions] = []
         found: list[ScoredWords] = []
         maps: list[Tensor] = []
@@ -160,13 +162,28 @@ class PhotoEncoder:
         parts = features.values.float(), features.mask, boxes, concepts.words, concepts.scores, vectors, concepts.mask
         return SeenPhotos(*parts, pad_tensors(maps) if maps else None)
 
+    def concepts(self, photos: "Iterable[PhotoLike] | OpenedPhotos", top: int = 10) -> list[dict[str, float]]:
+        """Each photo's `top` words with their scores, best first. It is quicker than a call, which embeds them."""
+        if self.source is None:
+            raise InputError(
+                "this has no concepts: it was made without words; name a run that reads some, as coco-captions does"
+            )
+        if top < 1:
+            raise InputError(f"top must be at least 1, not {top}")
+        batches = opened_in_batches(photos, "Finding concepts")
+        return [dict(list(found.items())[:top]) for batch in batches for found in self.look(batch)[1]]
+
     def locate(self, photos: "Iterable[PhotoLike]", words: Iterable[str]) -> Located:
         """Where each of the `words` is in each photo. With SigLIP, any word or phrase will do."""
         listed = listed_words(words, "words")
-        batches = opened_in_batches(photos, "Locating")
-        if not (found := [own for batch in batches for own in self.mapped(batch, [listed] * len(batch.images))]):
+        found: list[Mapped] = []
+        shown: list[Image.Image] = []
+        for batch in opened_in_batches(photos, "Locating"):
+            found += self.mapped(batch, [listed] * len(batch.images))
+            shown += batch.images[: MOST_PHOTOS_DRAWN - len(shown)]
+        if not found:
             raise InputError("there are no photos to look in")
-        return Located.of(found)
+        return Located.of(found, listed, shown)
 
     def look(self, batch: OpenedPhotos, *, maps: bool = False) -> tuple[list[Regions], Concepts]:
         photos = _NewPhotos(batch, self)
@@ -216,6 +233,15 @@ class PhotoEncoder:
             self._opened[name] = load_extractor(spec, device=self.device)
         return self._opened[name]
 
+    def extract(self, spec: Mapping[str, Any], photos: Sequence[Image.Image]) -> list[Regions]:
+        """The last lone photo is remembered by its pixels, since the next question is often about it too."""
+        if len(photos) != 1:
+            return self.extractor(spec)(photos)
+        content = photos[0].size, hashlib.sha256(photos[0].tobytes()).digest()
+        if (last := self._last.get(name := spec_digest(spec))) is None or last[0] != content:
+            last = self._last[name] = content, self.extractor(spec)(photos)
+        return last[1]
+
 
 class _NewPhotos:
     """Opened photos as `encoder`'s concept source sees them."""
@@ -225,7 +251,7 @@ class _NewPhotos:
 
     def regions(self, extractor: Mapping[str, Any] | None = None, *, embedded: bool = False) -> list[Regions]:
         if (name := spec_digest(spec := extractor or self._encoder.spec)) not in self._extracted:
-            self._extracted[name] = self._encoder.extractor(spec)(self.images)
+            self._extracted[name] = self._encoder.extract(spec, self.images)
         return self._extracted[name]
 
 

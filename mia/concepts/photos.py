@@ -10,7 +10,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from mia.data.dataset import PreparedData
-from mia.data.photos import open_photo
+from mia.data.photos import find_photos, open_photo
 from mia.data.records import Regions
 from mia.data.store import HEADER, FeatureStore, FeatureWriter
 from mia.extractors import load_extractor
@@ -88,13 +88,23 @@ class OpenedPhotos:
         self.extracted: dict[str, list[Regions]] = {}
 
 
+def listed_photos(photos: Any) -> "list[PhotoLike]":
+    alone = isinstance(photos, str | bytes | os.PathLike | Image.Image) or getattr(photos, "ndim", 0) in (2, 3)
+    listed: list[PhotoLike] = []
+    for each in [photos] if alone else photos:
+        listed += find_photos(each) if isinstance(each, str | os.PathLike) and os.path.isdir(each) else [each]  # noqa: PTH112
+    return listed
+
+
 def opened_in_batches(photos: "Iterable[PhotoLike] | OpenedPhotos", doing: str) -> Iterator[OpenedPhotos]:
-    """A few photos at a time, so that memory does not grow with their number. One photo counts as a list of one."""
+    """A few photos at a time, so that memory does not grow with their number.
+
+    One photo counts as a list of one, and a folder as its photos, in the order of `find_photos`.
+    """
     if isinstance(photos, OpenedPhotos):
         yield photos
         return
-    alone = isinstance(photos, str | bytes | os.PathLike | Image.Image) or getattr(photos, "ndim", 0) in (2, 3)
-    listed: list[Any] = [photos] if alone else list(photos)
+    listed = listed_photos(photos)
     with tqdm(desc=doing, total=len(listed), unit="photo", delay=2, leave=False, disable=None) as bar:
         for start in range(0, len(listed), PHOTOS_AT_ONCE):
             yield (batch := OpenedPhotos(listed[start : start + PHOTOS_AT_ONCE]))

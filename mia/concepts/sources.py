@@ -23,8 +23,8 @@ from mia.files import digests_of_files, read_versioned, short_digest, write_json
 from mia.hub import with_copy, without_copy
 from mia.migrations import upgraded_source
 from mia.registry import concept_sources
-from mia.runs.checkpoints import load_tensors, load_weights, save_tensors
 from mia.runs.learnt import Learnt
+from mia.runs.run import load_tensors, load_weights, save_tensors
 from mia.structures import Features
 
 FORMAT = 2
@@ -47,7 +47,7 @@ class ConceptSource:
     @property
     def digest(self) -> str:
         """Equal for sources that give the same concepts."""
-        raise NotImplementedError
+        return short_digest([self.description, self.words])
 
     def save(self, folder: Path, **more: Any) -> None:
         record = {"kind": self.kind, "source": self.description, "words": self.words, "trained_on": self.learnt.marks}

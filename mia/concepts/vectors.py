@@ -16,7 +16,7 @@ from mia.errors import InputError, log
 from mia.extractors.dual_encoder import TextTower, text_tower_of
 from mia.extractors.specs import describe, spec_digest
 from mia.files import cache_folder, locked, short_digest
-from mia.runs.checkpoints import load_tensors, save_tensors
+from mia.runs.run import load_tensors, save_tensors
 
 PROMPT = "a photo of {}"
 MOST_WORDS, WORDS_A_FILE = 100_000, 512

@@ -60,8 +60,10 @@ def photo_id(file_name: StrPath) -> Id:
 
 
 def find_photos(folder: StrPath) -> list[Path]:
-    """The photos in `folder` and below it, by name."""
-    return [Path(folder, name) for name in list_folder(folder)[0]]
+    """The photos in `folder` and below it, by name: the order of the results where a call is given a folder."""
+    if not (names := list_folder(folder)[0]):
+        raise InputError(f"{folder}: there are no photos in this folder")
+    return [Path(folder, name) for name in names]
 
 
 def list_folder(folder: StrPath) -> tuple[list[str], list[str]]:

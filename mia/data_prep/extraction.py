@@ -54,7 +54,7 @@ class Processes:
         distributed.broadcast_object_list(box, src=0)
         return box[0]
 
-    def gather(self, result: Batch | None) -> list[Batch]:
+    def gather(self, result: Any) -> list[Any]:
         """Every process's result on the first, and nothing on the others."""
         results = [result] * self.count
         if self.count > 1:

@@ -11,7 +11,7 @@ from mia.experiments.records import Record, Records
 from mia.experiments.results import SEEDS_FOR_A_VERDICT, Results, Row, Summary, read_summary, summaries_in
 from mia.files import StrPath, locked, write_json, write_text
 from mia.metrics.scores import one_line
-from mia.outputs import Output
+from mia.outputs import Output, inert
 
 #: Every release's report has begun so, which tells it from a page of the user's in a folder that has been moved.
 _OPENING = b'<h1>Results</h1>\n<p class="note">A gain is a difference from a row\'s baseline'
@@ -139,10 +139,6 @@ def _in_latex(text: str) -> str:
 
 
 def as_csv(results: Results) -> str:
-    def inert(text: str | None) -> str | None:
-        """A spreadsheet would run a cell that starts like a formula."""
-        return f"'{text}" if text and text.lstrip()[:1] in ("=", "+", "-", "@") else text
-
     file, columns = io.StringIO(), results.columns
     writer = csv.writer(file)
     figures = [inert(name) for key in columns for name in (key, f"{key}_sd")]

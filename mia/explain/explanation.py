@@ -1,5 +1,6 @@
 """The attention weights behind one caption or answer, and the words that moved it. N regions, C concepts, T words."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +16,7 @@ from mia.concepts import OpenedPhotos
 from mia.data.dataset import PreparedData
 from mia.decoding import attention_along
 from mia.errors import InputError
+from mia.explain.pictures import CONCEPTS_DRAWN, TILE, save_png, spotlight
 from mia.models.vqa.layers import Questions
 from mia.models.vqa.model import AnswererModel
 from mia.models.vqa.word_scores import Scored, deviations
@@ -94,6 +96,16 @@ class Explanation:
     @property
     def text(self) -> str:
         return " ".join(self.words) if self.caption is None else self.caption
+
+    def highlighted(self, word: int = 0) -> Image.Image | None:
+        """The photo, lit where the model looked for one of the `words`. None if it attends to no regions."""
+        if self.looked is None or self.attends != "regions":
+            return None
+        return spotlight(self.photo, self.boxes, self.looked[word], 4 * TILE)
+
+    def _repr_png_(self) -> bytes:
+        save_png(self, file := io.BytesIO(), CONCEPTS_DRAWN)
+        return file.getvalue()
 
     def to_json(self) -> dict[str, Any]:
         """What `mia explain --weights` writes."""

@@ -1,4 +1,6 @@
-"""Attention and words' places drawn on a photo, for grid cells and for boxes: as a picture, or in an HTML page."""
+"""Attention drawn on a photo, for grid cells and for boxes that overlap: as a PNG, or in an HTML page."""
+
+from __future__ import annotations
 
 import base64
 import io
@@ -6,18 +8,16 @@ import math
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from mia.concepts.locating import Located, heights
-from mia.explain.explanation import Explanation, Maps, Move
+if TYPE_CHECKING:
+    from mia.explain.explanation import Explanation, Maps, Move
 
 TILE, DIMMEST, OUTLINE = 168, 0.25, (255, 214, 0)
-MOST_LABELS, COLUMNS = 49, 6
-#: A word with a lower score gets its map, and no point.
-SURE_ENOUGH = 0.25
+MOST_LABELS, COLUMNS, CONCEPTS_DRAWN = 49, 6, 8
 
 
 def thumbnail(photo: Image.Image, side: int = TILE) -> Image.Image:
@@ -25,9 +25,9 @@ def thumbnail(photo: Image.Image, side: int = TILE) -> Image.Image:
     return ImageOps.fit(photo, (max(1, round(photo.width * scale)), max(1, round(photo.height * scale))))
 
 
-def spotlight(photo: Image.Image, boxes: np.ndarray, weights: np.ndarray) -> Image.Image:
+def spotlight(photo: Image.Image, boxes: np.ndarray, weights: np.ndarray, side: int = TILE) -> Image.Image:
     """The photo, as bright at each point as the weight of the regions there, with the heaviest one outlined."""
-    small = thumbnail(photo)
+    small = thumbnail(photo, side)
     corners = (boxes * (small.size * 2)).round().astype(int)
     light = np.zeros((small.height, small.width, 1))
     for (left, top, right, bottom), weight in zip(corners, weights, strict=True):
@@ -72,7 +72,7 @@ def concept_tiles(explanation: Explanation, maps: Maps, count: int) -> list[tupl
     return [(word, spotlight(explanation.photo, explanation.boxes, row), f"{row.max():.0%}") for word, row in pairs]
 
 
-def save_png(explanation: Explanation, path: Path, concepts: int) -> None:
+def save_png(explanation: Explanation, path: Path | IO[bytes], concepts: int) -> None:
     from matplotlib.figure import Figure
 
     photo = thumbnail(explanation.photo, 4 * TILE)
@@ -110,63 +110,6 @@ def save_png(explanation: Explanation, path: Path, concepts: int) -> None:
         _draw_moves(panels[0, 0], explanation.moves[:concepts])
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # letters that the font lacks
         figure.savefig(path, format="png", dpi=100)
-
-
-def save_places(rows: Sequence[tuple[Image.Image, Sequence[str], Located]], path: Path, kind: str = "png") -> None:
-    """For each photo and what was found in it alone: the photo with its words on it, and then each word's map."""
-    from matplotlib.figure import Figure
-
-    shapes = [(min(max(photo.height / photo.width, 0.4), 1.6), math.ceil(len(words) / 2)) for photo, words, _ in rows]
-    sizes = [(2 + columns, 2 * ratio + 0.25) for ratio, columns in shapes]
-    inches = 2.3 * max(width for width, _ in sizes), 2.3 * sum(height for _, height in sizes)
-    figure = Figure(figsize=inches, layout="constrained")
-    panels = figure.subfigures(len(rows), 1, height_ratios=[height for _, height in sizes], squeeze=False)
-    for panel, (photo, words, found) in zip(panels.flat, rows, strict=True):
-        grid, photo = panel.add_gridspec(2, max(width for width, _ in sizes)), thumbnail(photo, 4 * TILE)
-        whole = panel.add_subplot(grid[:, :2])
-        whole.set_axis_off()
-        whole.imshow(photo)
-        taken: list[tuple[float, float, float]] = []
-        for at, word in enumerate(words):
-            colour, (x, y), score = f"C{at}", found.points[0, at].tolist(), float(found.scores[0, at])
-            axes = panel.add_subplot(grid[at % 2, 2 + at // 2])
-            axes.set_axis_off()
-            axes.imshow(_lit(photo, heights(found.maps[0, at]).numpy()))
-            axes.set_title(f"{word[:24]} ({score:.0%})", parse_math=False, fontsize=11)
-            if score >= SURE_ENOUGH:
-                for own in (axes, whole):
-                    own.plot(x * photo.width, y * photo.height, "o", color=colour, mec="white", ms=9)
-                left, top = _free_place(taken, x, y, 0.012 * len(word[:24]) + 0.02, 0.06 * photo.width / photo.height)
-                style = {"color": "white", "weight": "bold", "bbox": {"fc": colour, "lw": 0, "pad": 2}}
-                whole.text(
-                    left * photo.width,
-                    top * photo.height,
-                    word[:24],
-                    ha="center",
-                    va="center",
-                    parse_math=False,
-                    **style,
-                )
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # letters that the font lacks
-        figure.savefig(path, format=kind, dpi=100)
-
-
-def _free_place(
-    taken: list[tuple[float, float, float]], x: float, y: float, reach: float, line: float
-) -> tuple[float, float]:
-    """For the middle of a label that extends `reach` to each side: above or below its point, and over no other."""
-    x = min(max(x, reach), 1 - reach)
-    rows = [row for step in range(1, 9) for row in (y - step * line, y + step * line) if line / 2 < row < 1 - line / 2]
-    free = (
-        row for row in rows if all(abs(x - at) > reach + wide or abs(row - on) > 0.95 * line for at, on, wide in taken)
-    )
-    taken.append((x, next(free, y), reach))
-    return taken[-1][:2]
-
-
-def _lit(photo: Image.Image, cells: np.ndarray) -> np.ndarray:
-    light = np.asarray(Image.fromarray(cells).resize(photo.size, Image.Resampling.BICUBIC))[..., None]
-    return (np.asarray(photo) * (DIMMEST + (1 - DIMMEST) * ((light - 0.2) / 0.5).clip(0, 1))).astype(np.uint8)
 
 
 def _draw_moves(panel: Any, moves: Sequence[Move]) -> None:

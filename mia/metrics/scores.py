@@ -1,6 +1,7 @@
 """A score is statistics for each image or question, and a function of their sum. That is all a bootstrap needs."""
 
 import hashlib
+import html
 import math
 import re
 from collections import Counter
@@ -148,6 +149,12 @@ class Scores:
 
     def __repr__(self) -> str:
         return f"Scores({self.values})"
+
+    def _repr_html_(self) -> str:
+        rows = ((one.key, shown(one.value * one.scale), one.out_of) for one in self._in(None))
+        cells = "".join("<tr><th>{}</th><td>{}</td><td>{}</td></tr>".format(*map(html.escape, row)) for row in rows)
+        signatures = "<br>".join(map(html.escape, dict.fromkeys(self.signatures.values())))
+        return f"<table><caption>{html.escape(self.heading)}</caption>{cells}</table><small>{signatures}</small>"
 
     def _table(self, group: str | None) -> str:
         rows = [(one_line(one.key), shown(one.value * one.scale), one.out_of) for one in self._in(group)]

@@ -15,8 +15,7 @@ from mia.errors import InputError
 from mia.models.transfer import Usage, grown_weights
 from mia.models.words import TRAINED, Vocabularies
 from mia.nn.refiners import Refiner, Streams
-from mia.runs.checkpoints import load_weights
-from mia.runs.run import WEIGHTS_NAME, Run
+from mia.runs.run import WEIGHTS_NAME, Run, load_weights
 from mia.structures import Images
 from mia.text.languages import check_tokenizer
 from mia.text.vocabulary import Vocabulary

@@ -1,18 +1,30 @@
-"""A run's folder: JSON and tensors, and no code."""
+"""A run's folder and its checkpoints: JSON and tensors, and no code."""
 
+import errno
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from torch import Tensor
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
 
 from mia.data.dataset import MANIFEST, PreparedData
-from mia.errors import InputError
-from mia.files import StrPath, content_digest, read_json, read_versioned, short_digest, write_json
+from mia.errors import InputError, a_few
+from mia.files import (
+    StrPath,
+    content_digest,
+    parse_json,
+    read_json,
+    read_versioned,
+    short_digest,
+    write_json,
+    written_aside,
+)
 from mia.hub import find_run, no_such_run, with_copy, without_copy
 from mia.migrations import upgraded_learnt, upgraded_run
-from mia.runs.checkpoints import load_tensors
 from mia.runs.learnt import Learnt
 from mia.version import __version__
 
@@ -123,3 +135,34 @@ class Run:
 
 def _digests(vocabularies: Mapping[str, list[str]], extractor: Mapping[str, Any]) -> dict[str, str]:
     return {"vocabularies": short_digest(vocabularies), "extractor": short_digest(extractor)}
+
+
+def save_tensors(path: Path, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
+    # Cloning parts tied weights, which safetensors refuses. One metadata key keeps the bytes the same every time.
+    copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    with written_aside(path) as aside:
+        try:
+            save_file(copies, aside, {"mia": json.dumps(record)})
+        except SafetensorError as error:
+            raise OSError(errno.EIO, f"cannot be written ({error}); earlier checkpoints are kept", str(path)) from error
+        aside.chmod(path.parent.stat().st_mode & 0o666)
+
+
+def load_tensors(path: Path, advice: str = "") -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safe_open(path, "pt") as file:
+            names = file.keys()
+            return {name: file.get_tensor(name) for name in names}, parse_json(
+                (file.metadata() or {}).get("mia", "{}"), path
+            )
+    except SafetensorError as error:
+        raise InputError(f"{path}: the file is cut short or is not a safetensors file ({error}){advice}") from error
+
+
+def load_weights(model: nn.Module, weights: Mapping[str, Tensor], place: Path) -> None:
+    """Load exactly the model's weights, or say which do not fit."""
+    expected = {name: tensor.shape for name, tensor in model.state_dict().items()}
+    found = {name: tensor.shape for name, tensor in weights.items()}
+    if misfits := sorted(name for name in {*expected, *found} if expected.get(name) != found.get(name)):
+        raise InputError(f"{place}: the weights are those of another model: {a_few(misfits, 3)} do not fit")
+    model.load_state_dict(weights)

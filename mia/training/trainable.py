@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from mia.config.settings import Count, Machine, NonNegative, Numbers, Share, Size, keys_of, settings
-from mia.runs.checkpoints import load_weights
+from mia.runs.run import load_weights
 
 
 @settings

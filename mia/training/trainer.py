@@ -18,8 +18,7 @@ from tqdm import tqdm
 
 from mia.errors import InputError, log
 from mia.files import read_json, write_json
-from mia.runs.checkpoints import load_tensors, save_tensors
-from mia.runs.run import RESULT_NAME, RESUME_NAME, WEIGHTS_NAME
+from mia.runs.run import RESULT_NAME, RESUME_NAME, WEIGHTS_NAME, load_tensors, save_tensors
 from mia.training.batches import Loader, plan_epoch
 from mia.training.hardware import Hardware, deterministic_kernels
 from mia.training.log import Callback, TrainingLog

@@ -14,7 +14,7 @@ import mia
 from mia.config import built_in_recipes
 from mia.explain import explain
 from mia.files import locked
-from mia.runs.checkpoints import load_tensors
+from mia.runs.run import load_tensors
 from mia.tasks.captioning import Captioner, Step
 from tests.fixtures.runs import tiny
 

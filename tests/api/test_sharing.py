@@ -13,8 +13,7 @@ import mia
 from mia.api.recipes import resolve_recipe
 from mia.config import parse_overrides
 from mia.hub import is_hub_id
-from mia.runs.checkpoints import load_tensors
-from mia.runs.run import Run
+from mia.runs.run import Run, load_tensors
 from tests.extractors.builders import small_resnet, small_siglip
 from tests.fixtures.adapters import trained_adapter
 from tests.fixtures.runs import python, tiny

@@ -15,7 +15,12 @@ from mia.concepts.locating import things_named
 
 def test_locate_prints_what_the_call_gives_and_draws_it(cli, captioner, photo, tmp_path):
     found, picture = mia.load(captioner).locate(photo, ["red", "a blue star", "red"]), tmp_path / "found.jpg"
-    assert [tuple(part.shape) for part in vars(found).values()] == [(1, 3, 2), (1, 3, 4), (1, 3), (1, 3, 196)]
+    assert [tuple(part.shape) for part in (found.points, found.boxes, found.scores, found.maps)] == [
+        (1, 3, 2),
+        (1, 3, 4),
+        (1, 3),
+        (1, 3, 196),
+    ]
     assert_close(found.maps.sum(2), torch.ones(1, 3))
     command = ["locate", captioner, photo, "--words", "red", "a blue star", "red"]
     (record,) = json.loads(cli(*command, "--json", "--picture", picture))

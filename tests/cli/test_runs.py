@@ -59,15 +59,6 @@ def test_caption_names_each_photo(cli, captioner, photo, tmp_path):
     assert cli("caption", captioner, photo, "beam=1") == f"{photo.name}\t{caption}\n"
 
 
-def test_a_broken_photo_is_named_or_skipped(cli, captioner, photo, tmp_path):
-    (tmp_path / "a.jpg").write_bytes(photo.read_bytes()[:900])
-    shutil.copy(photo, tmp_path / "b.jpg")
-    assert "a.jpg" in cli("caption", captioner, tmp_path, fails=True)
-    assert [line.split("\t")[0] for line in cli("caption", captioner, tmp_path, "--skip-broken").splitlines()] == [
-        "b.jpg"
-    ]
-
-
 def test_ask_ranks_answers(cli, answerer, photo):
     lines = [line.split("\t") for line in cli("ask", answerer, photo, "How many zebus?", "--top", "3").splitlines()]
     assert lines[0][0] == mia.load(answerer).ask(photo, "How many zebus?")

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from mia.decoding import attention_along, beam_search, greedy, step_through
 from mia.nn.fast import fast_route
 from mia.registry import refiners
-from mia.runs.checkpoints import load_tensors, load_weights, save_tensors
+from mia.runs.run import load_tensors, load_weights, save_tensors
 from mia.training import Hardware
 from mia.training.updates import Updater
 from tests.tasks.building import ANSWERERS, CAPTIONERS, SPECIAL, batch, build, images, predictions

@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from mia import InputError
-from mia.runs.checkpoints import load_tensors
+from mia.runs.run import load_tensors
 from mia.training import Hardware, Training, fit, predict
 from mia.training.batches import plan_epoch
 from mia.training.log import TrainingLog

@@ -12,8 +12,7 @@ from mia.files import read_json
 from mia.metrics.ngrams import NgramWeights
 from mia.models.captioning.batches import captioned_rows, encode_captions, training_captions
 from mia.models.words import words_of
-from mia.runs.checkpoints import load_tensors, save_tensors
-from mia.runs.run import NGRAMS_NAME, SPELLING_NAME, Run
+from mia.runs.run import NGRAMS_NAME, SPELLING_NAME, Run, load_tensors, save_tensors
 from mia.text.tokenizers import Spelling, Tokenizer
 
 _CAPTIONS_FOR_SPELLING = 50_000

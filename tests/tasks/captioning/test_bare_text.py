@@ -11,7 +11,7 @@ import mia
 from mia.concepts import EncodedData, concepts_for
 from mia.models.captioning.model import CaptionerModel
 from mia.models.captioning.objectives import blinded
-from mia.runs.checkpoints import load_tensors
+from mia.runs.run import load_tensors
 from mia.tasks.captioning.bare_text import ImaginedConcepts, SimilarRegions, read_groups
 from tests.concepts.test_tables import made
 from tests.fixtures.runs import tiny

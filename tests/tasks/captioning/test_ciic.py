@@ -8,7 +8,7 @@ from torch.testing import assert_close
 import mia
 from mia.models.captioning.ciic.detector import DetectorHead, LabelledRegions, class_means, match_regions
 from mia.models.captioning.ciic.model import Dictionary, Intervention, centres
-from mia.runs.checkpoints import load_tensors
+from mia.runs.run import load_tensors
 from tests.fixtures.runs import tiny
 from tests.tasks.building import batch, build
 

@@ -16,7 +16,7 @@ from mia.models.captioning.sgae.graphs import (
     sentence_graphs,
 )
 from mia.models.captioning.sgae.model import Dictionary, GraphConvolution
-from mia.runs.checkpoints import load_tensors
+from mia.runs.run import load_tensors
 from mia.structures import Features
 from mia.text.vocabulary import Vocabulary
 from mia.training import Minimising

@@ -19,7 +19,7 @@ from mia.data.dataset import PreparedData
 from mia.files import short_digest
 from mia.models.captioning.sgae.graphs import NO_LABEL, Graphs, rows_at, sentence_graphs
 from mia.nn import fast
-from mia.runs.checkpoints import load_tensors, load_weights, save_tensors
+from mia.runs.run import load_tensors, load_weights, save_tensors
 from mia.structures import Features
 from mia.text.graphs import require_parser
 from mia.text.vocabulary import Vocabulary
