@@ -57,6 +57,7 @@ def serve(runs: Sequence[str], port: int | None = None, device: str = "auto", *,
                 quiet=True,
                 prevent_thread_lock=True,
                 footer_links=[],
+                css="#upload .download { display: none }",  # uploads are not served
                 max_file_size=MOST_MEGABYTES << 20,
                 theme=gr.themes.Default(**fonts),
                 app_kwargs={"middleware": [Middleware(Guard, made=made)]},
@@ -106,10 +107,11 @@ class Page:
         self.concepts = {
             name: found[0] for name, one in self.captioners.items() if (found := _tried(one.concepts, blank))
         }
+        # SigLIP knows any word, and loads its text tower for it. A head knows only its own.
         self.locators = {
             name: model
             for name, model in (self.captioners or self.answerers).items()
-            if _tried(model.locate, blank, [*(_tried(model.concepts, blank) or [["thing"]])[0]][:1])
+            if any(_tried(model.locate, blank, [word]) for word in ("any word", *self.concepts.get(name, ())))
         }
 
     def build(self) -> Any:
@@ -167,7 +169,8 @@ class Page:
             words = {name: list(self.captioners[name].concepts([photo], CONCEPTS_SHOWN)[0]) for name in self.concepts}
         first = next((own[0] for own in words.values() if own), "")
         choices = [gr.update(choices=words.get(name, []), value=None) for name in self.captioners]
-        places = self.find(path, first) if first else [None] * len(self.locators)
+        blank = [gr.update(value=None, label=f"Where: {name}") for name in self.locators]
+        places = self.find(path, first) if first else blank
         return [shown, first, *captions.values(), *choices, *places, *[None] * 2 * len(self.answerers)]
 
     def find(self, path: str | None, phrase: str) -> list[Any]:

@@ -43,14 +43,33 @@ PUBLIC = {
 }
 #: Classes of which only these members are public.
 _MEMBERS = {
-    "PhotoEncoder": ["__call__", "locate", "load", "save"],
-    "CaptioningModel": ["caption", "best_captions", "locate", "represent", "evaluate", "predict_all", "network"],
-    "VQAModel": ["ask", "answers", "locate", "represent", "evaluate", "predict_all", "network"],
+    "PhotoEncoder": ["__call__", "concepts", "locate", "load", "save"],
+    "CaptioningModel": [
+        "caption",
+        "best_captions",
+        "concepts",
+        "locate",
+        "represent",
+        "evaluate",
+        "predict_all",
+        "network",
+    ],
+    "VQAModel": [
+        "ask",
+        "answers",
+        "answer_all",
+        "concepts",
+        "locate",
+        "represent",
+        "evaluate",
+        "predict_all",
+        "network",
+    ],
     "PreparedData": ["photos", "captions", "questions", "rows"],
     "Scores": ["values", "signatures", "each", "to_json", "report"],
     "CiderD": ["score", "score_rows"],
     "Captioner": ["encode", "start", "step", "logits", "forward", "refine"],
-    "Explanation": ["to_json"],
+    "Explanation": ["to_json", "highlighted"],
     "Difference": [],
     "Table": [],
 }

@@ -218,14 +218,16 @@ class RecordFile:
     def _begin(self, made_by: dict[str, str]) -> None:
         head = self._folder / _HEAD
         before = read_versioned(head, "job", FORMAT).get("made_by", {}) if head.exists() else {}
-        if before == made_by:
+        was_deleted = (self._folder / _NOTE).exists() and not self.path.exists()
+        if before == made_by and not was_deleted:
             return
         if before and self.path.exists() and not self._force:
             other = " and ".join(key for key in made_by if before.get(key) != made_by[key]) or "command"
             raise InputError(
                 f"{self.path}: was made with other {other}; name another file, or add --force to start again"
             )
-        (self._folder / _JOURNAL).unlink(missing_ok=True)
+        for name in (_JOURNAL, _NOTE) if was_deleted else (_JOURNAL,):
+            (self._folder / name).unlink(missing_ok=True)
         write_json(head, {"format": FORMAT, "made_by": made_by})
 
     def _read(self) -> None:
@@ -258,7 +260,7 @@ class RecordFile:
 
     def add(self, batch: Sequence[Done]) -> None:
         """A photo that could not be read has no records and no digest, so it is tried again next time."""
-        offset, lines = self._journal.seek(0, os.SEEK_END), []
+        offset, lines = self._journal.seek(0, os.SEEK_END), list[bytes]()
         for photo, digest, records, _ in batch:
             entry = _Entry(digest, os.path.realpath(photo.path), offset + sum(map(len, lines)))
             lines.append(json.dumps([photo.name, digest, entry.path, records]).encode() + b"\n")

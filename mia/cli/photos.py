@@ -52,7 +52,7 @@ def load_encoder(arguments: argparse.Namespace) -> tuple["PhotoEncoder", list[st
     from mia.extractors.specs import spec_digest
 
     encoder = PhotoEncoder.load(arguments.folder, device=arguments.device)
-    return encoder, [spec_digest(encoder.spec), encoder.source and encoder.source.digest]
+    return encoder, [spec_digest(encoder.spec), encoder.source.digest if encoder.source else None]
 
 
 def list_concepts(arguments: argparse.Namespace) -> None:

@@ -138,7 +138,9 @@ def ask(arguments: argparse.Namespace) -> None:
     ):
         raise InputError(_HOW_TO_ASK)
     if is_lone and not (arguments.out or Path(named[0]).is_dir()):
-        best = _answerer(arguments).answers(*named, top=_ANSWERS_SHOWN if arguments.top is None else arguments.top)
+        best = _answerer(arguments).answers(
+            named[0], named[1], top=_ANSWERS_SHOWN if arguments.top is None else arguments.top
+        )
         if arguments.json:
             top = [{"answer": answer, "score": score} for answer, score in best]
             print(json.dumps([{"question_id": 0, "answer": best[0][0], "top": top}], indent=1))

@@ -123,11 +123,10 @@ def _lay_out_rows_first(_head: object, inputs: tuple[Tensor]) -> Tensor:
 
 def load_tokenizer(weights: Weights) -> Any:
     transformers = import_extra("transformers", "backbones", weights.name)
+    folder = weights.tokenizer_folder()  # given a hub name, transformers waits for the hub even if all is cached
     try:
         with quiet(transformers.logging):
-            return transformers.AutoTokenizer.from_pretrained(
-                weights.name, revision=weights.revision, trust_remote_code=False
-            )
+            return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:  # transformers has no one class for a missing or damaged file
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"{weights.name}: its tokenizer cannot be loaded: {cause}") from error

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from mia.errors import InputError, unknown
 from mia.files import read_json
-from mia.hub import COPY, download_file
+from mia.hub import COPY, download, download_file
 from mia.registry import extractors
 
 SHORT_NAMES = {f"resnet{depth}": f"timm/resnet{depth}.a1_in1k" for depth in (18, 34, 50, 101, 152)}
@@ -22,6 +22,7 @@ TORCHVISION_DETECTORS = ("fasterrcnn_resnet50_fpn", "fasterrcnn_resnet50_fpn_v2"
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 MOVED_WEIGHTS = "MIA_WEIGHTS_DIR"
+_TOKENIZER_FILES = ("config.json", "tokenizer*", "*.model", "*_tokens*.json", "vocab.*", "merges.txt", "*.jinja")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
@@ -56,6 +57,12 @@ class Weights:
         if not isinstance(settings, dict):
             raise InputError(f"{path}: must hold a JSON object")
         return settings
+
+    def tokenizer_folder(self) -> Path:
+        if self.path:
+            return self.path
+        self.settings()  # which fixes the revision
+        return download(f"{self.name}@{self.revision}" if self.revision else self.name, _TOKENIZER_FILES)
 
     @functools.cached_property
     def tensors(self) -> dict[str, Tensor]:

@@ -73,6 +73,13 @@ def test_the_three_formats_hold_the_same(cli, captioner, folder, tmp_path):
     ]
 
 
+@pytest.mark.parametrize("suffix", ["jsonl", "json", "csv"])
+def test_score_reads_each_format(suffix, cli, captioner, folder, scene_files, tmp_path):
+    cli("caption", captioner, folder, "--out", out := tmp_path / f"a.{suffix}")
+    files = ["--references", scene_files / "captions.json", "--predictions", out]
+    assert json.loads(cli("score", *files, "--subset", "--metrics", "cider", "--json"))["images"] == 20
+
+
 def test_a_csv_is_safe_in_a_spreadsheet_and_keeps_any_script(cli, captioner, photo, tmp_path):
     paths = [shutil.copy(photo, tmp_path / name) for name in ("=1+1.jpg", "собака, 狗.jpg")]
     cli("locate", captioner, *paths, "--words", "@ red", "--out", tmp_path / "a.csv")
@@ -94,6 +101,8 @@ def test_only_new_and_changed_photos_are_done_again(cli, captioner, folder, scen
     assert [line.split("\t")[0] for line in cli(*command).splitlines()] == ["new.jpg", "scene_000005.jpg"]
     assert sum(extracted) == 2 and cli(*command) == ""
     assert records(tmp_path / "a.jsonl") == [*json.loads(cli("caption", captioner, folder, "--json")), gone]
+    (tmp_path / "a.jsonl").unlink()  # which starts the job again
+    assert len(cli(*command).splitlines()) == len(records(tmp_path / "a.jsonl")) == 20
 
 
 def test_it_asks_before_mixing_or_losing_records(cli, captioner, trained, folder, scene_files, tmp_path):
