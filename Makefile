@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := app,backbones,curves,export,graphs,hdf5,official,tables,dev
+EXTRAS := app,backbones,curves,export,graphs,hdf5,official,pretrained,tables,dev
 SITE_PACKAGES := -c 'import site; print(site.getsitepackages()[0])'
 OLDEST := $(shell sed -En 's/.*"(torch|torchvision)>=([0-9.]+),.*/\1==\2/p' setup.py)
 TRAINING_TESTS := tests/training tests/decoding tests/tasks/test_contract.py \

@@ -50,6 +50,7 @@ setup(
         "graphs": ["spacy>=3.8,<3.9"],
         "hdf5": ["h5py>=3.10,<4"],
         "official": ["pycocoevalcap>=1.2,<2"],
+        "pretrained": ["peft>=0.22,<1", "transformers>=5.27,<6", *BACKBONES[1:]],
         "tables": ["openpyxl>=3.1,<4", "pyarrow>=15"],
         "dev": [
             "build",

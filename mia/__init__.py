@@ -9,6 +9,7 @@ from mia.version import __version__
 if TYPE_CHECKING:
     from mia.api import export, load, train
     from mia.api.photo_text import score_photo_text
+    from mia.api.plugging import plug
     from mia.concepts import PhotoEncoder
     from mia.data.photos import find_photos
     from mia.data_prep import prepare
@@ -24,6 +25,7 @@ __all__ = [
     "export",
     "find_photos",
     "load",
+    "plug",
     "prepare",
     "score_photo_text",
     "train",
@@ -36,6 +38,7 @@ _HOMES = {
     "export": "mia.api",
     "find_photos": "mia.data.photos",
     "load": "mia.api",
+    "plug": "mia.api.plugging",
     "prepare": "mia.data_prep",
     "score_photo_text": "mia.api.photo_text",
     "train": "mia.api",

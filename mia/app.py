@@ -13,6 +13,7 @@ from typing import Any
 from PIL import Image
 
 import mia
+from mia.api import HostedModel
 from mia.data.photos import open_photo
 from mia.errors import InputError, import_extra
 from mia.explain import explain
@@ -98,12 +99,12 @@ class Page:
 
     def __init__(self, models: dict[str, Any], made: Path) -> None:
         self._made = made
-        self.answerers = {name: model for name, model in models.items() if hasattr(model, "answers")}
+        self.answerers = {name: model for name, model in models.items() if model.run.task == "vqa"}
         self.captioners = {name: model for name, model in models.items() if name not in self.answerers}
         # This also fetches the weights now, and not behind the first photo.
         blank = Image.new("RGB", (64, 64))
         for model in models.values():
-            model.represent([blank])
+            _tried(model.represent, blank)
         self.concepts = {
             name: found[0] for name, one in self.captioners.items() if (found := _tried(one.concepts, blank))
         }
@@ -190,7 +191,8 @@ class Page:
     def ask(self, path: str | None, question: str) -> list[Any]:
         photo, question, models = _opened(path), _typed(question, "a question"), self.answerers.values()
         answers = [dict(model.answers(photo, question, ANSWERS_SHOWN)) for model in models]
-        looked = (explain(model, photo, question).highlighted() for model in models)
+        with_attention = (None if isinstance(model, HostedModel) else model for model in models)
+        looked = (model and explain(model, photo, question).highlighted() for model in with_attention)
         return [*answers, *(own and self._saved(own) for own in looked)]
 
     def _saved(self, picture: Image.Image) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mia.errors import InputError, unknown
-from mia.files import StrPath
+from mia.files import StrPath, read_json
 
 READY = Path(__file__).parent / "ready"
 CARD_NAME, PRETRAINED_NAME = "README.md", "pretrained"
@@ -46,6 +46,16 @@ def find_run(name: StrPath) -> Path:
     if not _is_ours(download(str(name), ["config.json", *_MARKS])):
         raise InputError(f"{name}: this model on the hub is not a run that `mia export` wrote")
     return download(str(name), _RUN_FILES)
+
+
+def is_other_model(name: StrPath) -> bool:
+    """Whether it is a folder or a hub id with a model that transformers saved."""
+    if is_ready_model(name):
+        return False
+    folder = download(str(name), ["config.json", *_MARKS]) if is_hub_id(name) else Path(name)
+    if _is_ours(folder) or not os.path.isfile(folder / "config.json"):  # noqa: PTH113 (long names)
+        return False
+    return isinstance(config := read_json(folder / "config.json"), dict) and "model_type" in config
 
 
 def no_such_run(name: StrPath) -> InputError:

@@ -29,6 +29,7 @@ _LATER_KEYS = {
 _LATER_KEYS_OF_TASK: dict[str, dict[str, Any]] = {
     "captioning": {
         "blind_share": 0.0,
+        "concept_colours": False,
         "consensus": 0,
         "consensus_concepts": 0.0,
         "consensus_floor": 0.0,

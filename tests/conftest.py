@@ -8,7 +8,13 @@ import pytest
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-pytest_plugins = ["tests.fixtures.data", "tests.fixtures.hub", "tests.fixtures.needs", "tests.fixtures.runs"]
+pytest_plugins = [
+    "tests.fixtures.data",
+    "tests.fixtures.hosts",
+    "tests.fixtures.hub",
+    "tests.fixtures.needs",
+    "tests.fixtures.runs",
+]
 
 
 def pytest_addoption(parser):

@@ -50,6 +50,8 @@ Parts = dict[str, str | None]
 
 def export_model(model: Model, out: Path, *, offline: bool, half: bool) -> None:
     run = model.run
+    if not run.data:
+        raise InputError(f"{run.folder}: is an untouched host, and no run; share it by that name")
     if not run.finished:
         raise InputError(f"{run.folder}: has not finished training; run its `mia train` command again first")
     with _claimed(out):
@@ -220,7 +222,7 @@ The run does not know where that is from, or under what licence: its author shou
 
 ## Limits
 
-It knows only {knows}, and repeats the biases of its training data. It is untested on other kinds of photo.
+It {knows}, and repeats the biases of its training data. It is untested on other kinds of photo.
 Pretrained parts keep their own licences.
 """
 
@@ -229,6 +231,7 @@ def model_card(run: Run, parts: Sequence[str]) -> str:
     """`parts` names the pretrained models that the run needs."""
     result, (tag, title, use) = read_json(run.folder / RESULT_NAME), _TASKS[run.task]
     learnt, answers = len(run.learnt()), run.vocabularies.get("answers")
+    words = f"{len(answers):,} answers" if answers else "the words that it was trained on"
     return _CARD.format(
         tag=tag,
         bases=json.dumps([name for name in parts if is_hub_id(name)]),
@@ -240,17 +243,18 @@ def model_card(run: Run, parts: Sequence[str]) -> str:
         features=describe(run.extractor),
         use=use,
         command=training_command(run),
-        photos=f"{learnt:,} photos" if learnt and not run.recipe["init"] else "the training split",
+        photos=f"{learnt:,} photos" if learnt and not run.recipe.get("init") else "the training split",
         fingerprint=run.data["fingerprint"],
         scores=_scores(result["validation"], 100 if run.task == "captioning" else 1),
-        knows=f"{len(answers):,} answers" if answers else "the words that it was trained on",
+        knows="makes its host's mistakes" if "host" in run.recipe else f"knows only {words}",
     )
 
 
 def training_command(run: Run) -> str:
     """The shortest command that gives the run's recipe. A run keeps its keys, and not its recipe's name."""
     saved = {key: value for key, value in recipe_of(run).keys().items() if key not in MACHINE_KEYS}
-    names = [name for name, file in built_in_recipes().items() if file.model == saved["model"]] or [saved["model"]]
+    kind = saved["model"], run.task
+    names = [name for name, file in built_in_recipes().items() if (file.model, file.task) == kind] or [saved["model"]]
     cases: dict[str, object] = {key: saved[key] for key in ("size", "refiner", "objective") if key in saved}
     commands = []
     for name in names:

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
 
-from mia.api.recipes import TASKS, as_read_by, recipe_of, with_copies
+from mia.api.recipes import as_read_by, recipe_of, task_of, with_copies
 from mia.concepts import Concepts, EncodedData, OpenedPhotos, PhotoEncoder, as_images, opened_in_batches
 from mia.concepts.choosing import concepts_of_run
 from mia.concepts.locating import Located
@@ -50,12 +50,14 @@ class Model:
     """A trained run. `mia.load` gives one that captions or one that answers; `network` is its torch module."""
 
     def __init__(self, run: Run, hardware: Hardware) -> None:
-        self.run, self.hardware, self.recipe, self.task = run, hardware, recipe_of(run), TASKS[run.task]
+        self.run, self.hardware, self.recipe = run, hardware, recipe_of(run)
+        self.task = task_of(run.task, self.recipe.model)
         self.unfinished = not run.finished  # as it is loaded; its training may go on
         with torch.random.fork_rng(devices=[]):
             recipe = with_copies(self.recipe, run)
             self.text_model: Any = self.task.model_type(recipe, run.feature_dim, run.vocabularies, run)
         self.text_model.load_stored(run.weights(), run.folder / WEIGHTS_NAME)
+        self.text_model.run_on(hardware)
         self.text_model.to(hardware.device).eval()
         if self.unfinished:
             log.warning("%s has not finished training; using its best weights so far", run.folder)
@@ -68,11 +70,26 @@ class Model:
         """The torch module. Its inner names are not public."""
         return self.text_model.network
 
+    def using(self, data: PreparedData | None = None, *, task: str = "", **keys: Any) -> Self:
+        """This model for a `task`, "captioning" or "vqa", or for that of `data`. Only an untouched host has both.
+
+        `keys`, such as `instruction`, change a host's for all that follows.
+        """
+        if task and task != self.run.task:
+            raise self._other_task()
+        if keys:
+            raise InputError(f"{next(iter(keys))} is a key of pretrained hosts, and {self.run.folder} is none")
+        return self
+
     def caption(self, photos: "Iterable[PhotoLike]", **decoding: Any) -> list[str]:
-        raise InputError(f"{self.run.folder}: this run answers questions; use `mia ask`")
+        raise self._other_task()
 
     def ask(self, photo: "PhotoLike", question: str) -> str:
-        raise InputError(f"{self.run.folder}: this run writes captions; use `mia caption`")
+        raise self._other_task()
+
+    def _other_task(self) -> InputError:
+        does = "answers questions; use `mia ask`" if self.run.task == "vqa" else "writes captions; use `mia caption`"
+        return InputError(f"{self.run.folder}: this run {does}")
 
     def concepts(self, photos: "Iterable[PhotoLike]", top: int = 10) -> list[dict[str, float]]:
         """Each photo's `top` concepts with their scores, best first."""
@@ -171,6 +188,7 @@ class Model:
     def join_other_processes(self) -> None:
         """Share predicting with the processes that torchrun or accelerate started, each on its own device."""
         self.hardware = self.hardware.with_other_processes()
+        self.text_model.run_on(self.hardware)
         self.network.to(self.hardware.device)
 
     def encoded(self, data: PreparedData) -> EncodedData:

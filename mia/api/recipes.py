@@ -16,16 +16,24 @@ from mia.data.dataset import PreparedData
 from mia.errors import InputError, unknown
 from mia.extractors import check_same_extractor
 from mia.hub import COPY, is_hub_id, is_ready_model, place_of_copy
+from mia.models.hosts.recipe import PRETRAINED
 from mia.models.recipe import Recipe, RefinerSettings
 from mia.runs.run import CONFIG_NAME, Run
 from mia.tasks.base import Task
 from mia.tasks.captioning import Captioning
+from mia.tasks.hosted import HostCaptioning, HostVQA
 from mia.tasks.vqa import VQA
 
 TASKS: dict[str, Task] = {task.name: task for task in (Captioning(), VQA())}
+_TASKS_OF_HOSTS: dict[str, Task] = {task.name: task for task in (HostCaptioning(), HostVQA())}
+RECIPES_OF_HOSTS = {"captioning": PRETRAINED, "vqa": f"{PRETRAINED}-vqa"}
 _PHOTOS_SEEN, _MOST_EPOCHS, _VALIDATIONS = 2500, 20, 4
 _LEAST_SMALL_LR = 1.5e-3
 _SMALL_SET_LIMITS = {"batch_size": 16, "min_count": 2, "min_answer_count": 1}
+
+
+def task_of(name: str, model: object) -> Task:
+    return (_TASKS_OF_HOSTS if model == PRETRAINED else TASKS)[name]
 
 
 def resolve_recipe(name: str, overrides: Mapping[str, Any], begun: Run | None = None) -> tuple[Task, Recipe]:
@@ -36,8 +44,8 @@ def resolve_recipe(name: str, overrides: Mapping[str, Any], begun: Run | None = 
     file = read_recipe(name)
     if file.task not in TASKS:
         raise InputError(f"{name}: {unknown('task', file.task, TASKS)}")
-    task = TASKS[file.task]
-    if not (init := task.recipe_type.peek(file, overrides, "init")):
+    task = task_of(file.task, file.model)
+    if "init" in task.recipe_type.unused or not (init := task.recipe_type.peek(file, overrides, "init")):
         return task, task.recipe_type.resolve(file, overrides)
     init = init if is_ready_model(init) or is_hub_id(init) else str(Path(init).resolve())
     parent = parent_of(init, begun) or begun
@@ -50,7 +58,7 @@ def resolve_recipe(name: str, overrides: Mapping[str, Any], begun: Run | None = 
 
 def parent_of(init: str, begun: Run | None = None) -> Run | None:
     """None if a `begun` run goes on without it: it is gone, or is known by a name that may mean another model now."""
-    goes_on = begun is not None and begun.has_weights and begun.recipe["init"] == init
+    goes_on = begun is not None and begun.has_weights and begun.recipe.get("init") == init
     if begun and goes_on and not begun.finished and not Path(init).is_absolute():
         return None
     try:
@@ -108,14 +116,14 @@ def _inherited(parent: Recipe, refiner: str) -> dict[str, Any]:
 
 def recipe_of(run: Run) -> Recipe:
     try:
-        return TASKS[run.task].recipe_type.from_keys(run.recipe)
+        return task_of(run.task, run.recipe.get("model")).recipe_type.from_keys(run.recipe)
     except (KeyError, TypeError, InputError) as error:
         raise InputError(f"{run.folder / CONFIG_NAME}: its recipe cannot be used: {error}") from error
 
 
 def with_copies(recipe: Recipe, run: Run) -> Recipe:
     """`recipe`, but a key that names a pretrained model of which `run` holds a copy names that copy."""
-    parts = TASKS[run.task].model_type.pretrained_parts(recipe, run.vocabularies)
+    parts = task_of(run.task, run.recipe.get("model")).model_type.pretrained_parts(recipe, run.vocabularies)
     places = {name: place_of_copy(run.folder, name, revision).absolute() for name, revision in parts}
     copies = {name: str(place) for name, place in places.items() if place.is_dir()}
     return replace(recipe, options={key: copies.get(value, value) for key, value in recipe.options.items()})

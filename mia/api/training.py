@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from mia.api.recipes import (
+    RECIPES_OF_HOSTS,
     as_read_by,
     input_digests,
     keys_for_small_set,
@@ -44,6 +45,7 @@ from mia.runs.run import (
     Run,
 )
 from mia.tasks.base import Task
+from mia.tasks.hosted import has_only_questions
 from mia.training import Hardware, fit
 from mia.training.hardware import deterministic_kernels
 from mia.training.log import CURVES_NAME, LOG_NAME, Callback, followed, trackers_named
@@ -64,7 +66,9 @@ def train(
     """
     if not (callback is None or callable(callback)):
         raise InputError(f"callback must be a function, given to mia.train in Python, not {callback!r}")
-    job = _Job(str(recipe), overrides, data if isinstance(data, PreparedData) else PreparedData(data), Path(out))
+    data = data if isinstance(data, PreparedData) else PreparedData(data)
+    name = RECIPES_OF_HOSTS["vqa"] if recipe == RECIPES_OF_HOSTS["captioning"] and has_only_questions(data) else recipe
+    job = _Job(str(name), overrides, data, Path(out))
     hardware = Hardware.choose(job.recipe.device, job.recipe.precision).with_other_processes()
     if job.begun and job.begun.finished:
         job.begun.weights()
@@ -86,6 +90,8 @@ def train(
 def check_trainable(task: Task, recipe: Recipe, data: PreparedData, hardware: Hardware) -> None:
     """Refuse a data set that lacks something, and build the model once to find a fault such as too many heads."""
     task.check(recipe, data)
+    if task.model_type.starts_trained:
+        return
 
     def build() -> TextModel:
         with torch.random.fork_rng(devices=[]):
@@ -186,6 +192,7 @@ class _Job:
         torch.manual_seed(self.recipe.seed)
         model = self.task.model_type(self._recipe_to_build(), run.feature_dim, run.vocabularies, run)
         model.check_keys()
+        model.run_on(hardware)
         if hardware.is_main:
             if not self.begun:
                 self._write_head(run, encoded)
@@ -228,7 +235,7 @@ class _Job:
         )
 
     def _start(self, model: TextModel, encoded: EncodedData, hardware: Hardware) -> Mapping[str, Any] | None:
-        """Set `model`'s first weights. If it adds a refiner, returns the parent's with a fresh one, as a candidate."""
+        """Set `model`'s first weights. Returns any that are a candidate: a host's, or a parent's with a new refiner."""
         parent, folder = self.parent, self.out / STAGES_NAME
         if parent and not self.recipe.init:
             note_stage(parent.folder.name, read_json(parent.folder / RESULT_NAME))
@@ -239,7 +246,7 @@ class _Job:
                 return None
             model = type(model)(model.recipe, model.feature_dim, model.vocabularies, model.run)
         model.initialise(encoded, parent, folder, hardware)
-        return model.network.state_dict() if adds_refiner else None
+        return model.stored_state() if adds_refiner or model.starts_trained else None
 
     def _parent_has_learnt_text(self) -> bool:
         if self.parent and self.parent.inputs is None:

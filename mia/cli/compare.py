@@ -12,7 +12,7 @@ import mia
 from mia.cli.options import SPLITS
 from mia.cli.score import add_file_options, add_scoring_options
 from mia.errors import InputError, a_few, unknown
-from mia.hub import find_run
+from mia.hub import find_run, is_other_model
 
 if TYPE_CHECKING:
     from mia.cli.scoring import References, Texts
@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
     check_resampling(arguments.resamples, arguments.seed)
     if arguments.show < 0:
         raise InputError(f"--show must not be negative, and is {arguments.show}")
-    references, texts, scores = _score([find_run(arguments.first), find_run(arguments.second)], arguments)
+    references, texts, scores = _score(arguments)
     comparison = compare_scores(*scores, resamples=arguments.resamples, seed=arguments.seed)
     key = _ranking_key(arguments.by, list(comparison.differences))
     before, after = (own.each(key) for own in scores)
@@ -82,12 +82,15 @@ def run(arguments: argparse.Namespace) -> None:
             print(f"  {name:<9}  {one_line(text)[:_WIDEST_TEXT]}")
 
 
-def _score(paths: Sequence[Path], arguments: argparse.Namespace) -> "tuple[References, list[Texts], list[Scores]]":
+def _score(arguments: argparse.Namespace) -> "tuple[References, list[Texts], list[Scores]]":
     """Files come first, so that a fault in one shows before a run spends minutes predicting."""
     from mia.cli.scoring import References, Scoring
     from mia.data.readers import Predictions
 
-    folders = [path for path in dict.fromkeys(paths) if path.is_dir()]
+    names = [arguments.first, arguments.second]
+    hosts = {Path(name): name for name in names if is_other_model(name)}
+    paths = [Path(name) if name in hosts.values() else find_run(name) for name in names]
+    folders = [path for path in dict.fromkeys(paths) if path.is_dir() or path in hosts]
     scoring = Scoring(arguments, bool(arguments.references or folders))
     photos, systems = scoring.photos, {path: scoring.read_predictions(path) for path in paths if path not in folders}
     for name in [*(arguments.boxes or ()), *(arguments.idf_references or ())]:
@@ -96,12 +99,17 @@ def _score(paths: Sequence[Path], arguments: argparse.Namespace) -> "tuple[Refer
 
     own: References | None = None
     learnt: set[Id] = set()
-    models = {path: mia.load(path, device=arguments.device) for path in folders}
+    models = {path: mia.load(hosts.get(path, path), device=arguments.device) for path in folders}
+    # An untouched host takes its data and its task from what it is compared with.
+    other = next((model for path, model in models.items() if path not in hosts), None)
+    kinds = ["vqa" if file.kind == "answers" else "captioning" for file in systems.values()]
     for path, model in models.items():
+        data = (other if other and path in hosts else model).open_data(arguments.data)
+        if path in hosts:
+            model = model.using(data, task=other.run.task if other else "".join(kinds))
         if photos:
             photos.warn_if_backbone(model.run.extractor, path)
         kind: Kind = "answers" if model.run.task == "vqa" else "captions"
-        data = model.open_data(arguments.data)
         split = References.of_split(kind, data, arguments.split)
         if own and own.kind == kind and _contents(own) != _contents(split):
             cause = f"{folders[0]} and {path} have different {arguments.split} sets"

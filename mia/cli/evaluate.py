@@ -25,7 +25,7 @@ def add_command(commands: Any) -> None:
     parser.add_argument("--force", action="store_true", help="replace that file even if this command did not write it")
     parser.add_argument("--json", action="store_true", help="print JSON")
     add_scoring_options(parser)
-    add_overrides(parser, "beam=5")
+    add_overrides(parser, "beam=5; for an untouched host, task=vqa")
     parser.set_defaults(run=run)
 
 
@@ -38,9 +38,10 @@ def run(arguments: argparse.Namespace) -> None:
     out = arguments.predictions and Output(arguments.predictions, "evaluate", inputs=inputs, force=arguments.force)
     model = load_run(arguments)
     model.join_other_processes()
+    data = model.open_data(arguments.data)
+    model = model.using(data, task=decoding.pop("task", ""))
     kind = "answers" if model.run.task == "vqa" else "captions"
     scoring.check_kind(kind, arguments.folder)
-    data = model.open_data(arguments.data)
     if "chair" in scoring.metrics and data.true_boxes is None:
         raise InputError(f"{data.folder}: chair needs each photo's true objects; prepare it with --boxes FILE")
     references = References.of_split(kind, data, arguments.split)

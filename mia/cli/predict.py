@@ -15,7 +15,7 @@ from mia.config import parse_overrides
 from mia.errors import InputError, a_few
 
 if TYPE_CHECKING:
-    from mia.api import Model, VQAModel
+    from mia.api import Model
     from mia.api.captioning import ScoredCaption
     from mia.concepts import OpenedPhotos
     from mia.data.records import Id, Question
@@ -24,6 +24,7 @@ _HOW_TO_ASK = (
     "give a PHOTO and a QUESTION, or photos with --question Q, or --images DIR --questions FILE, or --data DATA"
 )
 _ANSWERS_SHOWN = 5
+_KEYS_OF_HOSTS = ("instruction=", "max_length=", "beam=")
 
 
 def add_command(commands: Any) -> None:
@@ -43,7 +44,7 @@ def add_command(commands: Any) -> None:
     description = "Answer questions about photos, a file of questions, or a split of a prepared data set."
     parser = commands.add_parser("ask", help="answer questions about photos", description=description)
     add_run_options(parser)
-    add_photos(parser, "photos, or folders of them; or one photo, and one question in quotes")
+    add_photos(parser, "photos, or folders of them; or a photo and a question in quotes; and a host's keys")
     add = parser.add_argument
     add("--question", action="append", metavar="Q", help="a question to ask of every photo; give it once for each")
     add("--top", type=int, metavar="N", help="show the N best answers (default: 5 for a lone question, and else 1)")
@@ -105,9 +106,7 @@ def _refuse_with_data(arguments: argparse.Namespace, *options: str) -> None:
 
 
 def _captioner(arguments: argparse.Namespace) -> Any:
-    if (model := load_run(arguments)).run.task != "captioning":
-        model.caption([])
-    return model
+    return load_run(arguments).using(task="captioning")
 
 
 def _made_by(arguments: argparse.Namespace, models: "Sequence[Model]") -> dict[str, Any]:
@@ -131,7 +130,9 @@ def _caption_lines(record: Record) -> str:
 def ask(arguments: argparse.Namespace) -> None:
     from mia.metrics.scores import one_line
 
-    named, from_file = arguments.overrides, bool(arguments.images or arguments.questions)
+    keys = [word for word in arguments.overrides if word.startswith(_KEYS_OF_HOSTS) and not Path(word).exists()]
+    named, arguments.keys = [word for word in arguments.overrides if word not in keys], parse_overrides(keys)
+    from_file = bool(arguments.images or arguments.questions)
     is_lone = len(named) == 2 and not arguments.question
     if [bool(named or arguments.question), from_file, bool(arguments.data)].count(True) != 1 or not (
         is_lone or (named and arguments.question) or (arguments.images and arguments.questions) or arguments.data
@@ -189,17 +190,14 @@ def _ask_each(arguments: argparse.Namespace, asked: dict[GivenPhoto, list[Record
         return "\n".join(f"{start}\t{one_line(each['answer'])}\t{each['score']:.3f}" for each in own.get("top", [own]))
 
     columns = ["file_name", *next(iter(asked.values()))[0], "answer", "score"]
-    job.write(work, _made_by(arguments, [model]) | {"questions": questions, "options": top}, columns, lines)
+    asked_how = {"questions": questions, "options": top, "keys": arguments.keys}
+    job.write(work, _made_by(arguments, [model]) | asked_how, columns, lines)
 
 
-def _answerer(arguments: argparse.Namespace) -> "VQAModel":
-    from mia.api import VQAModel
-
+def _answerer(arguments: argparse.Namespace) -> Any:
     if arguments.top is not None and arguments.top < 1:
         raise InputError(f"--top must be at least 1, not {arguments.top}")
-    if not isinstance(model := load_run(arguments), VQAModel):
-        raise InputError(f"{arguments.folder}: this run writes captions; use `mia caption`")
-    return model
+    return load_run(arguments).using(task="vqa", **arguments.keys)
 
 
 def _questions_in_files(arguments: argparse.Namespace) -> "list[tuple[GivenPhoto, Question]]":

@@ -220,7 +220,7 @@ class PhotoEncoder:
 
     @cached_property
     def _text_vectors(self) -> TextVectors:
-        return TextVectors(self.spec, self.device)
+        return TextVectors(self.spec, self.device, source=self.source)
 
     @cached_property
     def _held_out_mappers(self) -> dict[int, Mapper]:

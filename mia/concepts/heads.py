@@ -16,7 +16,7 @@ from mia.concepts.scorers import LabelledPhotos, Logistic, NoisyOr, Ridge, Start
 from mia.concepts.sources import ConceptSource, Head, read_by_head
 from mia.concepts.table import PHOTOS_AT_ONCE, ConceptTable, Found, borrowed, find_all, kept_table
 from mia.concepts.texts import Texts, word_shares
-from mia.concepts.vectors import TextVectors, embed_words, kept_text_vectors
+from mia.concepts.vectors import ANY_WORD, TextVectors, embed_words, kept_text_vectors
 from mia.data.dataset import PreparedData
 from mia.errors import InputError, a_few, log
 from mia.extractors.opening import open_siglip_embedding
@@ -57,7 +57,8 @@ class LinearHead(Head):
     def joined(self, other: Head) -> Self:
         ours, theirs = self.scorer.linear, other.scorer.linear
         weight, bias = torch.cat([ours.weight, theirs.weight]), torch.cat([ours.bias, theirs.bias])
-        return replace(self.with_rows([*self.words, *other.words], weight, bias), learnt=self.learnt | other.learnt)
+        both = self.with_rows([*self.words, *other.words], weight, bias)
+        return replace(both, learnt=self.learnt | other.learnt, vectors={**self.vectors, **other.vectors})
 
     def subdued(self, texts: Texts, device: str | None) -> Self:
         """Scale down a word that it finds more often than the texts use it, such as "snow" on white roofs."""
@@ -189,12 +190,14 @@ class LogisticHead(LinearHead):
     @classmethod
     def table(cls, data: PreparedData, device: str | None, start: Start | None = None) -> ConceptTable:
         def make(texts: Texts, work: Path) -> Found:
-            words, rows = texts.vocabulary(), texts.rows("train")
+            words, rows = texts.content_words(), texts.rows("train")
             inputs = _one_vector_each(data, rows)
             shares = torch.from_numpy(word_shares([[*map(set, texts.sentences(row))] for row in rows], words))
-            vectors = kept_text_vectors(data, words, device)
+            kept = kept_text_vectors(data, named := [*words, ANY_WORD], device)
+            vectors = None if kept is None else kept[:-1]
             scorer = Logistic.fit(inputs, shares, vectors, start)
             head = cls._trained(data, words, scorer, data.extractor, _has_embeddings(data))
+            head = head if kept is None else replace(head, vectors=dict(zip(named, kept, strict=True)))
             found = dict(enumerate(find_all(head, data, device)))
             for fold in range(LOGISTIC_FOLDS if len(rows) >= LOGISTIC_FOLDS else 0):
                 unseen = torch.arange(len(rows)) % LOGISTIC_FOLDS == fold
@@ -202,7 +205,7 @@ class LogisticHead(LinearHead):
                 found |= zip(rows[fold::LOGISTIC_FOLDS], head.best_of(logits), strict=True)
             return head, list(found.values())
 
-        return kept_table(data, f"logistic-{start.digest if start else spec_digest(data.extractor)}", make)
+        return kept_table(data, f"logistic-content-{start.digest if start else spec_digest(data.extractor)}", make)
 
     def table_of_words(
         self, data: PreparedData, words: list[str], folds: int, device: str | None

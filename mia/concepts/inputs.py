@@ -1,5 +1,6 @@
 """Features and concepts as a network's input, and the concepts' embedding. B images, C concepts, D width."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,8 +12,10 @@ from torch import Tensor, nn
 
 from mia.concepts.batch import Concepts
 from mia.concepts.choosing import same_photos_named
+from mia.concepts.colours import COLOURS, ColourProbe, Views, stated_colours
 from mia.concepts.maps import kept_maps, shuffled
 from mia.concepts.table import ConceptTable
+from mia.concepts.texts import Texts
 from mia.concepts.vectors import ConceptVectors, TextVectors
 from mia.config.settings import Count, Network, settings
 from mia.data.collate import collate_regions, pad_rows
@@ -22,7 +25,10 @@ from mia.nn import fast
 from mia.structures import Images, ScoredFeatures
 from mia.text.vocabulary import SpecialIds, Vocabulary
 
+#: The key in `Images.extras` of colours [B, C, K] that stand in for those which the concepts would gather.
+IMAGINED_COLOURS = "colours"
 _LEAST_SCORE = 1e-7
+_PHOTOS_FOR_COLOURS, _PHOTOS_FOR_THE_REST = 20_000, 2000
 
 
 @settings
@@ -77,7 +83,7 @@ class EncodedData:
     ) -> "EncodedData":
         vectors = None
         if keys.concept_embedding == "vectors":
-            vectors = ConceptVectors(table.source, TextVectors(data.extractor, device))
+            vectors = ConceptVectors(table.source, TextVectors(data.extractor, device, source=table.source))
             vectors([table.words_in_use])  # once, and not in each worker
         kept = kept_maps(data, table, device, same_photos_named(data, keys.concepts)) if maps else None
         return cls(data, table, vectors, kept)
@@ -96,12 +102,27 @@ class EncodedData:
             concepts = replace(concepts, maps=torch.from_numpy(np.load(self.maps, mmap_mode="r")[list(rows)]))
         return as_images([self.data.features[row] for row in rows], concepts, vocabulary, self.vectors, patches=patches)
 
+    def views(self, count: int) -> Views:
+        """What training photos' best `count` concepts gather: those that a caption gives a colour, and some others."""
+        assert self.table and self.maps
+        texts, maps = Texts(self.data), np.load(self.maps, mmap_mode="r")
+        rows, seen, words, colours = texts.rows("train"), [], [], []
+        for place, row in enumerate(rows[:: 1 + len(rows) // _PHOTOS_FOR_COLOURS]):
+            stated, regions = stated_colours(texts.sentences(row)), self.data.features[row].values.astype(np.float32)
+            for word, weights in zip(self.table.of(row)[: count or len(regions)], maps[row], strict=False):
+                if word in stated or place < _PHOTOS_FOR_THE_REST:
+                    seen.append(weights[: len(regions)] @ regions)
+                    words.append(word)
+                    colours.append(stated.get(word, Counter()))
+        return Views(torch.tensor(np.array(seen)).reshape(-1, self.data.features.dim), words, colours)
+
 
 class ConceptEmbedding(nn.Module):
     """An image's best `count` concepts, or else one for each of its regions. An image with none gets an unknown one.
 
     A concept is its row of the model's own table or, with `vector_dim`, a projection of its word vector, which needs
     no closed vocabulary. If `scored`, a projection of its score is added, which starts at zero.
+    With the regions' `feature_dim`, so is one of the colour that it gathers from them under its map.
     `shuffle_maps` is the control that tells what the maps' places add.
     """
 
@@ -112,6 +133,7 @@ class ConceptEmbedding(nn.Module):
         *,
         vector_dim: int = 0,
         scored: bool = False,
+        feature_dim: int = 0,
         shuffle_maps: bool = False,
         special: SpecialIds = Vocabulary.special,
     ) -> None:
@@ -119,8 +141,11 @@ class ConceptEmbedding(nn.Module):
         self.count, self.unknown, self.shuffle_maps = count, special.unk, shuffle_maps
         self.from_vectors = fast.Linear(vector_dim, width) if vector_dim else None
         self.from_scores = fast.Linear(3, width) if scored else None
-        for parameter in self.from_scores.parameters() if self.from_scores else ():
-            nn.init.zeros_(parameter)
+        self.probe = ColourProbe(feature_dim) if feature_dim else None
+        self.from_colours = fast.Linear(len(COLOURS), width) if feature_dim else None
+        for layer in filter(None, (self.from_scores, self.from_colours)):
+            nn.init.zeros_(layer.weight)
+            nn.init.zeros_(layer.bias)
 
     def forward(self, images: Images, table: Callable[[Tensor], Tensor] | None, region_mask: Tensor) -> ScoredFeatures:
         columns = min(self.count or region_mask.shape[1], images.concepts.shape[1] + 1)
@@ -144,7 +169,15 @@ class ConceptEmbedding(nn.Module):
         )
         if maps is not None and self.shuffle_maps:
             maps = shuffled(maps, region_mask)
+        if self.from_colours:
+            rows = rows + self.from_colours(8 * self._colours(images, maps, columns))
         return ScoredFeatures(rows, mask, scores, maps)
+
+    def _colours(self, images: Images, maps: Tensor | None, columns: int) -> Tensor:
+        if IMAGINED_COLOURS in images.extras:
+            return _cut_or_padded(images.extras[IMAGINED_COLOURS], columns, len(COLOURS))
+        assert self.probe and maps is not None
+        return self.probe(maps.float() @ images.regions.zero_padding().float())
 
 
 def _cut_or_padded(rows: Tensor, *sizes: int) -> Tensor:

@@ -15,7 +15,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from mia.concepts.maps import Mapped, smoothed
-from mia.concepts.texts import FUNCTION_WORDS, SMALL_SET_WORDS
+from mia.concepts.texts import CLOSED_CLASSES, FUNCTION_WORDS
 from mia.data.records import PATCH_GRID
 from mia.extractors import grid_boxes
 from mia.structures import Batch
@@ -34,7 +34,7 @@ _NO_THINGS = """
     together inside outside full ready sit sits stand stands lay lays lies hold holds ride rides fly flies look looks
     walk walks play plays eat eats wear wears pose poses
 """
-_BETWEEN_THINGS = FUNCTION_WORDS | SMALL_SET_WORDS | _DETERMINERS | frozenset(_NO_THINGS.split())
+_BETWEEN_THINGS = FUNCTION_WORDS | CLOSED_CLASSES | _DETERMINERS | frozenset(_NO_THINGS.split())
 _NOUNS_LIKE_VERBS = frozenset(["building", "ceiling", "clothing", "painting", "wing", "ring", "bed", "red", "sled"])
 
 

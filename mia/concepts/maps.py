@@ -20,7 +20,7 @@ from mia.concepts.scorers import probability
 from mia.concepts.sources import ConceptSource, Head
 from mia.concepts.table import ConceptTable
 from mia.concepts.texts import Texts
-from mia.concepts.vectors import TextVectors
+from mia.concepts.vectors import ANY_WORD, TextVectors
 from mia.data.collate import collate_regions
 from mia.data.dataset import PreparedData
 from mia.data.records import PATCH_GRID, Regions
@@ -29,8 +29,6 @@ from mia.errors import InputError, a_few
 from mia.extractors import grid_boxes
 from mia.extractors.specs import describe, same_extractor
 
-#: A word counts for what it scores beyond this one, since some patches score high for any word.
-ANY_WORD = "something"
 FOLDS = 4
 # These were chosen on the boxes of COCO's validation photos.
 _SHARPNESS, _DETAIL_WEIGHT, _NEIGHBOURS_SHARE = 100.0, 3.0, 0.6
@@ -152,7 +150,7 @@ def mapper_of(
     """SigLIP's, if that is the backbone or what the source reads; or else a noisy-OR head's. None if neither is."""
     if backbone.tower:
         return TextMapper(backbone)
-    if isinstance(source, Head) and (vectors := TextVectors(source.extractor, device, data)).tower:
+    if isinstance(source, Head) and (vectors := TextVectors(source.extractor, device, data, source)).tower:
         return TextMapper(vectors)
     return EvidenceMapper(source) if isinstance(source, NoisyOrHead) else None
 

@@ -28,7 +28,7 @@ from mia.runs.run import load_tensors, load_weights, save_tensors
 from mia.structures import Features
 
 FORMAT = 2
-RECORD_NAME, HEAD_NAME = "predictor.json", "head.safetensors"
+RECORD_NAME, HEAD_NAME, VECTORS_NAME = "predictor.json", "head.safetensors", "vectors.safetensors"
 
 
 @dataclass(frozen=True)
@@ -68,13 +68,17 @@ class Listed(ConceptSource):
 
 @dataclass(frozen=True)
 class Head(ConceptSource):
-    """`scorer` scores `words` from the regions that `extractor` gives or, if `embedded`, from its one embedding."""
+    """`scorer` scores `words` from the regions that `extractor` gives or, if `embedded`, from its one embedding.
+
+    `vectors` holds any of that extractor's text vectors that are at hand, so that maps need not wait for its tower.
+    """
 
     scorer_type: ClassVar[type]
 
     scorer: Any
     extractor: dict[str, Any]
     embedded: bool
+    vectors: Mapping[str, Tensor] = field(default_factory=dict, kw_only=True)
 
     @torch.no_grad()
     def find(self, photos: Photos) -> Concepts:
@@ -92,6 +96,9 @@ class Head(ConceptSource):
 
     def save(self, folder: Path, **more: Any) -> None:
         save_tensors(folder / HEAD_NAME, self.scorer.state_dict(), {"words": short_digest(self.words)})
+        if self.vectors:
+            rows = torch.stack([*self.vectors.values()]).half()
+            save_tensors(folder / VECTORS_NAME, {"vectors": rows}, {"words": [*self.vectors]})
         super().save(folder, extractor=without_copy(self.extractor), embedded=self.embedded)
 
 
@@ -136,6 +143,16 @@ class Registered(ConceptSource):
         super().save(folder, registered={"name": self.name, "options": self.options})
 
 
+def read_vectors(path: Path) -> dict[str, Tensor]:
+    """A file of words' text vectors, if there is one."""
+    if not path.is_file():
+        return {}
+    tensors, record = load_tensors(path, advice := "; delete it to have its words embedded again")
+    if len(words := record.get("words", ())) != len(tensors.get("vectors", [None])):
+        raise InputError(f"{path}: does not hold words with their vectors{advice}")
+    return dict(zip(words, tensors["vectors"], strict=True))
+
+
 def load_source(folder: Path, device: str | None = None) -> ConceptSource:
     path = folder / HEAD_NAME
     record = read_versioned(folder / RECORD_NAME, "concept source", FORMAT)
@@ -153,5 +170,6 @@ def load_source(folder: Path, device: str | None = None) -> ConceptSource:
             scorer = concept_sources[kind].scorer_type(weights["linear.weight"].shape[-1], len(words))
             load_weights(scorer, weights, path)
             learnt, spec = Learnt.read(rest.get("trained_on"), folder / RECORD_NAME), with_copy(spec, folder.parent)
-            return concept_sources[kind](description, words, scorer, spec, bool(rest.get("embedded")), learnt=learnt)
+            parts = description, words, scorer, spec, bool(rest.get("embedded"))
+            return concept_sources[kind](*parts, learnt=learnt, vectors=read_vectors(folder / VECTORS_NAME))
     raise InputError(f"{folder / RECORD_NAME}: a part of it is missing or damaged")

@@ -33,8 +33,8 @@ _CLOSED_CLASSES = """
     is was were be been being has have had do does can or but as so than also again by for from into onto about
     over under above below up down out off through across along around between among beside besides behind near
 """
-# A small set has few words, so these would fill a photo's best ten. Among a large set's they do no harm.
-SMALL_SET_WORDS = frozenset(_CLOSED_CLASSES.split())
+# These name nothing that a photo shows. The papers' concepts hold them, so a noisy-OR head keeps them on a large set.
+CLOSED_CLASSES = frozenset(_CLOSED_CLASSES.split())
 _BRACKETS = frozenset(["-lrb-", "-rrb-", "-lsb-", "-rsb-", "-lcb-", "-rcb-"])  # as the tokeniser spells them
 
 
@@ -72,7 +72,7 @@ class Texts:
         rows = self.rows("train")
         if self.language.is_english:
             listed = FUNCTION_WORDS if self.from_captions else QUESTION_WORDS
-            return listed | SMALL_SET_WORDS if len(rows) < SMALL_SET else listed
+            return listed | CLOSED_CLASSES if len(rows) < SMALL_SET else listed
         photos = Counter(word for row in rows for word in self.words(row))
         return {word for word, count in photos.items() if count > max(len(rows) / 2, _FEW_PHOTOS)}
 
@@ -99,6 +99,11 @@ class Texts:
             f"{self.data.folder}: no training photo has captions or questions with words to learn concepts from; "
             "prepare it with --concepts and another run, a file of concepts or a word list"
         )
+
+    def content_words(self) -> list[str]:
+        """`vocabulary`, less the English words that name nothing, such as "that" and "his"."""
+        words = self.vocabulary()
+        return [word for word in words if word not in CLOSED_CLASSES] if self.language.is_english else words
 
     def precision(self, concepts_of: Callable[[int], Sequence[str]]) -> dict[str, float]:
         """For each split with text: the share of a photo's ten best concepts that its text holds, on average."""

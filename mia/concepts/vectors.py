@@ -10,15 +10,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from mia.concepts.sources import ConceptSource, Head
+from mia.concepts.sources import ConceptSource, Head, read_vectors
 from mia.data.dataset import DERIVED, PreparedData
 from mia.errors import InputError, log
 from mia.extractors.dual_encoder import TextTower, text_tower_of
-from mia.extractors.specs import describe, spec_digest
+from mia.extractors.specs import describe, same_extractor, spec_digest
 from mia.files import cache_folder, locked, short_digest
-from mia.runs.run import load_tensors, save_tensors
+from mia.runs.run import save_tensors
 
 PROMPT = "a photo of {}"
+#: In a map, a word counts for what it scores beyond this one, since some patches score high for any word.
+ANY_WORD = "something"
 MOST_WORDS, WORDS_A_FILE = 100_000, 512
 
 
@@ -43,11 +45,20 @@ class TextVectors:
     """Words' unit vectors from the text tower of the extractor `spec`.
 
     A CPU embeds only some ten words a second, so they are kept: with `data`, or else in the user's cache.
+    A concept `source` may bring those of its own words.
     """
 
-    def __init__(self, spec: Mapping[str, Any], device: str | None = None, data: PreparedData | None = None) -> None:
+    def __init__(
+        self,
+        spec: Mapping[str, Any],
+        device: str | None = None,
+        data: PreparedData | None = None,
+        source: ConceptSource | None = None,
+    ) -> None:
         self.spec, self._device, self._data = spec, device, data
-        self._known: dict[str, Tensor] = {}
+        self._known = (
+            dict(source.vectors) if isinstance(source, Head) and same_extractor(source.extractor, spec) else {}
+        )
         self._files_read: set[Path] = set()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -100,8 +111,7 @@ class TextVectors:
         for path in sorted(
             {path for folder in self._folders for path in folder.glob("*.safetensors")} - self._files_read
         ):
-            tensors, record = load_tensors(path, "; delete it to have it made again")
-            self._known |= zip(record["words"], tensors["vectors"], strict=True)
+            self._known = read_vectors(path) | self._known
             self._files_read.add(path)
 
     def _embed(self, tower: TextTower, words: list[str], keep: bool) -> None:

@@ -8,6 +8,7 @@ report.html                                 every table in the folder
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -195,7 +196,8 @@ def plan(experiments: Sequence[Experiment]) -> str:
         if (alike := (trial.recipe, keys, trial.trains)) not in estimates:
             estimates[alike] = trial.estimate_seconds(data) / 60
         minutes = 0.0 if records.has_predictions(trial.name) else estimates[alike]
-        lines.append((minutes, f"{minutes:5.1f} min  {trial.name}  {keys}"))
+        minutes, shown = (0.0, "not timed") if math.isnan(minutes) else (minutes, f"{minutes:5.1f} min")
+        lines.append((minutes, f"{shown}  {trial.name}  {keys}"))
     total = f"{left} of {len(lines)} runs to do: about {sum(minutes for minutes, _ in lines):.0f} minutes"
     return "\n".join([*(line for _, line in lines), f"{total}, without validation, concepts and earlier stages"])
 

@@ -6,9 +6,10 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import AfterValidator
 from torch import Tensor
 
 from mia.errors import InputError, unknown
@@ -24,6 +25,15 @@ WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 MOVED_WEIGHTS = "MIA_WEIGHTS_DIR"
 _TOKENIZER_FILES = ("config.json", "tokenizer*", "*.model", "*_tokens*.json", "vocab.*", "merges.txt", "*.jinja")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
+
+
+def _absolute(name: str) -> str:
+    path = Path(name).expanduser()
+    return os.path.abspath(path) if name and os.path.exists(path) else name  # noqa: PTH100, PTH110 (as find_weights)
+
+
+#: A hub name, or a folder, which a run must be able to find from anywhere.
+ModelName = Annotated[str, AfterValidator(_absolute)]
 
 
 class Weights:
@@ -138,7 +148,7 @@ def find_again(name: str, revision: str | None = None) -> Weights:
     if name in TORCHVISION_DETECTORS:
         return TorchvisionWeights(name)
     if not written.root:
-        return Weights(name, revision if _COMMIT.fullmatch(str(revision)) else None)
+        return Weights(name.partition("@")[0], revision) if _COMMIT.fullmatch(str(revision)) else Weights(name)
     if Path(name).exists():
         return Weights(name)
     folder = os.environ.get(MOVED_WEIGHTS)

@@ -35,6 +35,8 @@ class TextModel(Trainable):
     concept_vocabulary: Vocabulary
     #: Whether its network needs `Images.patches`.
     reads_patches = False
+    #: Whether it is a large pretrained model, which is built only once, and may be at its best before any training.
+    starts_trained = False
 
     def __init__(self, recipe: Any, feature_dim: int, vocabularies: Vocabularies, run: Run | None = None) -> None:
         super().__init__()
@@ -85,6 +87,9 @@ class TextModel(Trainable):
     def pretrained_parts(cls, recipe: Any, vocabularies: Vocabularies) -> list[tuple[str, str | None]]:
         """The name and revision of each frozen model that one of its keys names."""
         return []
+
+    def run_on(self, hardware: Hardware) -> None:
+        """Say where it will work, before it is asked for any examples."""
 
     def check_keys(self) -> None:
         """Refuse now what its words cannot meet, and would otherwise show only when it first predicts."""

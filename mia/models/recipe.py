@@ -65,6 +65,8 @@ class Recipe(RefinerSettings, ConceptSettings, Training):
 
     task: ClassVar[str]
     models: ClassVar[Registry]
+    #: The keys that it inherits and has no use for.
+    unused: ClassVar[frozenset[str]] = frozenset()
 
     model: str
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -80,7 +82,8 @@ class Recipe(RefinerSettings, ConceptSettings, Training):
     @classmethod
     def known_keys(cls, model: str, chosen: Mapping[str, Any]) -> dict[str, Key]:
         """The class's own keys, and those of the parts that the `chosen` values name."""
-        keys, refiner, concepts = keys_of(cls), str(chosen.get("refiner", cls.refiner)), str(chosen.get("concepts", ""))
+        keys = {name: key for name, key in keys_of(cls).items() if name not in cls.unused}
+        refiner, concepts = str(chosen.get("refiner", cls.refiner)), str(chosen.get("concepts", ""))
         keys |= keywords_of(cls.models[model], but=keys)
         keys |= refiner_keys(refiner, taken=keys)
         if clashing := sorted(keys.keys() & source_keys(concepts).keys()):
@@ -127,12 +130,13 @@ class Recipe(RefinerSettings, ConceptSettings, Training):
                 ours = _KNOWN_AS.get(name)
                 fault = f"unknown recipe key {name!r}. Did you mean {ours!r}?" if ours in known else None
                 raise InputError(f"{place}{fault or unknown('recipe key', name, known)}")
-        own = {name: values.pop(name) for name in keys_of(cls)}
+        own = {name: values.pop(name) for name in keys_of(cls) if name not in cls.unused}
         return cls(model=model, options=values, **own)
 
     def keys(self) -> dict[str, Any]:
         """Every key with its value, as JSON holds them."""
-        values = {"model": self.model, **{name: getattr(self, name) for name in keys_of(type(self))}, **self.options}
+        own = {name: getattr(self, name) for name in keys_of(type(self)) if name not in self.unused}
+        values = {"model": self.model, **own, **self.options}
         return {key: list(value) if isinstance(value, tuple) else value for key, value in values.items()}
 
     def identity(self) -> dict[str, Any]:
@@ -199,9 +203,12 @@ class Recipe(RefinerSettings, ConceptSettings, Training):
         offered = {keyword: getattr(self, key) for keyword, key in _OFFERED.items()}
         return call_with(refiners[self.refiner], {"dim": dim, "streams": self.streams, **offered, **own})
 
-    def build_concept_embedding(self, dim: int, vector_dim: int) -> ConceptEmbedding:
+    def build_concept_embedding(self, dim: int, vector_dim: int, feature_dim: int = 0) -> ConceptEmbedding:
+        """With a `feature_dim`, the concepts gather their colours."""
         if not self.reads_concepts:
             return ConceptEmbedding()
         vector_dim = vector_dim if self.concept_embedding == "vectors" else 0
         scored, shuffle = self.concept_scores, self.concept_maps == "shuffled"
-        return ConceptEmbedding(dim, self.concept_count, vector_dim=vector_dim, scored=scored, shuffle_maps=shuffle)
+        return ConceptEmbedding(
+            dim, self.concept_count, vector_dim=vector_dim, scored=scored, feature_dim=feature_dim, shuffle_maps=shuffle
+        )

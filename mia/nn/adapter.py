@@ -170,7 +170,7 @@ class Adapter(Saveable):
         )
 
     def attach(self, host: nn.Module, after: str) -> Attachment:
-        """Correct the output of the sub-module of `host` that is named `after`, and move to that module's device."""
+        """Correct the output of the sub-module of `host` that is named `after`, and become a part of it."""
         return Attachment(self, host, after)
 
     def extra_repr(self) -> str:

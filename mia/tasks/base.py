@@ -35,7 +35,7 @@ class Task:
 
     def check(self, recipe: Any, data: PreparedData) -> None:
         """Before any work starts, refuse a data set or a file that lacks something."""
-        if recipe.text and not Path(recipe.text).is_file():
+        if getattr(recipe, "text", "") and not Path(recipe.text).is_file():
             raise InputError(f"text={recipe.text}: no such file")
         self.model_type.check(recipe, data)
 

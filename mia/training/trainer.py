@@ -144,7 +144,9 @@ class _Trainer:
         self.hardware, self.trained_with, self.name = hardware, trained_with, name
         self.steps_per_epoch = math.ceil(len(train) / settings.batch_size)
         self.load = Loader(train, hardware, settings.epochs * self.steps_per_epoch, settings.workers)
-        self.update = Updater(model, settings, hardware)
+        self.weights = [weight for weight in model.network.parameters() if weight.requires_grad]
+        if self.weights:  # a model with none is only validated
+            self.update = Updater(model, settings, hardware)
         self.progress = Progress()
         self.keeps_files = folder is not None
         self.best_weights: dict[str, Any] | None = None
@@ -160,17 +162,17 @@ class _Trainer:
 
     def run(self, weights_to_beat: Mapping[str, Any] | None, stages: Sequence[Stage]) -> dict[str, Any]:
         stages = self.progress.stages = self.progress.stages or list(stages)
-        if weights_to_beat and self.val and not self.progress.scores:
+        if weights_to_beat is not None and (self.val or not self.weights) and not self.progress.scores:
             start = copy.deepcopy(self.model.stored_state())
             self.model.load_stored(weights_to_beat, Path(self.name))
             scores = self._validate(-1)
             self.model.load_stored(start, Path(self.name))
             if self.hardware.is_main:
                 log.info("%s, before training%s", self.name, scores)
-        total = self.settings.epochs * self.steps_per_epoch
-        hidden = None if self.hardware.is_main else True
+        epochs = self.settings.epochs if self.weights else 0
+        total, hidden = epochs * self.steps_per_epoch, None if self.hardware.is_main and epochs else True
         with tqdm(desc=self.name, total=total, initial=self.progress.step, unit="step", disable=hidden) as bar:
-            for epoch in range(self.progress.step // self.steps_per_epoch, self.settings.epochs):
+            for epoch in range(self.progress.step // self.steps_per_epoch, epochs):
                 loss = self._train_epoch(epoch, bar)
                 scores = self._validate(epoch)
                 self._save()
@@ -236,7 +238,7 @@ class _Trainer:
             raise InputError(f"{self.folder}: {cause}.{kept} Try precision=fp32, or a lower lr in a new folder")
 
     def _weights_are_finite(self) -> bool:
-        return bool(torch.stack([weight.detach().sum() for weight in self.model.network.parameters()]).isfinite().all())
+        return bool(torch.stack([weight.detach().sum() for weight in self.weights]).isfinite().all())
 
     def _validate(self, epoch: int) -> str:
         """Keep the weights if they are the best so far. Returns the score, for the log."""

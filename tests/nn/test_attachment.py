@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 from mia import Adapter, InputError
 from tests.fixtures.adapters import trained_adapter
+from tests.fixtures.hosts import tiny_host
 
 transformers = pytest.importorskip("transformers")
 
@@ -67,11 +68,11 @@ def test_the_host_is_changed_only_while_concepts_are_given(adapter, given):
         with attached.disabled():
             assert torch.equal(host(**inputs).logits, before)
         assert_close(host(**inputs).logits, expected)
-    assert list(host.state_dict()) == names
     with pytest.raises(InputError, match=r"no concepts: call the host inside `with attached\.given"):
         host(**inputs)
     attached.remove()
     assert torch.equal(host(**inputs).logits, before)
+    assert list(host.state_dict()) == names
     with pytest.raises(InputError, match="attach it again"), attached.given(*given):
         pass
 
@@ -197,3 +198,41 @@ def test_a_compiled_host_stays_one_graph_and_reads_each_batchs_concepts(adapter,
     for batch, stance in ((given, "default"), ((-given[0], *given[1:]), "fail_on_recompile")):
         with attached.given(*batch), torch.compiler.set_stance(stance):
             assert_close(compiled(tokens), by_hand(adapter, tokens, batch))
+
+
+def test_it_trains_moves_and_is_copied_with_its_host(adapter, given):
+    host, tokens = nn.Sequential(nn.Sequential(nn.Identity())).requires_grad_(False), torch.randn(2, 4, 16)
+    attached, expected = adapter.attach(host, "0"), by_hand(adapter, tokens, given)
+    assert list(host.parameters()) == list(adapter.parameters())
+    twin = copy.deepcopy(host).double()
+    nn.init.zeros_(adapter.up["visual"].weight)
+    with attached.given(*given):
+        assert_close(twin(tokens.double()).float(), expected)
+
+
+@pytest.mark.parametrize("after", ["model.visual", "model.visual.merger"])
+def test_flat_tokens_read_their_own_photos_concepts(adapter, given, after):
+    host, inputs = tiny_host("qwen2_vl")
+    pixels = inputs([0, 1])["pixel_values"], inputs([0, 1])["image_grid_thw"]
+    before = host.model.get_image_features(*pixels).pooler_output
+    with adapter.attach(host, after).given(*given):
+        found = host.model.get_image_features(*pixels).pooler_output
+    for photo in (0, 1):
+        assert_close(found[photo], by_hand(adapter, before[photo][None], [part[[photo]] for part in given])[0])
+
+
+def test_a_photos_tiles_are_read_together(adapter, given):
+    host, tokens = nn.Sequential(nn.Identity()), torch.randn(3, 4, 16)
+    with adapter.attach(host, "0").given(*given, tiles=[1, 2]):
+        found = host(tokens)
+    assert_close(found[1:].view(1, 8, 16), by_hand(adapter, tokens[1:].view(1, 8, 16), [part[1:] for part in given]))
+
+
+@pytest.mark.parametrize("inner", ["", ".encoder", ".encoder.layers.1", ".post_layernorm"])
+def test_a_place_that_llava_never_reads_is_refused(adapter, given, inner):
+    host, inputs = tiny_host("llava")
+    with pytest.raises(InputError, match=r"no effect; attach it after 'model\.multi_modal_projector'"):
+        adapter.attach(host, f"model.vision_tower{inner}")
+    before = host(**inputs([0, 1])).logits
+    with adapter.attach(host, "model.vision_tower.encoder.layers.0").given(*given):
+        assert not torch.allclose(host(**inputs([0, 1])).logits, before, atol=1e-3)

@@ -86,7 +86,8 @@ class CaptionerModel(TextModel):
             **recipe.options,
         }
         captioner = call_with(kind, offered)
-        captioner.concept_embedding = recipe.build_concept_embedding(recipe.width, self.concept_dim)
+        gathered_dim = self.feature_dim if recipe.concept_colours else 0
+        captioner.concept_embedding = recipe.build_concept_embedding(recipe.width, self.concept_dim, gathered_dim)
         return _Member(captioner, head and call_with(head, offered | {"captioner": captioner}))
 
     @property
@@ -102,6 +103,9 @@ class CaptionerModel(TextModel):
     @classmethod
     def check(cls, recipe: CaptionerRecipe, data: PreparedData) -> None:
         super().check(recipe, data)
+        if recipe.concept_colours and (recipe.feature_head or not recipe.reads_maps):
+            needs = "stored features, concept_maps=aligned and refiner=adapter or mia"
+            raise InputError(f"concept_colours=true needs {needs}; give those, or concept_colours=false")
         if recipe.no_broken_endings:
             Language(training_captions(data)).warn_unless_english("no_broken_endings=true")
         if recipe.finetune:
@@ -162,6 +166,11 @@ class CaptionerModel(TextModel):
             write_json(run.folder / SPELLING_NAME, dataclasses.asdict(learn_spelling(run, data, chain(*bare_text))))
 
     def initialise(self, encoded: EncodedData, parent: Run | None, folder: Path, hardware: Hardware) -> None:
+        if self.recipe.concept_colours and not (parent and parent.recipe["concept_colours"]):
+            views = encoded.views(self.recipe.concept_count)
+            for member in self._members:
+                assert member.captioner.concept_embedding.probe
+                member.captioner.concept_embedding.probe.fit(views)
         if parent:
             self.start_from(parent, self.network if parent.recipe["finetune"] else self.behind_backbone)
             return

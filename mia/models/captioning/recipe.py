@@ -27,6 +27,7 @@ class CaptionerRecipe(Decoding, ObjectiveSettings, Recipe):
     finetune_after: Count = 8
     finetune_lr: NonNegative = 1e-5
     ensemble: Network[Annotated[int, Field(ge=1, lt=100)]] = 1
+    concept_colours: Network[bool] = False
     captions_per_image: Size = 5
     word_prior: bool = False
     validation_beam: Limited = 1

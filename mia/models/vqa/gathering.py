@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, normalize
 
-from mia.concepts.maps import ANY_WORD, patch_logits, presence, require_patches, shuffled
+from mia.concepts.maps import patch_logits, presence, require_patches, shuffled
 from mia.concepts.texts import QUESTION_WORDS
-from mia.concepts.vectors import TextVectors
+from mia.concepts.vectors import ANY_WORD, TextVectors
 from mia.data.dataset import PreparedData
 from mia.data.records import PATCH_GRID
 from mia.extractors import grid_boxes

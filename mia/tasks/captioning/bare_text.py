@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -14,6 +14,8 @@ from torch.nn.functional import normalize
 
 from mia.concepts import Concepts, EncodedData, as_images
 from mia.concepts.batch import CONCEPTS_KEPT
+from mia.concepts.colours import ColourProbe, stated_colours
+from mia.concepts.inputs import IMAGINED_COLOURS
 from mia.concepts.scorers import fit_ridge
 from mia.concepts.texts import Texts, word_shares
 from mia.config.settings import File, NonNegative, Size, keys_of, settings
@@ -42,6 +44,7 @@ _SHAPE_THE_STAGE = (
     *("clip_norm", "clip_value"),
 )
 MOST_WORDS, MOST_PHOTOS, NEIGHBOURS = 1000, 20_000, 20
+_FEWEST_IN_A_POOL = 5
 Groups = Sequence[Sequence[str]]
 
 
@@ -124,6 +127,37 @@ class ImaginedConcepts:
         return Concepts.numbered(self.words, best, scores.clamp(0, 1))
 
 
+class ImaginedColours:
+    """The colours that concepts might have gathered in the photo that some captions describe.
+
+    Each is what a training photo's concept did gather: one whose captions gave it the same colour, or likewise none.
+    It is the same word too, if there are enough of those. So they err as real colours do.
+    """
+
+    def __init__(self, encoded: EncodedData, count: int) -> None:
+        views, self._split = encoded.views(count), Texts(encoded.data).language.splitter.scored
+        self._read, self._count = ColourProbe(encoded.data.features.dim).fit(views), count or CONCEPTS_KEPT
+        pools = defaultdict(list)
+        for place, (word, own) in enumerate(zip(views.words, views.colours, strict=True)):
+            for key in ((word, _main(own)), _main(own), "any"):
+                pools[key].append(place)
+        self._pools = {key: own for key, own in pools.items() if len(own) >= _FEWEST_IN_A_POOL or key == "any"}
+
+    def __call__(self, groups: Groups, concepts: Concepts, generator: np.random.Generator) -> Tensor:
+        places, chances = np.zeros((len(groups), self._count), int), generator.random((len(groups), self._count))
+        for row, (group, words) in enumerate(zip(groups, concepts.words, strict=True)):
+            stated = stated_colours(map(self._split, group))
+            for column, word in enumerate(words[: self._count]):
+                colour = _main(stated.get(word))
+                pool = self._pools.get((word, colour)) or self._pools.get(colour) or self._pools["any"]
+                places[row, column] = pool[int(chances[row, column] * len(pool))]
+        return self._read[places]
+
+
+def _main(colours: Counter[int] | None) -> int | None:
+    return colours.most_common(1)[0][0] if colours else None
+
+
 class SimilarRegions:
     """The regions of a training photo with similar captions: right about the kind of scene, and wrong in detail."""
 
@@ -158,6 +192,7 @@ class BareCaptions:
 
     groups: Sequence[Sequence[str]]
     imagine: ImaginedConcepts | None
+    colour: ImaginedColours | None
     regions: BlankRegions | SimilarRegions
     extras: Callable[[int], Mapping[str, Any]]
     encoded: EncodedData
@@ -174,7 +209,8 @@ class BareCaptions:
         generator = np.random.default_rng([epoch, *items])
         concepts = self.imagine(groups, generator) if self.imagine else Concepts.of({} for _ in items)
         images = as_images(self.regions(groups, generator), concepts, self.concept_vocabulary, self.encoded.vectors)
-        images = dataclasses.replace(images, extras=self.extras(len(items)))
+        colours = {IMAGINED_COLOURS: self.colour(groups, concepts, generator)} if self.colour else {}
+        images = dataclasses.replace(images, extras={**self.extras(len(items)), **colours})
         references = [encode_captions(own, self.tokenizer) for own in groups]
         return CaptionBatch.of(images, references, self.tokenizer, self.per_image, self.max_words, epoch)
 
@@ -216,6 +252,7 @@ def _examples(model: CaptionerModel, groups: Sequence[Sequence[str]], encoded: E
     return BareCaptions(
         groups,
         ImaginedConcepts(encoded, recipe.text_noise) if encoded.concept_words else None,
+        ImaginedColours(encoded, recipe.concept_count) if recipe.concept_colours else None,
         SimilarRegions(encoded.data) if recipe.text_regions == "similar" else blank,
         model.inputs.extras_of_blanks,
         encoded,

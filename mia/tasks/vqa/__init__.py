@@ -111,9 +111,13 @@ class VQA(Task):
     def examples(
         self, model: AnswererModel, encoded: EncodedData, rows: Collection[int], *, scored: bool
     ) -> QuestionExamples:
-        rows = set(rows)
-        questions = [each for each in encoded.data.questions if each.photo in rows and (each.answers or not scored)]
+        questions = self.questions(encoded.data, rows, scored=scored)
         return QuestionExamples(questions, model.stored_photos(encoded), model.read_questions)
+
+    @staticmethod
+    def questions(data: PreparedData, rows: Collection[int], *, scored: bool) -> list[Question]:
+        rows = set(rows)
+        return [each for each in data.questions if each.photo in rows and (each.answers or not scored)]
 
     def scores(self, references: Sequence[Question], predictions: Mapping[Id, str]) -> Scores:
         return score_answers(references, predictions)

@@ -13,8 +13,9 @@ from mia.config.settings import NonNegative, Share, Size
 from mia.data.dataset import PreparedData
 from mia.decoding import Step
 from mia.errors import InputError
+from mia.extractors.weights import ModelName
 from mia.models.captioning.captioner import Captioner
-from mia.models.captioning.language_model.pretrained import ModelName, Past, Pretrained
+from mia.models.captioning.language_model.pretrained import Past, Pretrained
 from mia.models.captioning.plan import CaptionerPlan, Setup
 from mia.models.captioning.recipe import CaptionerRecipe
 from mia.models.words import Vocabularies, words_of

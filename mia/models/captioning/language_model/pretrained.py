@@ -4,15 +4,12 @@ R rows, L positions, E the model's width, V its pieces.
 """
 
 import copy
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-from pydantic import AfterValidator
 from torch import Tensor, nn
 
 from mia.errors import InputError, a_few, import_extra
@@ -25,15 +22,6 @@ from mia.text.vocabulary import SpecialIds
 _VALUES_IN_DIGEST = 4096
 #: These are given new tensors as a model reads on. Other layers of a cache, such as Mamba's, are written over.
 _GROWING_LAYERS = {"DynamicLayer", "DynamicSlidingWindowLayer"}
-
-
-def _absolute(name: str) -> str:
-    path = Path(name).expanduser()
-    return os.path.abspath(path) if name and os.path.exists(path) else name  # noqa: PTH100, PTH110 (as find_weights)
-
-
-#: A hub name, or a folder, which a run must be able to find from anywhere.
-ModelName = Annotated[str, AfterValidator(_absolute)]
 
 
 @dataclass(frozen=True)
