@@ -46,6 +46,7 @@ _LATER_KEYS_OF_TASK: dict[str, dict[str, Any]] = {
         "written": False,
     },
     "vqa": {
+        "calibrate": False,
         "text_batch_size": 256,
         "text_epochs": 2,
         "text_lr": 4e-3,

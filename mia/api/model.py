@@ -209,7 +209,7 @@ class Model:
     def _predict(self, examples: Any, data: PreparedData, decoding: dict[str, Any]) -> list[Any]:
         if decoding:
             raise InputError(f"{next(iter(decoding))} is a setting of captioners, and {self.run.folder} is none")
-        return predict(self.network, self.text_model.predict, examples, self.hardware)
+        return list(map(str, predict(self.network, self.text_model.predict, examples, self.hardware)))
 
     @cached_property
     def encoder(self) -> PhotoEncoder:

@@ -71,12 +71,13 @@ def smoothed(cells: Tensor) -> Tensor:
 
 
 def patch_logits(patches: Tensor, directions: Tensor) -> Tensor:
-    """[..., W, P], from patches [..., P, E + 1] and each word's text vector less that of `ANY_WORD`, [..., W, E].
+    """[..., W, P], from patches [..., P, E + 1] and each word's text vector less that of `ANY_WORD`, [..., W, E]."""
+    return smoothed(_SHARPNESS * (directions @ patches[..., :-1].mT).float()) + detail_logits(patches)
 
-    Flat patches are held down: SigLIP stores the whole photo in those of a sky or a wall.
-    """
-    detail = (_LEAST_DETAIL + patches[..., None, :, -1].clamp(max=_MOST_DETAIL)).log()
-    return smoothed(_SHARPNESS * (directions @ patches[..., :-1].mT).float() + _DETAIL_WEIGHT * detail)
+
+def detail_logits(patches: Tensor) -> Tensor:
+    """[..., 1, P]. Flat patches are held down: SigLIP stores the whole photo in those of a sky or a wall."""
+    return smoothed(_DETAIL_WEIGHT * (_LEAST_DETAIL + patches[..., None, :, -1].clamp(max=_MOST_DETAIL)).log())
 
 
 def presence(logits: Tensor) -> Tensor:

@@ -14,7 +14,8 @@ from mia.explain.explanation import explain_stored
 from mia.explain.pictures import TILE, as_address, concept_tiles, render, thumbnail
 from mia.files import locked, write_text
 from mia.metrics.scores import one_line
-from mia.runs.run import WEIGHTS_NAME
+from mia.models.hosts.recipe import PRETRAINED
+from mia.runs.run import WEIGHTS_NAME, Run
 
 SAMPLES, CONCEPTS = 4, 5
 
@@ -100,4 +101,4 @@ def _model_to_show(folders: dict[str, Path]) -> tuple[str, Model | None]:
     if not (kept := {label: folder.name for label, folder in folders.items() if (folder / WEIGHTS_NAME).exists()}):
         return "", None
     label = min(kept, key=lambda label: ("-mia-" not in kept[label], "-adapter-" not in kept[label]))
-    return label, load(folders[label])
+    return ("", None) if Run.open(folders[label]).recipe["model"] == PRETRAINED else (label, load(folders[label]))

@@ -55,7 +55,11 @@ def grown_weights(
     tables |= {name for name, buffer in network.named_buffers() if buffer.ndim > 1}
     grown = dict(weights)
     for name, wanted in network.state_dict().items():
-        if name not in weights or (tensor := weights[name]).ndim != wanted.ndim or not tensor.is_floating_point():
+        if (
+            name not in weights
+            or (tensor := weights[name]).ndim != wanted.ndim
+            or tensor.dtype in (torch.long, torch.bool)
+        ):
             continue
         for axis, (had, needs) in enumerate(zip(tensor.shape, wanted.shape, strict=True)):
             if kept := [old for old, added in growths if 0 < added == needs - had and old <= had]:

@@ -8,7 +8,7 @@ from mia.cli import main, run_command
 
 
 @pytest.mark.parametrize(
-    ("command", "resumes"), [("score --predictions a", False), ("caption a b", False), ("prepare --out a", True)]
+    ("command", "resumes"), [("score --predictions a", False), ("evaluate a", False), ("prepare --out a", True)]
 )
 def test_only_a_command_that_saves_its_work_offers_to_go_on(monkeypatch, capsys, command, resumes):
     def interrupt(arguments):

@@ -38,8 +38,9 @@ def paths(data, split):
     return [data.images_dir / data.photos[row].file_name for row in data.rows(split)]
 
 
-def test_a_map_equals_the_equations_on_transformers_own_network(siglip, monkeypatch):
+def test_a_map_equals_the_equations_on_transformers_own_network(siglip, monkeypatch, tmp_path):
     monkeypatch.setattr("mia.extractors.network.has_bfloat16", lambda device: False)
+    monkeypatch.setenv("MIA_CACHE", str(tmp_path))  # other tests keep vectors that were made in bf16
     (folder, model, tokenizer), photo = siglip, noise_photo(56, 56)
     found = mia.PhotoEncoder(folder).locate([photo], ["tennis ball"])
 

@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from mia.concepts.inputs import ConceptEmbedding
+from mia.models.vqa.calibration import Calibration
 from mia.models.vqa.gathering import Gathering
 from mia.models.vqa.layers import Answers, QuestionEncoder, Questions
 from mia.models.vqa.word_scores import Scored, WordScores
@@ -52,6 +53,7 @@ class Answerer(nn.Module):
     question: QuestionEncoder
     word_scores: WordScores
     gathering: Gathering
+    calibration: Calibration
 
     def forward(self, images: Images, questions: Questions, scored: Scored | None = None) -> Answers:
         """`scored` takes the place of the words' own scores, to find out what they change."""

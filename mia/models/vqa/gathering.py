@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding, normalize
+from torch.nn.functional import embedding, max_pool2d, normalize, pad
 
-from mia.concepts.maps import patch_logits, presence, require_patches, shuffled
+from mia.concepts.colours import COLOURS
+from mia.concepts.maps import detail_logits, patch_logits, presence, require_patches, shuffled
 from mia.concepts.texts import QUESTION_WORDS
 from mia.concepts.vectors import ANY_WORD, TextVectors
 from mia.data.dataset import PreparedData
@@ -20,16 +21,20 @@ from mia.models.vqa.layers import QuestionEncoder, Questions, last_state
 from mia.structures import Features
 from mia.text.vocabulary import Vocabulary
 
-FACTS = 8
+FACTS = 10
 _PHOTOS_FOR_THE_CENTRE = 256
 _SOFTENING = 1.5  # so that a word sees more than one patch
 _LIKENESS_SCALE = 50
+_STEPS_IN_A_BYTE = 127
+#: A colour's bare name is a poor match for a thing of that colour.
+_COLOUR_WORDS = frozenset([*COLOURS, "grey", "silver", "gold", "tan", "beige", "and"])
+_THINGS = ("shirt", "car", "wall", "hat", "flower", "bag", "chair", "umbrella")
 
 
 class Gathered(NamedTuple):
     """For each token: what it has `seen` [Q, T, E], `facts` about its map [Q, T, FACTS], and whether it `counts`.
 
-    The facts are the odds that it is there, the map's area, middle and spread, and how well the word fits what it has
+    The facts are the odds that it is there, the map's area, middle and spread, how many peaks and cells show it, and how well the word fits what it has
     seen itself and what the others have, on average and at best. `photo` [Q, E] is the view of the whole photo.
     """
 
@@ -39,6 +44,26 @@ class Gathered(NamedTuple):
     photo: Tensor
 
 
+class Directions(nn.Module):
+    """Fixed vectors, a byte for each number, since they would otherwise be most of a run's size."""
+
+    steps: Tensor
+    scales: Tensor
+
+    def __init__(self, count: int, dim: int) -> None:
+        super().__init__()
+        self.register_buffer("steps", torch.zeros(count, dim, dtype=torch.int8))
+        self.register_buffer("scales", torch.zeros(count))
+        self.set(normalize(torch.randn(count, dim)))
+
+    def set(self, vectors: Tensor) -> None:
+        self.scales.copy_(vectors.abs().amax(1))
+        self.steps.copy_((_STEPS_IN_A_BYTE * vectors / self.scales[:, None].clamp(min=1e-12)).round())
+
+    def forward(self, rows: Tensor | slice = slice(None)) -> Tensor:
+        return self.steps[rows] * (self.scales[rows] / _STEPS_IN_A_BYTE)[..., None]
+
+
 class Gathering(nn.Module):
     """MIA's two turns with SigLIP's own weights, and their ways into a model.
 
@@ -46,17 +71,14 @@ class Gathering(nn.Module):
     question picks among its words' views. The pick's likeness to each answer joins that answer's logit.
     """
 
-    words: Tensor
-    answers: Tensor
     centre: Tensor
     places: Tensor
 
     def __init__(self, question: QuestionEncoder, answers: int, dim: int, *, shuffle: bool = False) -> None:
         super().__init__()
         hidden, self.shuffle = question.gru.hidden_size, shuffle
-        self.register_buffer("words", normalize(torch.randn(question.embedding.num_embeddings, dim)))
-        self.words[: len(Vocabulary.special)] = 0
-        self.register_buffer("answers", normalize(torch.randn(answers, dim)))
+        self.words, self.answers = Directions(question.embedding.num_embeddings, dim), Directions(answers, dim)
+        self.words.scales[: len(Vocabulary.special)] = 0
         self.register_buffer("centre", torch.zeros(dim))
         cells = torch.tensor(grid_boxes(PATCH_GRID))
         self.register_buffer("places", cells[:, :2] + cells[:, 2:] - 1, persistent=False)
@@ -73,24 +95,32 @@ class Gathering(nn.Module):
             [1, len(vocabulary.words), len(answers)]
         )
         has_map = torch.tensor([word not in QUESTION_WORDS for word in vocabulary.words])
-        self.words.zero_()[len(vocabulary.special) :] = (words - any_word) * has_map[:, None]
-        self.answers.copy_(named - any_word)
+        self.words.set(pad((words - any_word) * has_map[:, None], (0, 0, len(vocabulary.special), 0)))
+        named = named - any_word
+        if colours := [at for at, answer in enumerate(answers) if _COLOUR_WORDS.issuperset(answer.split())]:
+            coloured = vectors([f"a {answers[at]} {thing}" for at in colours for thing in _THINGS])
+            plain = vectors([f"a {thing}" for thing in _THINGS])
+            named[colours] = coloured.view(len(colours), len(_THINGS), -1).mean(1) - plain.mean(0)
+        self.answers.set(named)
         sample = require_patches(data.features, data)[rows[:: 1 + len(rows) // _PHOTOS_FOR_THE_CENTRE]]
         self.centre.copy_(torch.from_numpy(sample[..., :-1].mean((0, 1), dtype="float32")))
 
     @torch.no_grad()
     def forward(self, patches: Tensor, questions: Questions) -> Gathered:
         assert questions.distinct is not None and questions.slots is not None
-        each = map(self._look, patches, self.words[questions.distinct].split(list(questions.counts)))
+        each = map(self._look, patches, self.words(questions.distinct).split(list(questions.counts)))
         logits, seen, whole = (torch.cat(parts) for parts in zip(*each, strict=True))
         maps = (logits / _SOFTENING).softmax(1)
         middle = maps @ self.places
         spread = (maps @ self.places.square() - middle.square()).sum(1, keepdim=True).relu().sqrt()
         area = torch.special.entr(maps).sum(1, keepdim=True) - 3
-        facts = torch.cat([presence(logits)[:, None] / 2, area, 2 * middle, 4 * spread - 2], 1).float()
+        grid, shows = logits.unflatten(1, (PATCH_GRID, -1)), presence(logits[..., None]).sigmoid()
+        peaks = (max_pool2d(grid, 3, 1, 1) == grid).flatten(1) * shows
+        amounts = torch.stack([peaks.sum(1), shows.sum(1) / 4], 1).log1p()
+        facts = torch.cat([presence(logits)[:, None] / 2, area, 2 * middle, 4 * spread - 2, amounts], 1).float()
 
         seen, facts = (embedding(questions.slots, part) for part in (seen - self.centre, facts))
-        asked = embedding(questions.tokens, self.words)
+        asked = self.words(questions.tokens)
         counts = asked.any(2)
         fits = _LIKENESS_SCALE * (asked @ seen.mT).float()  # [Q, T, T]: each word against what each has seen
         others = counts[:, None] & ~torch.eye(counts.shape[1], dtype=torch.bool, device=counts.device)
@@ -102,7 +132,8 @@ class Gathering(nn.Module):
     def _look(self, patches: Tensor, words: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """In one photo: the logits [W, P] of its own words' maps, what each sees [W, E], and the mean patch [1, E]."""
         patches = patches.float()
-        maps = ((logits := patch_logits(patches, words)) / _SOFTENING).softmax(1)
+        # Detail helps to tell where a thing is, but its flat parts show its colour best.
+        maps = (((logits := patch_logits(patches, words)) - detail_logits(patches)) / _SOFTENING).softmax(1)
         if self.shuffle:
             maps = shuffled(maps[None], torch.ones_like(patches[None, :, 0], dtype=torch.bool))[0]
         return logits, (maps @ patches[:, :-1]).float(), patches[:, :-1].mean(0, keepdim=True)
@@ -117,4 +148,4 @@ class Gathering(nn.Module):
         picks = self.pick(described).squeeze(2).float().masked_fill(~gathered.counts, -1e4).softmax(1) * gathered.counts
         view = (picks[:, None] @ gathered.seen).squeeze(1)
         weights = self.weigh(question)
-        return _LIKENESS_SCALE * (weights[:, :1] * view + weights[:, 1:] * gathered.photo) @ self.answers.T
+        return _LIKENESS_SCALE * (weights[:, :1] * view + weights[:, 1:] * gathered.photo) @ self.answers().T

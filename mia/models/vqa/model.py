@@ -18,6 +18,7 @@ from mia.config.settings import Network, Size, call_with, settings
 from mia.data.dataset import PreparedData
 from mia.data.records import SPLITS, Question
 from mia.errors import InputError, log
+from mia.metrics import score_answers
 from mia.models.base import Plan, TextModel
 from mia.models.recipe import Recipe
 from mia.models.transfer import Usage
@@ -31,6 +32,7 @@ from mia.models.vqa.batches import (
     question_splitter,
     questions_of,
 )
+from mia.models.vqa.calibration import Answer, Calibration
 from mia.models.vqa.gathering import Gathering
 from mia.models.vqa.layers import QuestionEncoder
 from mia.models.vqa.word_scores import MENTIONS, MentionTable, WordScorer, WordScores, check_embeddings, fit_scorer
@@ -67,6 +69,7 @@ class AnswererRecipe(Recipe):
     word_scores: Network[Literal["none", "question", "answers", "both"]] = "none"
     word_score_rank: Network[Size] = 256
     whole_photo: Network[bool] = False
+    calibrate: Network[bool] = False
 
     @property
     def fits_scorer(self) -> bool:
@@ -113,6 +116,8 @@ class AnswererModel(TextModel):
         self._mentions: MentionTable | None = None
         if recipe.fits_scorer:
             self._add_word_scores()
+        if recipe.calibrate:
+            self.network.calibration = Calibration()
         if self.finds_words(recipe, run.extractor if run else {"kind": "siglip"}):
             shuffle, self.reads_patches = recipe.concept_maps == "shuffled", True
             self.network.gathering = Gathering(self.network.question, offered["answers"], feature_dim, shuffle=shuffle)
@@ -175,6 +180,9 @@ class AnswererModel(TextModel):
 
     def is_added(self, parameter_name: str) -> bool:
         return super().is_added(parameter_name) or parameter_name.startswith("regions.concepts.")
+
+    def may_be_new(self, tensor_name: str) -> bool:
+        return super().may_be_new(tensor_name) or tensor_name.startswith("calibration.")
 
     def initialise(self, encoded: EncodedData, parent: Run | None, folder: Path, hardware: Hardware) -> None:
         data, device = encoded.data, str(hardware.device)
@@ -240,15 +248,26 @@ class AnswererModel(TextModel):
         return self.plan.loss(self.network, batch, epoch)
 
     def predict(self, batch: QuestionBatch) -> list[str]:
-        return [own[0][0] for own in self.write(batch, 1)]
+        logits, best = self.network(batch.images, batch.questions).logits.float().max(1)
+        return [
+            Answer.of(self.answers.answers[index], logit)
+            for index, logit in zip(best.tolist(), logits.tolist(), strict=True)
+        ]
+
+    def score(self, predictions: Sequence[Any], examples: Any) -> Mapping[str, float]:
+        """Each validation also fits the calibration, which is then kept with these weights."""
+        if self.recipe.calibrate:
+            scores = score_answers(*examples.by_id(predictions))
+            earned = scores.each("overall")
+            accuracies = [earned[question.id] for question in examples.questions]
+            self.network.calibration.fit([each.logit for each in predictions], accuracies)
+        return super().score(predictions, examples)
 
     def write(self, batch: QuestionBatch, top: int) -> list[list[tuple[str, float]]]:
         """Each question's best answers, with the accuracy that each is expected to earn."""
         logits = self.network(batch.images, batch.questions).logits.float()
-        if top == 1:
-            logits, best = logits.max(1, keepdim=True)
-        else:
-            logits, best = (part[:, :top] for part in logits.sort(dim=1, descending=True, stable=True))
+        logits, best = (part[:, :top] for part in logits.sort(dim=1, descending=True, stable=True))
+        logits = self.network.calibration(logits) if self.recipe.calibrate else logits
         return [
             [(self.answers.answers[index], score) for index, score in own]
             for own in map(zip, best.tolist(), logits.sigmoid().tolist())

@@ -13,7 +13,7 @@ WHAT, BUS, CAR, RED, BLUE = range(4, 9)
 def gathered(questions, shuffle=False):
     """The first photo has a red bus on the left and a blue car on the right; the second has the colours swapped."""
     gathering, axes = Gathering(QuestionEncoder(9, 4, 4), 2, 4, shuffle=shuffle), torch.eye(4)
-    gathering.words.zero_()[BUS:] = axes
+    gathering.words.set(torch.cat([torch.zeros(BUS, 4), axes]))
     patches = torch.zeros(2, 14, 14, 5)
     for photo, (left, right) in zip(patches, ((2, 3), (3, 2)), strict=True):
         photo[:, :7, :4], photo[:, 7:, :4] = 0.6 * axes[0] + 0.8 * axes[left], 0.6 * axes[1] + 0.8 * axes[right]
