@@ -29,6 +29,7 @@ nav:
       - docs/locating.md
       - docs/sharing.md
       - docs/plug-in.md
+      - docs/pretrained.md
       - docs/data.md
       - docs/formats.md
       - docs/extractors.md

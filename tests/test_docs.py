@@ -16,6 +16,7 @@ from tests.fixtures.runs import ROOT
 BLOCK = re.compile(r"(?:`([\w.]+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
 #: All that differs from the pages: less data, less training, and no download.
 SHORTENED = {
+    r"(?s)## A model from the hub.*?\n## ": "## ",  # tests/test_examples.py runs it
     r"(draw_scenes\(.scenes.), \d+": r"\1, 30",
     r"range\(300\)": "range(3)",
     r"epochs ?= ?(6|12)": "epochs=1",

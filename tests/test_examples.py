@@ -7,8 +7,8 @@ import sys
 import pytest
 from PIL import Image
 
+import mia
 from mia import Adapter
-from mia.files import read_json
 from tests.fixtures.runs import ROOT, as_words, python, tiny
 
 
@@ -26,39 +26,32 @@ def test_mia_in_torchs_transformer(run_script):
     assert run_script("plug_into_transformer.py") == "a red kite\na blue boat\n"
 
 
-def guide_blocks():
-    """The guide's code: the two blocks that open it, and the others."""
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/plug-in.md").read_text(encoding="utf-8"), re.DOTALL)
-    return blocks[:2], blocks[2:]
+def blocks_of(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-def test_the_plug_in_guide_opens_by_adapting_smolvlm(downloads, tmp_path, monkeypatch):
+def test_the_tutorial_opens_by_training_smolvlm(downloads, tmp_path, monkeypatch):
     pytest.importorskip("transformers")
     monkeypatch.chdir(tmp_path)
     for name, colour in (("a.jpg", "grey"), ("b.jpg", "blue")):
         Image.new("RGB", (32, 32), colour).save(name)
-    exec("\n".join(guide_blocks()[0]), names := {})
-    assert len(names["adapted"]) == len(names["untouched"]) == 2
-    assert Adapter.from_pretrained("my-adapter").up["visual"].weight.any()
+    exec(blocks_of("tutorials/plug-in.md")[0].replace("epochs=3", "epochs=1"), {})
+    assert Adapter.from_pretrained("my-smolvlm").up["visual"].weight.any()
+    assert (tmp_path / "checkpoints/checkpoint-1/model.safetensors").stat().st_size < 10e6
 
 
-def test_smolvlm_learns_through_an_adapter_what_it_would_not_say(run_script, downloads, tmp_path):
-    pytest.importorskip("transformers")
-    (tmp_path / "splits").mkdir()
-    rows = ["image,caption"]
-    for split, copies in {"train": 6, "val": 1, "test": 1}.items():
-        names = {f"{split}-{colour}-{copy}.png": colour for colour in ("red", "blue") for copy in range(copies)}
-        (tmp_path / "splits" / f"{split}.txt").write_text("\n".join(names))
-        for name, colour in names.items():
-            Image.new("RGB", (32, 32), colour).save(tmp_path / name)
-            rows.append(f"{name},{'Cherry' if colour == 'red' else 'Ocean'}.")
-    (tmp_path / "captions.csv").write_text("\n".join(rows))
-    files = tmp_path, tmp_path / "captions.csv", tmp_path / "splits"
-    printed = run_script("plug_into_smolvlm.py", *files, "--out", tmp_path / "out", "--epochs", 2, "--lr", 0.01)
-    assert printed.count("CIDEr") == 4
-    result = read_json(tmp_path / "out/result.json")
-    assert result["test"]["adapter"]["scores"]["CIDEr"] > result["test"]["untouched"]["scores"]["CIDEr"] == 0
-    assert Adapter.from_pretrained(tmp_path / "out/adapter").up["visual"].weight.any()
+def test_the_guide_opens_by_plugging_into_a_host(host_folder, scenes, photo, tmp_path, monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    monkeypatch.chdir(tmp_path)
+    host = transformers.AutoModelForImageTextToText.from_pretrained(host_folder)
+    processor = transformers.AutoProcessor.from_pretrained(host_folder)
+    texts, photos = ["<image>a"], [Image.open(photo)]
+    labels = processor(text=texts, images=photos, return_tensors="pt").input_ids
+    names = {"mia": mia, "host": host, "processor": processor, "texts": texts, "photos": photos, "labels": labels}
+    code = blocks_of("plug-in.md")[0].replace('"coco-captions"', repr(str(scenes.folder)))
+    exec(code.replace("num_beams=3", "num_beams=3, max_new_tokens=2"), names)
+    assert names["model"].adapter.up["visual"].weight.grad.any()
+    assert (tmp_path / "my-adapter/plug.json").exists()
 
 
 def test_captioning(run_script, scene_files, tmp_path):
@@ -85,7 +78,7 @@ def test_vqa(run_script, scene_files, tmp_path):
 
 
 def test_the_plug_in_guides_code_runs_and_its_parts_train_from_their_own_package(scenes, photo, tmp_path):
-    _, blocks = guide_blocks()
+    blocks = blocks_of("plug-in.md")[1:]
     (tmp_path / "my_parts.py").write_text("\n".join(block for block in blocks if "register(" in block))
     (tmp_path / "my_parts-1.dist-info").mkdir()
     (tmp_path / "my_parts-1.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: my-parts\nVersion: 1\n")

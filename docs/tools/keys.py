@@ -14,6 +14,7 @@ from mia.concepts.choosing import source_keys
 from mia.config import built_in_recipes
 from mia.config.settings import LARGEST_SIZE, Key, keys_of, keywords_of
 from mia.models.captioning.recipe import feature_heads
+from mia.models.hosts.recipe import PRETRAINED, HostRecipe
 from mia.models.recipe import Recipe, refiner_keys
 from mia.registry import answerers, captioners, concept_sources, refiners
 from mia.tasks.captioning.bare_text import CaptioningRecipe
@@ -38,6 +39,10 @@ def page() -> list[str]:
     for title, kind in (("Captioners", CaptioningRecipe), ("VQA models", VQARecipe)):
         own = {name: key for name, key in keys_of(kind).items() if name not in shared}
         blocks += [f"## {title}", _table(own, title)]
+    of_hosts = HostRecipe.known_keys(PRETRAINED, {"refiner": "none"})
+    own = {name: key for name, key in of_hosts.items() if name not in shared}
+    lacking = f"These recipes lack the shared keys {listed(sorted(HostRecipe.unused & shared.keys()))}."
+    blocks += ["## Pretrained hosts", lacking, _table(own, "Pretrained hosts")]
     parts = {
         **{name: keywords_of(captioners[name], keys_of(CaptioningRecipe)) for name in _ours(captioners)},
         **{name: keywords_of(answerers[name], keys_of(VQARecipe)) for name in _ours(answerers)},

@@ -15,7 +15,8 @@ ALL = None
 #: The names of docs/api.md, by module.
 PUBLIC = {
     "mia": ALL,
-    "mia.api": ["CaptioningModel", "VQAModel"],
+    "mia.api": ["CaptioningModel", "VQAModel", "HostedModel"],
+    "mia.api.plugging": ["Plugged"],
     "mia.nn.attachment": ["Attachment"],
     "mia.nn.mia": ["MIAOutput"],
     "mia.concepts.encoder": ["SeenPhotos"],
@@ -58,6 +59,7 @@ _MEMBERS = {
         "ask",
         "answers",
         "answer_all",
+        "is_guess",
         "concepts",
         "locate",
         "represent",
@@ -65,6 +67,8 @@ _MEMBERS = {
         "predict_all",
         "network",
     ],
+    "HostedModel": ["using", "caption", "best_captions", "ask", "answers", "answer_all", "evaluate", "predict_all"],
+    "Plugged": ["concepts_of", "forward", "generate", "disabled", "save_pretrained"],
     "PreparedData": ["photos", "captions", "questions", "rows"],
     "Scores": ["values", "signatures", "each", "to_json", "report"],
     "CiderD": ["score", "score_rows"],

@@ -59,6 +59,7 @@ class HostedModel(VQAModel):
     recipe: Any
 
     def using(self, data: PreparedData | None = None, *, task: str = "", **keys: Any) -> Self:
+        """This model with other `keys`, such as `instruction`. If untouched, for a `task` or that of `data`."""
         if not isinstance(self.run, Untouched):
             super().using(task=task)
         elif task and task not in RECIPES_OF_HOSTS:
@@ -102,6 +103,10 @@ class HostedModel(VQAModel):
         self.using(task="vqa")
         if not all(text.strip() for text in texts):
             raise InputError("a question is empty")
+
+    def enough_to_judge(self, top: int) -> int:
+        """A second answer would take a beam, which may change the first."""
+        return top
 
     def answer_opened(
         self, batch: OpenedPhotos, questions: Sequence[Sequence[str]], top: int

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from mia.data.photos import PhotoLike
 
 QUESTIONS_AT_ONCE = 256
+_LEAST_SCORE, _LEAST_LEAD = 0.3, 0.1
 
 
 class VQAModel(Model):
@@ -28,6 +29,16 @@ class VQAModel(Model):
         if not isinstance(question, str) or len(listed_photos([photo])) != 1:
             raise InputError("give one photo, and a question as one string; for several of either, use answer_all")
         return self.answer_all([photo], [question], top)[0][0]
+
+    @staticmethod
+    def is_guess(answers: Sequence[tuple[str, float]]) -> bool:
+        """Whether the best of these `answers` scores under 0.3, or leads the next by under 0.1."""
+        best, second, *_ = (*(score for _, score in answers), 0.0)
+        return best < _LEAST_SCORE or best - second < _LEAST_LEAD
+
+    def enough_to_judge(self, top: int) -> int:
+        """How many answers to ask for, so as to show `top` and tell a guess."""
+        return max(top, 2)
 
     def answer_all(
         self, photos: "Iterable[PhotoLike]", questions: Sequence[Any], top: int = 1

@@ -12,7 +12,7 @@ from mia.cli.jobs import GivenPhoto, Job, Record, add_photos, given_photos
 from mia.cli.looking import PLACE_COLUMNS, Places, add_picture, place_as_text
 from mia.cli.options import SPLITS, add_run_options, load_run
 from mia.config import parse_overrides
-from mia.errors import InputError, a_few
+from mia.errors import InputError, a_few, log
 
 if TYPE_CHECKING:
     from mia.api import Model
@@ -139,9 +139,11 @@ def ask(arguments: argparse.Namespace) -> None:
     ):
         raise InputError(_HOW_TO_ASK)
     if is_lone and not (arguments.out or Path(named[0]).is_dir()):
-        best = _answerer(arguments).answers(
-            named[0], named[1], top=_ANSWERS_SHOWN if arguments.top is None else arguments.top
-        )
+        model, count = _answerer(arguments), _ANSWERS_SHOWN if arguments.top is None else arguments.top
+        found = model.answers(named[0], named[1], top=model.enough_to_judge(count))
+        if model.is_guess(found):
+            log.warning("This is only a guess: no answer is both likely and well ahead of the others")
+        best = found[:count]
         if arguments.json:
             top = [{"answer": answer, "score": score} for answer, score in best]
             print(json.dumps([{"question_id": 0, "answer": best[0][0], "top": top}], indent=1))
@@ -174,12 +176,13 @@ def _ask_each(arguments: argparse.Namespace, asked: dict[GivenPhoto, list[Record
     model.check_questions(list({each["question"]: None for own in asked.values() for each in own}))
 
     def record(photo: GivenPhoto, question: Record, best: list[tuple[str, float]]) -> Record:
-        scored = [{"answer": answer, "score": round(score, 4)} for answer, score in best]
-        return {"file_name": photo.name, **question, **scored[0], **({} if top is None else {"top": scored})}
+        scored = [{"answer": answer, "score": round(score, 4)} for answer, score in best[:top]]
+        more = {"guess": model.is_guess(best)} | ({} if top is None else {"top": scored})
+        return {"file_name": photo.name, **question, **scored[0], **more}
 
     def work(batch: "OpenedPhotos", photos: list[GivenPhoto]) -> list[list[Record]]:
         texts = [[each["question"] for each in asked[photo]] for photo in photos]
-        found = model.answer_opened(batch, texts, 1 if top is None else top)
+        found = model.answer_opened(batch, texts, model.enough_to_judge(top or 1))
         return [
             [record(photo, *pair) for pair in zip(asked[photo], own, strict=True)]
             for photo, own in zip(photos, found, strict=True)
@@ -187,9 +190,10 @@ def _ask_each(arguments: argparse.Namespace, asked: dict[GivenPhoto, list[Record
 
     def lines(own: Record) -> str:
         start = f"{one_line(own['file_name'])}\t{one_line(own['question'])}"
-        return "\n".join(f"{start}\t{one_line(each['answer'])}\t{each['score']:.3f}" for each in own.get("top", [own]))
+        first, *rest = (f"{start}\t{one_line(each['answer'])}\t{each['score']:.3f}" for each in own.get("top", [own]))
+        return "\n".join([first + "\ta guess" * own["guess"], *rest])
 
-    columns = ["file_name", *next(iter(asked.values()))[0], "answer", "score"]
+    columns = ["file_name", *next(iter(asked.values()))[0], "answer", "score", "guess"]
     asked_how = {"questions": questions, "options": top, "keys": arguments.keys}
     job.write(work, _made_by(arguments, [model]) | asked_how, columns, lines)
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from mia.concepts.scorers import fit_ridge
-from mia.concepts.texts import CLOSED_CLASSES, FUNCTION_WORDS
+from mia.text.naming import names_something
 
 COLOURS = ("black", "blue", "brown", "gray", "green", "orange", "pink", "purple", "red", "white", "yellow")
 _NUMBERS = {name: number for number, name in enumerate(COLOURS)} | {"grey": COLOURS.index("gray")}
@@ -28,7 +28,7 @@ def _coloured(sentence: Sequence[str]) -> Iterator[tuple[str, int]]:
             colours, named = [*([] if named else colours), _NUMBERS[word]], 0
         elif word == "and" and not named:
             continue
-        elif word in FUNCTION_WORDS or word in CLOSED_CLASSES or (named and word.endswith("ing")):
+        elif not names_something(word) or (named and word.endswith("ing")):
             colours = []
         elif (named := named + 1) <= _LONGEST_NAME:
             yield from ((word, colour) for colour in colours)

@@ -21,6 +21,7 @@ from mia.config.settings import Count, Network, settings
 from mia.data.collate import collate_regions, pad_rows
 from mia.data.dataset import PreparedData
 from mia.data.records import Regions
+from mia.data.store import FeatureStore
 from mia.nn import fast
 from mia.structures import Images, ScoredFeatures
 from mia.text.vocabulary import SpecialIds, Vocabulary
@@ -95,12 +96,13 @@ class EncodedData:
     def concepts(self, rows: Sequence[int]) -> Concepts:
         return self.table.batch(rows) if self.table else Concepts.of({} for _ in rows)
 
-    def images(self, rows: Sequence[int], vocabulary: Vocabulary, *, patches: bool = False) -> Images:
-        """These photos as a batch, their concepts numbered by `vocabulary`."""
+    def images(self, rows: Sequence[int], vocabulary: Vocabulary, *, patches: FeatureStore | None = None) -> Images:
+        """These photos as a batch, their concepts numbered by `vocabulary`, with any `patches` of that store."""
         concepts = self.concepts(rows)
         if self.maps:
             concepts = replace(concepts, maps=torch.from_numpy(np.load(self.maps, mmap_mode="r")[list(rows)]))
-        return as_images([self.data.features[row] for row in rows], concepts, vocabulary, self.vectors, patches=patches)
+        images = as_images([self.data.features[row] for row in rows], concepts, vocabulary, self.vectors)
+        return images if patches is None else replace(images, patches=_stacked([patches[row].patches for row in rows]))
 
     def views(self, count: int) -> Views:
         """What training photos' best `count` concepts gather: those that a caption gives a colour, and some others."""
@@ -176,7 +178,9 @@ class ConceptEmbedding(nn.Module):
     def _colours(self, images: Images, maps: Tensor | None, columns: int) -> Tensor:
         if IMAGINED_COLOURS in images.extras:
             return _cut_or_padded(images.extras[IMAGINED_COLOURS], columns, len(COLOURS))
-        assert self.probe and maps is not None
+        assert self.probe
+        if maps is None:
+            return self.probe.bias.expand(len(images.concepts), columns, -1)
         return self.probe(maps.float() @ images.regions.zero_padding().float())
 
 

@@ -15,10 +15,10 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from mia.concepts.maps import Mapped, smoothed
-from mia.concepts.texts import CLOSED_CLASSES, FUNCTION_WORDS
 from mia.data.records import PATCH_GRID
 from mia.extractors import grid_boxes
 from mia.structures import Batch
+from mia.text.naming import CLOSED_CLASSES, FUNCTION_WORDS
 
 #: A box holds the cells around the peak that are at least this far up from the map's mean logarithm to the peak's.
 BOX_LEVEL = 0.4

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from tqdm import tqdm
 
 from mia.concepts.heads import NoisyOrHead, fold_heads
-from mia.concepts.photos import features_of
+from mia.concepts.photos import features_of, with_patches
 from mia.concepts.scorers import probability
 from mia.concepts.sources import ConceptSource, Head
 from mia.concepts.table import ConceptTable
@@ -24,7 +24,6 @@ from mia.concepts.vectors import ANY_WORD, TextVectors
 from mia.data.collate import collate_regions
 from mia.data.dataset import PreparedData
 from mia.data.records import PATCH_GRID, Regions
-from mia.data.store import FeatureStore
 from mia.errors import InputError, a_few
 from mia.extractors import grid_boxes
 from mia.extractors.specs import describe, same_extractor
@@ -160,7 +159,7 @@ def no_maps(source: ConceptSource | None, backbone: Mapping[str, Any]) -> InputE
     concepts = f"concepts from {source.description}" if source else "no concepts"
     return InputError(
         f"{describe(backbone)} with {concepts} cannot tell where a word is; "
-        "use the backbone siglip, as coco-captions does, or the concepts noisy-or"
+        "use the backbone siglip, as coco-captions does, or the concepts noisy-or, or train with concept_maps=none"
     )
 
 
@@ -175,14 +174,6 @@ def held_out_mappers(data: PreparedData, mapper: Mapper, device: str | None) -> 
     return {row: EvidenceMapper(head) for head, unseen in heads for row in unseen}
 
 
-def require_patches(store: FeatureStore, data: PreparedData) -> np.ndarray:
-    if store.patches is None:
-        advice = "prepare it again from the photos, into a new folder and without --features"
-        advice = advice if store is data.features else f"delete {store.folder} to have them extracted"
-        raise InputError(f"{data.folder}: lacks SigLIP's patches, from which maps are made; {advice}")
-    return store.patches
-
-
 def kept_maps(data: PreparedData, table: ConceptTable, device: str | None, other: PreparedData | None = None) -> Path:
     """The file of [photos, concepts, regions]: each concept's map over its photo's regions.
 
@@ -194,9 +185,9 @@ def kept_maps(data: PreparedData, table: ConceptTable, device: str | None, other
         if mapper is None:
             raise no_maps(table.source, data.extractor)
         origin = other if other and same_extractor(mapper.extractor, other.extractor) else data
-        store, held_out = features_of(origin, mapper.extractor, device), held_out_mappers(origin, mapper, device)
+        store = (with_patches if isinstance(mapper, TextMapper) else features_of)(origin, mapper.extractor, device)
+        held_out = held_out_mappers(origin, mapper, device)
         if isinstance(mapper, TextMapper):
-            require_patches(store, origin)
             mapper.vectors([ANY_WORD, *table.words_in_use])  # at once, and not a few for each photo
         shape = (*table.best.shape, data.features.max_regions)
         maps = np.lib.format.open_memmap(folder / "maps.npy", "w+", np.float16, shape)

@@ -13,8 +13,9 @@ from mia.data.dataset import PreparedData
 from mia.data.photos import find_photos, open_photo
 from mia.data.records import Regions
 from mia.data.store import HEADER, FeatureStore, FeatureWriter
+from mia.errors import InputError
 from mia.extractors import load_extractor
-from mia.extractors.specs import same_extractor, spec_digest
+from mia.extractors.specs import describe, same_extractor, spec_digest
 from mia.files import locked, read_json, write_json
 
 if TYPE_CHECKING:
@@ -56,7 +57,20 @@ def features_of(
     """Every photo's features from the extractor `spec`. An interrupted extraction goes on where it stopped."""
     if same_extractor(spec, data.extractor) and not (embedded and data.features.embeddings is None):
         return data.features
-    folder = data.derived_path(f"{'embedded-' * embedded}features-{spec_digest(spec)}")
+    return _extracted(data, spec, device, f"{'embedded-' * embedded}features")
+
+
+def with_patches(data: PreparedData, spec: Mapping[str, Any], device: str | None) -> FeatureStore:
+    """Every photo's features from the SigLIP `spec`. If those at hand lack its patches, the photos are read again."""
+    if (store := features_of(data, spec, device)).patches is not None:
+        return store
+    if (store := _extracted(data, spec, device, "patched-features")).patches is None:
+        raise InputError(f"{describe(spec)} has no pooling head, so it gives no maps; add concept_maps=none")
+    return store
+
+
+def _extracted(data: PreparedData, spec: Mapping[str, Any], device: str | None, name: str) -> FeatureStore:
+    folder = data.derived_path(f"{name}-{spec_digest(spec)}")
     if (folder / HEADER).exists():
         return FeatureStore(folder)
     data.open_photo(0)  # so that missing photos leave no folder behind

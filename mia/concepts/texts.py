@@ -10,6 +10,7 @@ from mia.data.dataset import PreparedData
 from mia.data.records import SPLITS
 from mia.errors import InputError
 from mia.text.languages import Language
+from mia.text.naming import CLOSED_CLASSES, FUNCTION_WORDS
 from mia.text.vocabulary import Vocabulary
 
 CAPTIONS_USED = 5
@@ -19,22 +20,12 @@ VOCABULARY_SIZE = 1000
 SMALL_SET = 1000
 _FEW_PHOTOS = 10
 
-# Fang et al.'s list: these are in most captions, whatever the photo shows.
-FUNCTION_WORDS = frozenset(["a", "an", "and", "are", "at", "in", "is", "next", "of", "on", "the", "to", "two", "with"])
 _ASKING = """
     what which who whose where when why how many much does do did can could would has have was were be there this that
     these those it its 's any kind type color picture photo image shown yes no
 """
-# And these are in most questions and answers.
+# These are in most questions and answers, whatever the photo shows.
 QUESTION_WORDS = FUNCTION_WORDS | frozenset(_ASKING.split())
-_CLOSED_CLASSES = """
-    there here this that these those it its 's they them their he him his she her itself which who what where while
-    some any many much few several lot lots each every both all other others another one same no not only just very
-    is was were be been being has have had do does can or but as so than also again by for from into onto about
-    over under above below up down out off through across along around between among beside besides behind near
-"""
-# These name nothing that a photo shows. The papers' concepts hold them, so a noisy-OR head keeps them on a large set.
-CLOSED_CLASSES = frozenset(_CLOSED_CLASSES.split())
 _BRACKETS = frozenset(["-lrb-", "-rrb-", "-lsb-", "-rsb-", "-lcb-", "-rcb-"])  # as the tokeniser spells them
 
 

@@ -25,6 +25,7 @@ from mia.decoding.decoder import (
 )
 from mia.decoding.sampling import draw
 from mia.metrics.ngrams import ORDERS, SIGMA, NgramWeights, Overlap, Sentence, count_ngrams, tf_idf
+from mia.text.naming import names_twice
 from mia.text.tokenizers import Tokenizer
 from mia.text.vocabulary import SpecialIds
 
@@ -77,10 +78,12 @@ def consensus(
     floor: float = 0.0,
     concepts: Sequence[Mapping[str, float]] = (),
     concept_weight: float = 0.0,
+    once: bool = False,
 ) -> Best:
     """The `top` distinct draws, by their mean CIDEr-D against all the draws.
 
     With each image's scored `concepts`, a caption also earns `concept_weight` times its `coverage` of them.
+    With `once`, a draw that names one thing twice counts only if they all do.
     Nothing is left to chance, so a photo's caption is the same in any batch and on every call.
     """
     special, points = cider_scorer.tokenizer.special, even_points(draws, max_length)
@@ -92,14 +95,14 @@ def consensus(
         own = select_rows(context, torch.arange(start, min(start + at_once, len(first)), device=first.device))
         of_images = draw_captions(model, own, special, points, temperature, constraints, floor)
         for image, drawn in enumerate(of_images, start):
-            ranked = _ranked(drawn, cider_scorer, concepts[image] if concepts else {}, concept_weight)
+            ranked = _ranked(drawn, cider_scorer, concepts[image] if concepts else {}, concept_weight, once)
             for place, (caption, mean) in enumerate(ranked[:top]):
                 tokens[image, place, : len(caption)], scores[image, place] = caption, mean
     return Best(*(part.flatten(0, 1).to(first.device) for part in (torch.tensor(tokens), torch.tensor(scores).float())))
 
 
 def _ranked(
-    drawn: np.ndarray, cider_scorer: CiderScorer, concepts: Mapping[str, float], concept_weight: float
+    drawn: np.ndarray, cider_scorer: CiderScorer, concepts: Mapping[str, float], concept_weight: float, once: bool
 ) -> list[tuple[tuple[int, ...], float]]:
     eos = cider_scorer.tokenizer.special.eos
     times = Counter(tuple(ids[: ids.index(eos) + 1] if eos in ids else ids) for ids in drawn.tolist())
@@ -108,7 +111,9 @@ def _ranked(
     earned = agreement(sentences, np.array([times[caption] for caption in captions]) / len(drawn), cider_scorer.weights)
     if concepts:
         earned += concept_weight * coverage(sentences, concepts, cider_scorer.weights)
-    return sorted(zip(captions, earned.tolist(), strict=True), key=lambda pair: -pair[1])
+    scored = list(zip(captions, earned.tolist(), strict=True))
+    sensible = [pair for pair, words in zip(scored, sentences, strict=True) if once and not names_twice(words)]
+    return sorted(sensible or scored, key=lambda pair: -pair[1])
 
 
 def agreement(captions: Sequence[Sentence], shares: np.ndarray, weights: NgramWeights) -> np.ndarray:

@@ -26,6 +26,7 @@ class ConsensusSettings:
     consensus_temperature: Temperature = 0.7
     consensus_floor: Annotated[float, Field(ge=0, lt=1)] = 0.0
     consensus_concepts: NonNegative = 0.0
+    consensus_once: bool = False
 
 
 @settings
@@ -95,6 +96,7 @@ def search(
             floor=keys.consensus_floor,
             concepts=concepts,
             concept_weight=keys.consensus_concepts,
+            once=keys.consensus_once,
         )
     # A word's piece may differ at the start of a text.
     endings = [tokenizer.encode(f"a {word}")[1:] for word in sorted(BROKEN_ENDINGS) if keys.no_broken_endings]

@@ -9,7 +9,6 @@ from PIL import Image
 from torch import Tensor, nn
 
 from mia.concepts import EncodedData
-from mia.concepts.maps import require_patches
 from mia.data.dataset import PreparedData
 from mia.errors import InputError
 from mia.models.transfer import Usage, grown_weights
@@ -58,13 +57,10 @@ class TextModel(Trainable):
             )
         if recipe.freeze_host and not recipe.init:
             raise InputError("freeze_host=true trains only the refiner of a finished run; name that with init=RUN")
-        if recipe.concept_maps != "none":
-            if not (recipe.reads_maps or cls.finds_words(recipe, data.extractor)):
-                raise InputError(
-                    f"concept_maps={recipe.concept_maps}: refiner={recipe.refiner} reads none; leave it out"
-                )
-            if data.features.embeddings is not None and data.extractor["kind"] == "siglip":
-                require_patches(data.features, data)
+        if recipe.concept_maps != "none" and not (recipe.reads_maps or cls.finds_words(recipe, data.extractor)):
+            raise InputError(
+                f"concept_maps={recipe.concept_maps}: refiner={recipe.refiner} reads none; add concept_maps=none"
+            )
 
     @classmethod
     def finds_words(cls, recipe: Any, extractor: Mapping[str, Any]) -> bool:

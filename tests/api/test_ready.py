@@ -45,10 +45,11 @@ def test_the_cards_command_gives_the_models_recipe(name):
     assert asked["text"].endswith(saved["text"])
 
 
-def test_the_captioner_has_concepts_and_the_answerer_points_to_it():
-    assert "dog" in mia.PhotoEncoder.load("coco-captions").source.words
-    with pytest.raises(mia.InputError, match="or the ready model coco-captions"):
-        mia.PhotoEncoder.load("coco-vqa")
+@pytest.mark.parametrize("name", NAMES)
+def test_each_has_concepts_with_their_vectors_and_no_function_words(name):
+    source = mia.PhotoEncoder.load(name).source
+    assert "dog" in source.words and {"that", "his", "their"}.isdisjoint(source.words)
+    assert source.vectors.keys() > {*source.words}
 
 
 def test_a_list_of_questions_is_not_taken_for_one():
@@ -69,8 +70,8 @@ def test_only_a_folder_that_mia_made_hides_a_ready_model(tmp_path, monkeypatch):
 def test_they_see_what_is_in_full_size_photos(downloads, shared_data):
     bus, pizza = (shared_data / f"photos/COCO_val2014_000000{number}.jpg" for number in (516143, 473237))
     of_bus, of_pizza = mia.load("coco-captions").caption([bus, pizza])
-    assert "bus" in of_bus.split()
-    assert "pizza" in of_pizza.split()
+    assert re.fullmatch(r"[A-Z].* bus\b.*\.", of_bus)
+    assert "pizza" in of_pizza
     answerer = mia.load("coco-vqa")
     assert answerer.ask(bus, "What color is the bus?") == "green"
     assert answerer.ask(pizza, "What is she eating?") == "pizza"

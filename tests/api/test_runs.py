@@ -43,7 +43,8 @@ def test_a_run_learns_and_a_raw_photo_gets_the_caption_of_its_stored_features(ca
     assert model.caption([]) == []
 
 
-@pytest.mark.parametrize("recipe", built_in_recipes())
+# Those on SigLIP's maps and on pretrained hosts have tests of their own.
+@pytest.mark.parametrize("recipe", [name for name in built_in_recipes() if not name.startswith(("aligned", "pretr"))])
 def test_every_recipe_trains_and_works_from_its_folder_alone(trained, recipe, photo, tmp_path, request):
     if recipe == "sgae":
         request.getfixturevalue("spacy_model")

@@ -173,14 +173,14 @@ def test_another_backbone_takes_the_maps_by_way_of_the_boxes(patched, scenes, tm
     assert np.array_equal(np.load(ours), theirs)
 
 
-def test_a_data_set_without_patches_opens_and_says_how_to_get_them(patched, tmp_path):
+def test_a_data_set_without_patches_reads_its_photos_again(patched, tmp_path):
     folder = shutil.copytree(patched.folder, tmp_path / "older", ignore=shutil.ignore_patterns("patches.f16", "maps-*"))
     header = json.loads((folder / "features/store.json").read_text())
     del header["patches"]
     (folder / "features/store.json").write_text(json.dumps(header))
     assert PreparedData(folder).features[0].patches is None
-    with pytest.raises(mia.InputError, match="prepare it again from the photos, into a new folder"):
-        mia.train("up-down", folder, tmp_path / "run", **tiny("up-down", concept_maps="aligned"))
+    older, newer = (kept_maps(own, concepts_for(own, source="ridge"), "cpu") for own in (PreparedData(folder), patched))
+    assert_close(np.load(older), np.load(newer), atol=2e-3, rtol=0)
 
 
 def test_concepts_vectors_are_kept_and_a_users_phrases_are_not(siglip, tmp_path, monkeypatch):

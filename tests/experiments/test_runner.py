@@ -212,8 +212,8 @@ def test_every_built_in_table_runs_on_the_scenes(name, scenes, shared_out, reque
     table = read_table(name)
     if name in ("captioners", "outputs", "scene-graphs"):
         request.getfixturevalue("spacy_model")
-    unrun = "adapting alignment alignment-vqa baselines-adapter lasting refining vqa-text vqa-v2 what-helps"
-    if name in unrun.split():
+    unrun = ("adapting", "alignment", "baselines-adapter", "host", "lasting", "refining", "vqa-", "what-helps")
+    if name.startswith(unrun):
         for system in table.systems:  # other tables train their like, or they need SigLIP's features
             resolve_recipe(system.recipe, {**table.keys, **system.keys, **system.decoding})
         return

@@ -103,7 +103,7 @@ class CaptionerModel(TextModel):
     @classmethod
     def check(cls, recipe: CaptionerRecipe, data: PreparedData) -> None:
         super().check(recipe, data)
-        if recipe.concept_colours and (recipe.feature_head or not recipe.reads_maps):
+        if recipe.concept_colours and (recipe.feature_head or not (recipe.reads_maps or recipe.init)):
             needs = "stored features, concept_maps=aligned and refiner=adapter or mia"
             raise InputError(f"concept_colours=true needs {needs}; give those, or concept_colours=false")
         if recipe.no_broken_endings:
@@ -166,7 +166,7 @@ class CaptionerModel(TextModel):
             write_json(run.folder / SPELLING_NAME, dataclasses.asdict(learn_spelling(run, data, chain(*bare_text))))
 
     def initialise(self, encoded: EncodedData, parent: Run | None, folder: Path, hardware: Hardware) -> None:
-        if self.recipe.concept_colours and not (parent and parent.recipe["concept_colours"]):
+        if self.recipe.concept_colours and encoded.maps and not (parent and parent.recipe["concept_colours"]):
             views = encoded.views(self.recipe.concept_count)
             for member in self._members:
                 assert member.captioner.concept_embedding.probe

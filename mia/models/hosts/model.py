@@ -12,7 +12,6 @@ from torch.nn import functional as F
 from tqdm import tqdm
 
 from mia.concepts import EncodedData
-from mia.concepts.maps import require_patches
 from mia.config.settings import part_of
 from mia.data.dataset import PreparedData
 from mia.errors import InputError, a_few, import_extra
@@ -87,8 +86,6 @@ class HostModel(TextModel):
             )
         if recipe.trains:
             import_extra("peft" if recipe.options["lora"] else "transformers", "pretrained", "this recipe")
-        if recipe.reads_maps and data.extractor["kind"] == "siglip":
-            require_patches(data.features, data)
 
     @classmethod
     def word_lists(

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding, max_pool2d, normalize, pad
 
 from mia.concepts.colours import COLOURS
-from mia.concepts.maps import detail_logits, patch_logits, presence, require_patches, shuffled
+from mia.concepts.maps import detail_logits, patch_logits, presence, shuffled
+from mia.concepts.photos import with_patches
 from mia.concepts.texts import QUESTION_WORDS
 from mia.concepts.vectors import ANY_WORD, TextVectors
 from mia.data.dataset import PreparedData
@@ -34,8 +35,9 @@ _THINGS = ("shirt", "car", "wall", "hat", "flower", "bag", "chair", "umbrella")
 class Gathered(NamedTuple):
     """For each token: what it has `seen` [Q, T, E], `facts` about its map [Q, T, FACTS], and whether it `counts`.
 
-    The facts are the odds that it is there, the map's area, middle and spread, how many peaks and cells show it, and how well the word fits what it has
-    seen itself and what the others have, on average and at best. `photo` [Q, E] is the view of the whole photo.
+    The facts are the odds that it is there, the map's area, middle and spread, how many peaks and cells show it, and
+    how well the word fits what it has seen itself and what the others have, on average and at best. `photo` [Q, E] is
+    the view of the whole photo.
     """
 
     seen: Tensor
@@ -102,7 +104,9 @@ class Gathering(nn.Module):
             plain = vectors([f"a {thing}" for thing in _THINGS])
             named[colours] = coloured.view(len(colours), len(_THINGS), -1).mean(1) - plain.mean(0)
         self.answers.set(named)
-        sample = require_patches(data.features, data)[rows[:: 1 + len(rows) // _PHOTOS_FOR_THE_CENTRE]]
+        patches = with_patches(data, data.extractor, device).patches
+        assert patches is not None
+        sample = patches[rows[:: 1 + len(rows) // _PHOTOS_FOR_THE_CENTRE]]
         self.centre.copy_(torch.from_numpy(sample[..., :-1].mean((0, 1), dtype="float32")))
 
     @torch.no_grad()

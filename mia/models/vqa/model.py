@@ -12,11 +12,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mia.concepts import EncodedData
-from mia.concepts.maps import require_patches
+from mia.concepts.photos import with_patches
 from mia.concepts.vectors import kept_text_vectors
 from mia.config.settings import Network, Size, call_with, settings
 from mia.data.dataset import PreparedData
 from mia.data.records import SPLITS, Question
+from mia.data.store import FeatureStore
 from mia.errors import InputError, log
 from mia.metrics import score_answers
 from mia.models.base import Plan, TextModel
@@ -230,8 +231,7 @@ class AnswererModel(TextModel):
     def stored_photos(self, encoded: EncodedData, *, to_train: bool = False) -> Callable[[Sequence[int]], Images]:
         if self.scorer:
             check_embeddings(self.scorer, encoded.data)
-        if self.reads_patches:
-            require_patches(encoded.data.features, encoded.data)
+        patches = with_patches(encoded.data, encoded.data.extractor, None) if self.reads_patches else None
         shown = np.arange(len(encoded.data.photos))
         if self.recipe.shuffle_photos:
             # The blind control: each question gets another photo of its split.
@@ -239,7 +239,7 @@ class AnswererModel(TextModel):
                 rows = np.random.default_rng(self.recipe.seed).permutation(encoded.data.rows(split)).astype(int)
                 shown[rows] = np.roll(rows, 1)
         mentions = self.mentions(encoded.data) if to_train and self.scorer else None
-        return _Shown(encoded, self.concept_vocabulary, shown, mentions, self.reads_patches)
+        return _Shown(encoded, self.concept_vocabulary, shown, mentions, patches)
 
     def encode(self, images: Images) -> Any:
         return self.network.regions(images)
@@ -257,9 +257,8 @@ class AnswererModel(TextModel):
     def score(self, predictions: Sequence[Any], examples: Any) -> Mapping[str, float]:
         """Each validation also fits the calibration, which is then kept with these weights."""
         if self.recipe.calibrate:
-            scores = score_answers(*examples.by_id(predictions))
-            earned = scores.each("overall")
-            accuracies = [earned[question.id] for question in examples.questions]
+            percent = score_answers(*examples.by_id(predictions)).each("overall")
+            accuracies = [percent[question.id] / 100 for question in examples.questions]
             self.network.calibration.fit([each.logit for each in predictions], accuracies)
         return super().score(predictions, examples)
 
@@ -282,7 +281,7 @@ class _Shown:
     vocabulary: Vocabulary
     rows: np.ndarray
     table: MentionTable | None
-    patches: bool
+    patches: FeatureStore | None
 
     def __call__(self, rows: Sequence[int]) -> Images:
         images = self.encoded.images(shown := self.rows[list(rows)].tolist(), self.vocabulary, patches=self.patches)

@@ -252,7 +252,7 @@ def _examples(model: CaptionerModel, groups: Sequence[Sequence[str]], encoded: E
     return BareCaptions(
         groups,
         ImaginedConcepts(encoded, recipe.text_noise) if encoded.concept_words else None,
-        ImaginedColours(encoded, recipe.concept_count) if recipe.concept_colours else None,
+        ImaginedColours(encoded, recipe.concept_count) if recipe.concept_colours and encoded.maps else None,
         SimilarRegions(encoded.data) if recipe.text_regions == "similar" else blank,
         model.inputs.extras_of_blanks,
         encoded,
