@@ -32,6 +32,7 @@ _LATER_KEYS_OF_TASK: dict[str, dict[str, Any]] = {
         "concept_colours": False,
         "consensus": 0,
         "consensus_concepts": 0.0,
+        "consensus_doubt": 0.0,
         "consensus_floor": 0.0,
         "consensus_once": False,
         "consensus_temperature": 0.7,

@@ -20,7 +20,7 @@ SHORTENED = {
     r"(draw_scenes\(.scenes.), \d+": r"\1, 30",
     r"range\(300\)": "range(3)",
     r"epochs ?= ?(6|12)": "epochs=1",
-    r"best-small-mia (.*) init=coco-captions": r"visual-attention \1 epochs=1 init=my-captioner",
+    r"aligned-captions (.*) init=coco-captions": r"visual-attention \1 epochs=1 init=my-captioner",
     r"(\$ mia train .*)": r"\1 width=16 refiner_feedforward=16",
     r"(mia prepare --images photos .*)": r"\1 --backbone pixels",
     r" DATA ": " data ",

@@ -106,8 +106,9 @@ class CaptioningModel(Model):
         """The recipe's decoding keys, but for these `changes`. They are refused before any photo is read."""
         keys, model = part_of(Decoding, self.recipe, **changes), self.text_model
         keys.constraints(model.tokenizer)
-        if "consensus_concepts" in changes and keys.consensus_concepts and not self.recipe.reads_concepts:
-            raise InputError(f"{self.run.folder}: reads no concepts, so none can vote; leave out consensus_concepts")
+        for key in ("consensus_concepts", "consensus_doubt"):
+            if key in changes and getattr(keys, key) and not self.recipe.reads_concepts:
+                raise InputError(f"{self.run.folder}: reads no concepts, so none can vote; leave out {key}")
         if keys.no_broken_endings:
             Language(model.vocabulary.words[:_COMMONEST]).warn_unless_english("no_broken_endings=true")
         if keys.by_consensus and model.cider_scorer is None:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from mia.api.model import Model
 from mia.api.recipes import recipe_of, resolve_recipe
-from mia.concepts.sources import HEAD_NAME, RECORD_NAME, Head
+from mia.concepts.sources import HEAD_NAME, RECORD_NAME, VECTORS_NAME, Head, write_vectors
 from mia.config import built_in_recipes
 from mia.errors import InputError, a_few, log
 from mia.extractors.network import load_tokenizer
@@ -149,6 +149,8 @@ def _copy_files(model: Model, shared: Run, renamed: Mapping[str, str], half: boo
         replace(source, learnt=source.learnt.nameless()).save(shared.folder / CONCEPTS_NAME)
         record = shared.folder / CONCEPTS_NAME / RECORD_NAME
         write_json(record, _renamed(read_json(record), renamed))
+    if half and isinstance(source, Head) and source.vectors:
+        write_vectors(shared.folder / CONCEPTS_NAME / VECTORS_NAME, source.vectors, in_bytes=True)
     for path in (run.folder / name for name in _KEPT):
         if path.exists():
             shutil.copyfile(path, shared.folder / path.name)

@@ -146,7 +146,7 @@ class HostedModel(VQAModel):
         raise InputError(f"{self.run.folder}: a pretrained host shows neither its attention nor its features")
 
     @property
-    def encoder(self) -> PhotoEncoder:  # type: ignore[override]
+    def encoder(self) -> PhotoEncoder:
         if isinstance(self.run, Untouched):
             raise InputError(f"{self.run.folder}: an untouched host finds no concepts and no places; use coco-captions")
         return super().encoder

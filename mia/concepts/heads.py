@@ -197,7 +197,7 @@ class LogisticHead(LinearHead):
             vectors = None if kept is None else kept[:-1]
             scorer = Logistic.fit(inputs, shares, vectors, start)
             head = cls._trained(data, words, scorer, data.extractor, _has_embeddings(data))
-            head = head if kept is None else replace(head, vectors=dict(zip(named, kept, strict=True)))
+            head = head if kept is None else replace(head, vectors=dict(zip(named, kept.half(), strict=True)))
             found = dict(enumerate(find_all(head, data, device)))
             for fold in range(LOGISTIC_FOLDS if len(rows) >= LOGISTIC_FOLDS else 0):
                 unseen = torch.arange(len(rows)) % LOGISTIC_FOLDS == fold

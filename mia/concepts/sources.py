@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from mia.concepts.batch import CONCEPTS_KEPT, Concepts
 from mia.concepts.photos import Photos
@@ -97,8 +98,7 @@ class Head(ConceptSource):
     def save(self, folder: Path, **more: Any) -> None:
         save_tensors(folder / HEAD_NAME, self.scorer.state_dict(), {"words": short_digest(self.words)})
         if self.vectors:
-            rows = torch.stack([*self.vectors.values()]).half()
-            save_tensors(folder / VECTORS_NAME, {"vectors": rows}, {"words": [*self.vectors]})
+            write_vectors(folder / VECTORS_NAME, self.vectors)
         super().save(folder, extractor=without_copy(self.extractor), embedded=self.embedded)
 
 
@@ -143,6 +143,13 @@ class Registered(ConceptSource):
         super().save(folder, registered={"name": self.name, "options": self.options})
 
 
+def write_vectors(path: Path, vectors: Mapping[str, Tensor], *, in_bytes: bool = False) -> None:
+    """Unit vectors. `in_bytes` keeps a byte of each number, and not its vector's length."""
+    rows = torch.stack([*vectors.values()])
+    rows = (127 * rows / rows.abs().amax(1, keepdim=True)).round().char() if in_bytes else rows
+    save_tensors(path, {"vectors": rows}, {"words": [*vectors]})
+
+
 def read_vectors(path: Path) -> dict[str, Tensor]:
     """A file of words' text vectors, if there is one."""
     if not path.is_file():
@@ -150,7 +157,8 @@ def read_vectors(path: Path) -> dict[str, Tensor]:
     tensors, record = load_tensors(path, advice := "; delete it to have its words embedded again")
     if len(words := record.get("words", ())) != len(tensors.get("vectors", [None])):
         raise InputError(f"{path}: does not hold words with their vectors{advice}")
-    return dict(zip(words, tensors["vectors"], strict=True))
+    rows = tensors["vectors"]
+    return dict(zip(words, rows if rows.is_floating_point() else normalize(rows.float()).half(), strict=True))
 
 
 def load_source(folder: Path, device: str | None = None) -> ConceptSource:

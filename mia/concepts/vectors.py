@@ -10,13 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from mia.concepts.sources import ConceptSource, Head, read_vectors
+from mia.concepts.sources import ConceptSource, Head, read_vectors, write_vectors
 from mia.data.dataset import DERIVED, PreparedData
 from mia.errors import InputError, log
 from mia.extractors.dual_encoder import TextTower, text_tower_of
 from mia.extractors.specs import describe, same_extractor, spec_digest
 from mia.files import cache_folder, locked, short_digest
-from mia.runs.run import save_tensors
 
 PROMPT = "a photo of {}"
 #: In a map, a word counts for what it scores beyond this one, since some patches score high for any word.
@@ -120,10 +119,9 @@ class TextVectors:
         for start in range(0, len(words), WORDS_A_FILE):
             vectors = embed_words(tower, some := words[start : start + WORDS_A_FILE])
             vectors = vectors.half() if self._data else vectors
+            self._known |= (new := dict(zip(some, vectors, strict=True)))
             if keep:
-                path = self._folders[-1] / f"{short_digest(some)}.safetensors"
-                save_tensors(path, {"vectors": vectors}, {"words": some})
-            self._known |= zip(some, vectors, strict=True)
+                write_vectors(self._folders[-1] / f"{short_digest(some)}.safetensors", new)
 
 
 def kept_text_vectors(data: PreparedData, words: Sequence[str], device: str | None) -> Tensor | None:

@@ -5,7 +5,7 @@ If the model's draws stand in for a photo's references, this is the caption with
 
 import functools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -25,11 +25,12 @@ from mia.decoding.decoder import (
 )
 from mia.decoding.sampling import draw
 from mia.metrics.ngrams import ORDERS, SIGMA, NgramWeights, Overlap, Sentence, count_ngrams, tf_idf
-from mia.text.naming import names_twice
+from mia.text.naming import names_something, names_twice, usual_name
 from mia.text.tokenizers import Tokenizer
 from mia.text.vocabulary import SpecialIds
 
 END = "<eos>"
+_BORNE_OUT, _LEAST_SCORE = 0.2, 0.01
 # A CPU wants its work to stay in the cache. A GPU takes as long for few rows as for many.
 _DRAWS_ON_A_CPU, _DRAWS_ELSEWHERE = 512, 4096
 
@@ -78,11 +79,13 @@ def consensus(
     floor: float = 0.0,
     concepts: Sequence[Mapping[str, float]] = (),
     concept_weight: float = 0.0,
+    doubt_weight: float = 0.0,
     once: bool = False,
 ) -> Best:
     """The `top` distinct draws, by their mean CIDEr-D against all the draws.
 
-    With each image's scored `concepts`, a caption also earns `concept_weight` times its `coverage` of them.
+    With each image's scored `concepts`, a caption also earns `concept_weight` times its `coverage` of them, and
+    loses `doubt_weight` times its `doubt`.
     With `once`, a draw that names one thing twice counts only if they all do.
     Nothing is left to chance, so a photo's caption is the same in any batch and on every call.
     """
@@ -95,22 +98,30 @@ def consensus(
         own = select_rows(context, torch.arange(start, min(start + at_once, len(first)), device=first.device))
         of_images = draw_captions(model, own, special, points, temperature, constraints, floor)
         for image, drawn in enumerate(of_images, start):
-            ranked = _ranked(drawn, cider_scorer, concepts[image] if concepts else {}, concept_weight, once)
+            own_concepts = concepts[image] if concepts else {}
+            ranked = _ranked(drawn, cider_scorer, own_concepts, concept_weight, doubt_weight, once)
             for place, (caption, mean) in enumerate(ranked[:top]):
                 tokens[image, place, : len(caption)], scores[image, place] = caption, mean
     return Best(*(part.flatten(0, 1).to(first.device) for part in (torch.tensor(tokens), torch.tensor(scores).float())))
 
 
 def _ranked(
-    drawn: np.ndarray, cider_scorer: CiderScorer, concepts: Mapping[str, float], concept_weight: float, once: bool
+    drawn: np.ndarray,
+    cider_scorer: CiderScorer,
+    concepts: Mapping[str, float],
+    concept_weight: float,
+    doubt_weight: float,
+    once: bool,
 ) -> list[tuple[tuple[int, ...], float]]:
     eos = cider_scorer.tokenizer.special.eos
     times = Counter(tuple(ids[: ids.index(eos) + 1] if eos in ids else ids) for ids in drawn.tolist())
     captions = sorted(times)
     sentences = list(map(cider_scorer.words, captions))
     earned = agreement(sentences, np.array([times[caption] for caption in captions]) / len(drawn), cider_scorer.weights)
-    if concepts:
+    if concepts and concept_weight:
         earned += concept_weight * coverage(sentences, concepts, cider_scorer.weights)
+    if concepts and doubt_weight:
+        earned -= doubt_weight * doubt(sentences, concepts)
     scored = list(zip(captions, earned.tolist(), strict=True))
     sensible = [pair for pair, words in zip(scored, sentences, strict=True) if once and not names_twice(words)]
     return sorted(sensible or scored, key=lambda pair: -pair[1])
@@ -150,6 +161,19 @@ def coverage(captions: Sequence[Sentence], concepts: Mapping[str, float], weight
     _, norms = tf_idf(bag, idf)
     shared = np.bincount(bag.sentence, (idf * wanted)[bag.gram] / norms[bag.sentence], 1 + len(captions))
     return shared[1:] / (np.linalg.norm(wanted) or 1)
+
+
+def doubt(captions: Sequence[Sequence[str]], concepts: Mapping[str, float]) -> np.ndarray:
+    """Σ max(0, log(0.2 / (p + 0.01))) over each caption's names, where p is a name's score among the `concepts`.
+
+    A word in -ing costs nothing, since photos seldom bear out one verb more than another.
+    """
+    scores: dict[str, float] = defaultdict(float)
+    for word, score in concepts.items():
+        scores[usual_name(word)] += score
+    names = {word for caption in captions for word in caption if names_something(word) and not word.endswith("ing")}
+    costs = {word: max(0, math.log(_BORNE_OUT / (scores[usual_name(word)] + _LEAST_SCORE))) for word in names}
+    return np.array([sum(costs.get(word, 0.0) for word in caption) for caption in captions])
 
 
 def even_points(draws: int, steps: int) -> np.ndarray:

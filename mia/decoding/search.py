@@ -26,6 +26,7 @@ class ConsensusSettings:
     consensus_temperature: Temperature = 0.7
     consensus_floor: Annotated[float, Field(ge=0, lt=1)] = 0.0
     consensus_concepts: NonNegative = 0.0
+    consensus_doubt: NonNegative = 0.0
     consensus_once: bool = False
 
 
@@ -96,6 +97,7 @@ def search(
             floor=keys.consensus_floor,
             concepts=concepts,
             concept_weight=keys.consensus_concepts,
+            doubt_weight=keys.consensus_doubt,
             once=keys.consensus_once,
         )
     # A word's piece may differ at the start of a text.

@@ -26,7 +26,8 @@ def names_something(word: str) -> bool:
     return word.isalpha() and word not in FUNCTION_WORDS and word not in CLOSED_CLASSES
 
 
-def _usual_name(word: str) -> str:
+def usual_name(word: str) -> str:
+    """The same for a word, its plural and its commonest synonyms."""
     singular = word[:-2] if word.endswith(("ches", "shes", "sses", "buses", "xes")) else word.removesuffix("s")
     return _USUAL_NAME.get(word) or _USUAL_NAME.get(singular) or singular.removesuffix("s")
 
@@ -36,7 +37,7 @@ def names_twice(words: Sequence[str]) -> bool:
     if _SURELY_ENGLISH.isdisjoint(words):  # another language's articles would count as names
         return False
     uses = [
-        (_usual_name(word), _usual_name(after) if names_something(after) and not after.endswith("ing") else "")
+        (usual_name(word), usual_name(after) if names_something(after) and not after.endswith("ing") else "")
         for word, after in zip(words, [*words[1:], ""], strict=True)
         if names_something(word) and (word, after) != ("laptop", "computer")
     ]

@@ -9,6 +9,7 @@ import mia
 from mia.concepts import OpenedPhotos
 from mia.decoding.consensus import END, coverage
 from mia.nn.packing import Captions
+from mia.text.naming import names_twice
 
 WAYS = [{"beam": 4}, {"consensus": 24}, {"consensus": 24, "consensus_floor": 0.01}, {"temperature": 1}]
 
@@ -104,3 +105,9 @@ def test_the_command_shows_them_for_photos_and_for_stored_features(cli, model, c
 def test_what_cannot_be_met_is_refused_before_a_photo_is_read(model, keys, message):
     with pytest.raises(mia.InputError, match=message):
         model.best_captions(["no such photo.jpg"], **keys)
+
+
+def test_draws_that_name_a_thing_twice_are_passed_over(captioner, photo):
+    model, keys = mia.load(captioner), {"consensus": 64, "consensus_temperature": 1.5}
+    [plain], [once] = (model.best_captions([photo], 64, consensus_once=on, **keys) for on in (False, True))
+    assert once == [each for each in plain if not names_twice(each.caption.split())] != plain

@@ -9,7 +9,7 @@ import torch
 from torch.testing import assert_close
 
 from mia.decoding import CiderScorer, Constraints, Step, attention_along, beam_search, consensus, greedy, sample
-from mia.decoding.consensus import agreement, coverage, draw_captions, even_points
+from mia.decoding.consensus import agreement, coverage, doubt, draw_captions, even_points
 from mia.metrics.ngrams import CiderD, NgramWeights
 from mia.models.captioning.captioner import Captioner, Ensemble
 from mia.text.tokenizers import WordTokenizer
@@ -293,3 +293,9 @@ def test_a_state_may_be_a_cache_that_picks_its_own_rows(wrap, unwrap):
 
     context = tables(12)
     assert_close(beam_search(Cached(), context, SPECIAL, 3, 8), beam_search(Toy(), context, SPECIAL, 3, 8))
+
+
+def test_doubt_by_hand():
+    # "cats" is borne out by two concepts together. "dog" has none, and "sitting" and "a" name nothing.
+    captions, concepts = [["cats", "sitting"], ["a", "dog", "a", "tv"]], {"cat": 0.15, "cats": 0.15, "television": 0.09}
+    assert doubt(captions, concepts).tolist() == pytest.approx([0, np.log(0.2 / 0.01) + np.log(0.2 / 0.1)])

@@ -271,7 +271,8 @@ class CaptionerModel(TextModel):
         ]
 
     def search(self, network: Captioner, context: Any, images: Any, keys: Decoding, top: int = 1) -> Best:
-        votes = self._votes(images if isinstance(images, Images) else images[0]) if keys.consensus_concepts else []
+        first = images if isinstance(images, Images) else images[0]
+        votes = self._votes(first) if keys.consensus_concepts or keys.consensus_doubt else []
         return search(
             network, context, keys, self.tokenizer, self.cider_scorer if keys.by_consensus else None, top, votes
         )

@@ -146,7 +146,7 @@ class HostModel(TextModel):
             tokens = [own[: len(before)] for own, before in zip(adapted, tokens, strict=True)]
         from transformers.modeling_outputs import BaseModelOutputWithPooling
 
-        return batch.inputs | {"mm_encoder_outputs": {"image": BaseModelOutputWithPooling(pooler_output=tokens)}}  # type: ignore[arg-type]
+        return batch.inputs | {"mm_encoder_outputs": {"image": BaseModelOutputWithPooling(pooler_output=tokens)}}
 
     def loss(self, batch: HostBatch, epoch: int) -> Loss:
         """On the answers alone."""
