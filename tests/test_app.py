@@ -31,7 +31,9 @@ def app(captioner, answerer, trained, tmp_path_factory):
     runs = captioner, trained("visual-attention", refiner="none"), answerer
     command = [sys.executable, "-m", "mia", "app", *runs, "--no-browser"]
     environment = os.environ | settings | {"PYTHONPATH": str(ROOT)}
-    with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True) as server:
+    # A shell's background job ignores Ctrl-C, and so would its child.
+    options = {"stdout": subprocess.PIPE, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(command, cwd=ROOT, env=environment, text=True, **options) as server:
         try:
             yield server.stdout.readline().split()[0], server
         finally:

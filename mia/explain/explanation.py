@@ -13,6 +13,7 @@ from mia.api.captioning import CaptioningModel
 from mia.api.model import Model
 from mia.api.vqa import VQAModel
 from mia.concepts import OpenedPhotos
+from mia.concepts.photos import with_patches
 from mia.data.dataset import PreparedData
 from mia.decoding import attention_along
 from mia.errors import InputError
@@ -137,9 +138,10 @@ def explain(model: Model, photo: "PhotoLike", question: str | None = None) -> Ex
 
 def explain_stored(model: Model, data: PreparedData, row: int, photo: Image.Image, question: str | None) -> Explanation:
     """The same from a data set's stored features, which needs no extractor."""
+    patches = with_patches(data, data.extractor, None) if model.text_model.reads_patches else None
     encoded = model.encoded(data)
     images = (
-        encoded.images([row], model.text_model.concept_vocabulary, patches=model.text_model.reads_patches)
+        encoded.images([row], model.text_model.concept_vocabulary, patches=patches)
         if question
         else model.text_model.stored_photos(encoded)([row])
     )

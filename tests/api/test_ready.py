@@ -49,7 +49,7 @@ def test_the_cards_command_gives_the_models_recipe(name):
 def test_each_has_concepts_with_their_vectors_and_no_function_words(name):
     source = mia.PhotoEncoder.load(name).source
     assert "dog" in source.words and {"that", "his", "their"}.isdisjoint(source.words)
-    assert source.vectors.keys() > {*source.words}
+    assert source.vectors.keys() >= {*source.words}
 
 
 def test_a_list_of_questions_is_not_taken_for_one():

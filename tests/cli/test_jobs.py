@@ -53,7 +53,8 @@ def test_every_question_is_asked_of_every_photo_in_one_pass(cli, answerer, folde
     expected = [(path.name, text, *model.answers(path, text, 1)[0]) for path in paths for text in QUESTIONS]
     assert sum(extracted) == 40  # the second question about a photo reuses its features
     assert [tuple(record.values()) for record in records(tmp_path / "a.jsonl")] == [
-        (*row[:3], pytest.approx(row[3], abs=0.01)) for row in expected
+        (*row[:3], pytest.approx(row[3], abs=0.01), model.is_guess(model.answers(folder / row[0], row[1], 2)))
+        for row in expected
     ]
     assert [line.split("\t")[:3] for line in printed] == [list(row[:3]) for row in expected]
     assert [best[0][0] for own in model.answer_all(folder, QUESTIONS) for best in own] == [row[2] for row in expected]
