@@ -186,5 +186,5 @@ class ConceptEmbedding(nn.Module):
 
 def _cut_or_padded(rows: Tensor, *sizes: int) -> Tensor:
     """With its last axes at these `sizes`."""
-    missing = (size - length for size, length in zip(reversed(sizes), reversed(rows.shape), strict=False))
+    missing = [sizes[-axis] - rows.shape[-axis] for axis in range(1, len(sizes) + 1)]
     return nn.functional.pad(rows, [edge for count in missing for edge in (0, count)])
