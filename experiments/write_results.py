@@ -21,8 +21,8 @@ KEPT = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 FIGURE = PAGE.with_name("gains.png")
 ORDER = (
-    *("alignment_vqa", "alignment"),
-    *("adapting", "baselines_adapter", "guiding_schemes", "iterations", "outputs", "refining_flickr8k"),
+    *("alignment_vqa", "alignment", "alignment_guiding", "adapting", "adapting_control"),
+    *("baselines_adapter", "guiding_schemes", "iterations", "outputs", "refining_flickr8k"),
     *("lasting_flickr8k", "controls", "concept_sources", "what_helps", "best_small_mia", "best_small", "flickr8k"),
     *("captioners", "reward", "self_critical", "scene_graphs", "vqa_v2", "vqa_text", "vqa"),
 )
