@@ -104,7 +104,8 @@ class Page:
         # This also fetches the weights now, and not behind the first photo.
         blank = Image.new("RGB", (64, 64))
         for model in models.values():
-            _tried(model.represent, blank)
+            if not isinstance(model, HostedModel):
+                model.represent([blank])
         self.concepts = {
             name: found[0] for name, one in self.captioners.items() if (found := _tried(one.concepts, blank))
         }

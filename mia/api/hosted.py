@@ -36,9 +36,9 @@ class Untouched(Run):
     """Stands for a run in which nothing was trained. `folder` is the host's name."""
 
     @classmethod
-    def of(cls, name: str, task: str = "captioning") -> Self:
-        _, recipe = resolve_recipe(RECIPES_OF_HOSTS[task], {"host": name, "refiner": "none"})
-        return cls(Path(name), task, recipe.keys(), {}, {}, 0, HostModel.word_lists(recipe, None))
+    def of(cls, name: str) -> Self:
+        task, recipe = resolve_recipe(PRETRAINED, {"host": name, "refiner": "none"})
+        return cls(Path(name), task.name, recipe.keys(), {}, {}, 0, HostModel.word_lists(recipe, None))
 
     @property
     def finished(self) -> bool:

@@ -5,7 +5,7 @@ adapter.*                 as `Adapter.save_pretrained` writes them
 encoder.json, concepts/   as `PhotoEncoder.save` writes them
 host.safetensors          any of the host's weights that were trained, such as a LoRA's
 
-A Trainer saves a state dict instead. It holds these files, less the weights, as one tensor of bytes.
+A Trainer saves a state dict instead. It holds these files, less host.safetensors, as one tensor of bytes.
 """
 
 import json

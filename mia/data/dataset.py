@@ -21,6 +21,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from PIL import Image
 
 from mia.data.journal import IMPORTED, JOURNAL, Journal, Receipt, pictures_of
@@ -164,6 +165,14 @@ class PreparedData:
         if split not in SPLITS:
             raise unknown("split", split, SPLITS)
         return [row for row, photo in enumerate(self.photos) if photo.split == split]
+
+    def other_photos(self, seed: int) -> np.ndarray:
+        """For each row, that of another photo of its split, as a control needs."""
+        others = np.arange(len(self.photos))
+        for split in SPLITS:
+            rows = np.random.default_rng(seed).permutation(self.rows(split)).astype(int)
+            others[rows] = np.roll(rows, 1)
+        return others
 
     def derived(self, name: str, build: Callable[[Path], None]) -> Path:
         """The folder `derived_path(name)`. If it is missing, `build` fills an empty folder, which then takes that name.

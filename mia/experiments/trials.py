@@ -166,9 +166,9 @@ class Trial:
 
     def estimate_seconds(self, data: PreparedData) -> float:
         """The main training's time, from two updates of a model with fresh weights."""
-        task, recipe = resolve_recipe(self.recipe, self.keys)
         if not self.trains:
             return 0.0
+        task, recipe = resolve_recipe(self.recipe, self.keys)
         if task.model_type.starts_trained:  # a host's tokens would have to be made first
             return math.nan
         encoded, hardware = EncodedData(data), Hardware.choose(recipe.device, recipe.precision)

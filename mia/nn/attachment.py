@@ -80,6 +80,7 @@ class Attachment:
         if (weight := next(chain(module.parameters(), host.parameters()), None)) is not None and not weight.is_meta:
             adapter.to(weight.device)
         self.adapter, self._name, self._advice, self._blocks = adapter, after, advice, _Blocks()
+        self._is_tower = _takes_grids(module)
         # Ahead of the hooks by which transformers collects `hidden_states`.
         self._hooks = [module.register_forward_hook(self._after_forward, prepend=True)]
         if tower := next(filter(_takes_grids, _way_to(host, after)), None):
@@ -151,7 +152,7 @@ class Attachment:
         if not block.inputs:
             return output
         if isinstance(output, MutableMapping) and output:
-            name = "pooler_output" if _takes_grids(module) and "pooler_output" in output else next(iter(output))
+            name = "pooler_output" if self._is_tower and "pooler_output" in output else next(iter(output))
             output[name] = self._adapt(output[name], block)
             return output
         if isinstance(output, tuple | list) and output:
@@ -159,7 +160,7 @@ class Attachment:
         return self._adapt(output, block)
 
     def _adapt(self, tokens: Any, block: _Block) -> Tensor:
-        if not isinstance(tokens, Tensor) or tokens.dim() != (2 if block.shares and tokens.dim() == 2 else 3):
+        if not isinstance(tokens, Tensor) or tokens.dim() not in ((2, 3) if block.shares else (3,)):
             found = list(tokens.shape) if isinstance(tokens, Tensor) else f"a {type(tokens).__name__}"
             raise InputError(f"{self._name!r} gives {found}; attach the adapter where tokens are [batch, rows, width]")
         if next(self.adapter.parameters()).device != tokens.device:
@@ -217,7 +218,7 @@ def _is_recomputing() -> bool:
 
 def _takes_grids(module: nn.Module) -> bool:
     """Qwen2-VL's tower and its like give all photos' tokens in one row, and are told each photo's grid."""
-    return not torch.compiler.is_compiling() and "grid_thw" in inspect.signature(module.forward).parameters
+    return "grid_thw" in inspect.signature(module.forward).parameters
 
 
 def _way_to(host: nn.Module, name: str) -> list[nn.Module]:

@@ -14,7 +14,6 @@ from torch import Tensor
 from mia.concepts import EncodedData
 from mia.concepts.maps import shuffled
 from mia.data.collate import pad_tensors
-from mia.data.records import SPLITS
 from mia.models.hosts.families import FAMILIES, maps_over_tokens, tiles_of
 from mia.models.hosts.host import Chat
 from mia.models.hosts.recipe import Asking, HostRecipe
@@ -132,8 +131,5 @@ class StoredSeen:
     @cached_property
     def _lenders(self) -> np.ndarray:
         """Whose concepts each photo reads. The control `shuffle_concepts` gives it those of another in its split."""
-        lenders = np.arange(len(self.encoded.data.photos))
-        for split in SPLITS if self.recipe.shuffle_concepts else ():
-            rows = np.random.default_rng(self.recipe.seed).permutation(self.encoded.data.rows(split)).astype(int)
-            lenders[rows] = np.roll(rows, 1)
-        return lenders
+        data = self.encoded.data
+        return data.other_photos(self.recipe.seed) if self.recipe.shuffle_concepts else np.arange(len(data.photos))

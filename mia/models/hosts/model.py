@@ -84,8 +84,8 @@ class HostModel(TextModel):
                 f"host={name}: this recipe trains {a_few(TRAINABLE)}, each with its chat template, and this "
                 f"{files.kind} is none of those; use {other}, or run it untouched with refiner=none"
             )
-        if recipe.trains:
-            import_extra("peft" if recipe.options["lora"] else "transformers", "pretrained", "this recipe")
+        if recipe.options["lora"]:
+            import_extra("peft", "pretrained", "this recipe")
 
     @classmethod
     def word_lists(

@@ -16,7 +16,7 @@ from mia.concepts.photos import with_patches
 from mia.concepts.vectors import kept_text_vectors
 from mia.config.settings import Network, Size, call_with, settings
 from mia.data.dataset import PreparedData
-from mia.data.records import SPLITS, Question
+from mia.data.records import Question
 from mia.data.store import FeatureStore
 from mia.errors import InputError, log
 from mia.metrics import score_answers
@@ -232,12 +232,8 @@ class AnswererModel(TextModel):
         if self.scorer:
             check_embeddings(self.scorer, encoded.data)
         patches = with_patches(encoded.data, encoded.data.extractor, None) if self.reads_patches else None
-        shown = np.arange(len(encoded.data.photos))
-        if self.recipe.shuffle_photos:
-            # The blind control: each question gets another photo of its split.
-            for split in SPLITS:
-                rows = np.random.default_rng(self.recipe.seed).permutation(encoded.data.rows(split)).astype(int)
-                shown[rows] = np.roll(rows, 1)
+        data, is_blind = encoded.data, self.recipe.shuffle_photos
+        shown = data.other_photos(self.recipe.seed) if is_blind else np.arange(len(data.photos))
         mentions = self.mentions(encoded.data) if to_train and self.scorer else None
         return _Shown(encoded, self.concept_vocabulary, shown, mentions, patches)
 
