@@ -2,12 +2,13 @@
 
 import argparse
 import logging
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mia.cli.options import PartlyFailedError, add_encoding, add_overrides, parse, run_command
+from mia.cli.options import PartlyFailedError, add_encoding, add_overrides, is_main_process, parse, run_command
 from mia.config import parse_overrides
 from mia.errors import InputError, log
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from mia.data.dataset import PreparedData
     from mia.data.records import Question
     from mia.experiments import Table
+    from mia.experiments.runner import Experiment
 
 
 def add_command(commands: Any) -> None:
@@ -39,13 +41,19 @@ def _add_options(parser: argparse.ArgumentParser, required: bool) -> None:
     add("--data", required=required, metavar="DATA", help="the folder that `mia prepare` made")
     add("--out", required=required, metavar="DIR", help="for runs, tables and the report; share it among experiments")
     add("--split", default="test", choices=("test", "val"), help="the split to score (default: test)")
+    add("--answers", metavar="FILE", help="ten answers each to some scored questions, for the column `ten answers`")
+    add("--label", metavar="TEXT", help="add this to the table's name, to keep it beside the same table on other data")
+    add("--dry-run", action="store_true", help="list the work and estimate its time")
+    add_work_options(parser)
+
+
+def add_work_options(parser: argparse.ArgumentParser) -> None:
+    """Those that do not depend on the data."""
+    add = parser.add_argument
     add("--seeds", type=int, default=1, metavar="N", help="runs of each system; a verdict needs 3 (default: 1)")
     add("--gpus", metavar="0,1", help="share the runs out among these, at least one at a time on each")
     add("--jobs", type=int, default=1, metavar="N", help="train N runs at a time (default: 1)")
     add("--metrics", metavar="A,B", help="score only these now; the table's others can be added without training")
-    add("--answers", metavar="FILE", help="ten answers each to some scored questions, for the column `ten answers`")
-    add("--label", metavar="TEXT", help="add this to the table's name, to keep it beside the same table on other data")
-    add("--dry-run", action="store_true", help="list the work and estimate its time")
     add("--no-report", action="store_true", help="write the tables and figures, but not report.html")
     add("--force", action="store_true", help="replace files in --out that this command did not write")
     add_overrides(parser, "size=small")
@@ -105,7 +113,7 @@ def _from_records(words: Sequence[str], arguments: argparse.Namespace) -> None:
     if data:
         check_files(summaries[0]["name"], Path(arguments.out), report=not arguments.no_report, force=arguments.force)
         voted = _voted(arguments, any(not summary["metrics"] for summary in summaries))
-        with _each_warning_once():
+        with each_warning_once():
             rescore(summaries, Path(arguments.out), data, arguments.metrics, voted)
     _show(summaries, data, arguments)
 
@@ -119,7 +127,7 @@ def _voted(arguments: argparse.Namespace, has_questions: bool) -> "Sequence[Ques
 
 
 @contextmanager
-def _each_warning_once() -> Iterator[None]:
+def each_warning_once() -> Iterator[None]:
     """The rows of a table would each say the same about their data."""
     said: set[str] = set()
 
@@ -135,30 +143,59 @@ def _each_warning_once() -> Iterator[None]:
         log.removeFilter(is_new)
 
 
-@_each_warning_once()
+@each_warning_once()
 def _run(tables: Sequence["Table"], overrides: dict[str, str], arguments: argparse.Namespace) -> None:
-    from mia.experiments import runner
     from mia.experiments.design import task_of
-    from mia.experiments.records import Records, rescore
+    from mia.experiments.runner import plan
+
+    work_alone()
+    if arguments.label is not None:
+        tables = [table.labelled(arguments.label) for table in tables]
+    voted = _voted(arguments, any(task_of(table.systems) == "vqa" for table in tables))
+    experiments = checked(tables, overrides, arguments, voted)
+    if arguments.dry_run:
+        print(plan(experiments))
+    else:
+        carry_out(experiments, arguments, voted)
+
+
+def work_alone() -> None:
+    """A launcher's processes each take whole runs from the folder's queue, so none depends on another staying alive."""
+    os.environ.pop("WORLD_SIZE", None)
+
+
+def checked(
+    tables: Sequence["Table"],
+    overrides: Mapping[str, Any],
+    arguments: argparse.Namespace,
+    voted: "Sequence[Question]" = (),
+) -> list["Experiment"]:
+    """The tables on the data of the command's `arguments`. Whatever can be refused before training is."""
     from mia.experiments.rendering import check_files
+    from mia.experiments.runner import Experiment
 
     if arguments.jobs < 1:
         raise InputError(f"--jobs must be at least 1, not {arguments.jobs}")
-    if arguments.label is not None:
-        tables = [table.labelled(arguments.label) for table in tables]
     if len({table.name for table in tables}) < len(tables):
         raise InputError("two of these tables have one name, and would replace each other; rename one's file")
-    voted = _voted(arguments, any(task_of(table.systems) == "vqa" for table in tables))
     options = (arguments.data, arguments.out, arguments.seeds, overrides, arguments.metrics)
-    experiments = [runner.Experiment(table, *options, split=arguments.split, voted=voted) for table in tables]
+    experiments = [Experiment(table, *options, split=arguments.split, voted=voted) for table in tables]
     for each in experiments:
         inputs = [arguments.answers, *map(str, each.overrides.values())]
         check_files(each.table.name, each.out, inputs, report=not arguments.no_report, force=arguments.force)
-    if arguments.dry_run:
-        print(runner.plan(experiments))
-        return
+    return experiments
+
+
+def carry_out(
+    experiments: Sequence["Experiment"], arguments: argparse.Namespace, voted: "Sequence[Question]" = ()
+) -> None:
+    from mia.experiments import runner
+    from mia.experiments.records import Records, rescore
+
     gpus, records = (arguments.gpus or "").replace(",", " ").split(), Records(Path(arguments.out))
     summaries = [results.summary for results in runner.run(experiments, gpus, arguments.jobs)]
+    if not is_main_process():
+        return
     if voted:
         rescore(summaries, records.out, experiments[0].data, arguments.metrics, voted)
     _show(summaries, experiments[0].data, arguments)

@@ -58,7 +58,8 @@ def _add_feature_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--detector", metavar="NAME", help="regions from this detector")
     group.add_argument("--option", action="append", metavar="KEY=VALUE", help="of the extractor, as in regions=10-100")
-    group.add_argument("--features", metavar="PATH", help="your own (TSV, .npz, .npy, HDF5), or another data set's")
+    yours = "your own files or folders (TSV, .npz, .npy, HDF5), or another data set's"
+    group.add_argument("--features", nargs="+", action="extend", metavar="PATH", help=yours)
     group.add_argument("--features-name", metavar="NAME", help="declare that files of this name share an extractor")
     group.add_argument("--features-by", choices=("id", "file_name"), help="what they are named after, if both fit")
     group.add_argument("--concepts", metavar="FILE_OR_NAME", help="from a file, a model or a run (default: learnt)")

@@ -69,12 +69,12 @@ class Journal:
         self.stored_spec, self.batches = spec, self.batches[:batches]
         write_text(self.path, "".join(map(_line, [spec, *self.batches])))
 
-    def append(self, batch: Sequence[Receipt]) -> None:
+    def append(self, *batches: Sequence[Receipt]) -> None:
         with self.path.open("ab") as file:
-            file.write(_line(batch).encode())
+            file.write("".join(map(_line, batches)).encode())
             file.flush()
             os.fsync(file.fileno())
-        self.batches.append(list(batch))
+        self.batches += map(list, batches)
 
 
 def _line(value: object) -> str:

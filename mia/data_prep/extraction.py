@@ -5,8 +5,9 @@ which alone writes: the folder is what one process would make.
 """
 
 import os
+import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from mia.errors import InputError, log
 
 # The others wait while the first checks finished photos, or builds concepts.
 PATIENCE = timedelta(days=1)
+SECONDS_BETWEEN_SAVES = 2
 
 #: What became of a batch's photos, and the unbroken ones' regions.
 Batch = tuple[list[Receipt], Sequence[Regions]]
@@ -78,6 +80,30 @@ def launched_processes() -> Iterator[Processes]:
         distributed.destroy_process_group()
 
 
+@contextmanager
+def _saving(writer: FeatureWriter, journal: Journal) -> Iterator[Callable[[list[Receipt]], None]]:
+    """Takes each batch that has been written. Waiting for the disk after every one would take most of an import."""
+    unsaved: list[list[Receipt]] = []
+    saved_at = time.monotonic()
+
+    def save() -> None:
+        nonlocal unsaved, saved_at
+        batches, unsaved = unsaved, []
+        writer.flush()
+        journal.append(*batches)
+        saved_at = time.monotonic()
+
+    def note(batch: list[Receipt]) -> None:
+        unsaved.append(batch)
+        if time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES:
+            save()
+
+    try:
+        yield note
+    finally:
+        save()
+
+
 @dataclass(frozen=True)
 class Extraction:
     """Which photos get features, from where, and among which processes."""
@@ -118,6 +144,7 @@ class Extraction:
         with (
             FeatureWriter(folder / FEATURES, dim=origin.dim, labelled=bool(origin.label_names), keep=stored) as writer,
             tqdm(desc="Features", total=total, initial=len(done), unit="photo", delay=1, disable=None) as progress,
+            _saving(writer, journal) as note,
         ):
             for batch, found in self._extract(self.processes.broadcast(len(done))):
                 if (fault := next((one.fault for one in batch if one.fault), None)) and not self.skip_broken:
@@ -126,8 +153,7 @@ class Extraction:
                 for receipt, regions in zip((one for one in batch if not one.fault), found, strict=True):
                     for _ in range(receipt.rows):
                         writer.append(regions, receipt.name)
-                writer.flush()
-                journal.append(batch)
+                note(batch)
                 progress.update(len(batch))
             writer.finish()
 

@@ -46,7 +46,7 @@ def prepare(
     backbone: StrPath | None = None,
     detector: StrPath | None = None,
     extractor_options: Mapping[str, Any] | None = None,
-    features: StrPath | None = None,
+    features: StrPath | Sequence[StrPath] | None = None,
     features_name: str | None = None,
     features_by: str | None = None,
     concepts: StrPath | None = None,
@@ -67,11 +67,14 @@ def prepare(
         None if isinstance(given, list | tuple | dict) and not given else given
         for given in (images, captions, questions, answers, boxes, splits)
     )
+    features = [features] if isinstance(features, str | os.PathLike) else list(features or ())
     inputs = Inputs(images, captions, questions, answers, boxes, splits, columns or {}, hold_out, seed, skip_broken)
-    is_data = features is not None and Path(features, JOURNAL).is_file()
-    if features is not None and (backbone or detector or extractor_options):
+    is_data = any(Path(path, JOURNAL).is_file() for path in features)
+    if is_data and features[1:]:
+        raise InputError("--features takes one prepared data set, or else any number of files of your own")
+    if features and (backbone or detector or extractor_options):
         raise InputError("--features takes the place of an extractor, so give no backbone, detector or their options")
-    if (features_name or features_by) and (features is None or is_data):
+    if (features_name or features_by) and (not features or is_data):
         raise InputError("--features-name and --features-by need --features with files of your own")
     if answers is not None and questions is None:
         raise InputError("--answers needs --questions")
@@ -95,18 +98,18 @@ def prepare(
 
         origin: Origin
         own_device = processes.device(device)
-        if features is None:
+        if not features:
             photos = gathered.folder or find_at_whole_paths(inputs, gathered)
             extractor = open_extractor(backbone, detector, device=own_device, **(extractor_options or {}))
             origin = Extracted(photos, _as_begun(extractor, Journal(out), own_device))
         elif is_data:
-            origin = Copied(PreparedData(features), gathered.folder, own_device)
+            origin = Copied(PreparedData(features[0]), gathered.folder, own_device)
         else:
-            source = stack.enter_context(FeatureSource(features))
+            source = stack.enter_context(FeatureSource(*features))
             summary.leave_out("damaged features", source.skipped)
             origin = Imported(source, gathered.folder, features_name, features_by)
-        if features is not None:
-            summary.read([features], photos=len(origin.photos))
+        if features:
+            summary.read(features, photos=len(origin.photos))
 
         samples = _select(inputs, gathered, origin, summary)
         rows = rows_of(samples)

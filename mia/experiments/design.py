@@ -30,7 +30,7 @@ def as_name(text: str) -> str:
 class System:
     """A row. Its `keys` win over the command's overrides. `baseline` is the label of the row to set it against.
 
-    published  the paper's figure for the table's criterion, as the paper prints it
+    published  the paper's figure for the table's criterion, or its figures by score, as the paper prints them
     members    more than 1 makes an ensemble of runs that differ in their seed
     decoding   keys such as `beam`, under which the same run or runs write this row's captions
     start      the label of an earlier row, whose run of the same seed this one starts from, as with `init`
@@ -40,7 +40,7 @@ class System:
     recipe: str
     keys: Mapping[str, Any] = field(default_factory=dict)
     baseline: str | None = None
-    published: float | None = None
+    published: float | Mapping[str, float] | None = None
     members: int = 1
     decoding: Mapping[str, Any] = field(default_factory=dict)
     start: str | None = None
@@ -107,6 +107,12 @@ class Table:
     def unpublished(self) -> Self:
         """Without the papers' figures, which say nothing about other data."""
         return replace(self, systems=[replace(system, published=None) for system in self.systems], published_note="")
+
+    def only(self, *labels: str) -> Self:
+        """These rows, and what the claims ask of them."""
+        claims = (replace(own, pairs=[pair for pair in own.pairs if {*pair} <= {*labels}]) for own in self.claims)
+        systems = [system for system in self.systems if system.label in labels]
+        return replace(self, systems=systems, claims=[claim for claim in claims if claim.pairs])
 
     def pairs(self) -> list[tuple[str, str]]:
         """Every difference that a row or a claim needs."""

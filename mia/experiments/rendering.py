@@ -3,8 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from mia.experiments.figures import FORMATS, figure_paths
 from mia.experiments.records import Record, Records
@@ -42,13 +43,28 @@ def cells(results: Results) -> list[list[str]]:
     # Beside the whole of SPICE_approx, its parts need no prefix.
     prefix = "SPICE_approx_" if "SPICE_approx" in columns else ""
     headings = [_HEADINGS.get(key, key).removeprefix(prefix) for key in columns]
+    published = _published(results)
     first = "System" if results.split == "test" else f"System ({results.split} split)"
-    rows = [[first, *headings, f"{criterion} gain [95%]", f"Published {criterion}"]]
+    rows = [
+        [first, *headings, f"{criterion} gain [95%]", *(f"Published {_HEADINGS.get(key, key)}" for key in published)]
+    ]
     for row in results.rows:
         gain = results.differences.get((row.label, row.baseline), "")
-        published = "" if row.published is None else f"{row.published:.1f}"
-        rows.append([_label(row, results), *(_figure(row, key) for key in columns), str(gain), published])
+        theirs = (f"{figures[row.label]:.1f}" if row.label in figures else "" for figures in published.values())
+        rows.append([_label(row, results), *(_figure(row, key) for key in columns), str(gain), *theirs])
     return [list(row) for row in zip(*(column for column in zip(*rows, strict=True) if any(column[1:])), strict=True)]
+
+
+def _published(results: Results) -> dict[str, dict[str, float]]:
+    """By score, and then by label."""
+    found: dict[str, dict[str, float]] = {}
+    for row in (row for row in results.rows if row.published is not None):
+        own: Any = (
+            row.published if isinstance(row.published, Mapping) else {results.summary["criterion"]: row.published}
+        )
+        for key, figure in own.items():
+            found.setdefault(key, {})[row.label] = figure
+    return found
 
 
 def _label(row: Row, results: Results) -> str:
@@ -143,11 +159,14 @@ def as_csv(results: Results) -> str:
     writer = csv.writer(file)
     figures = [inert(name) for key in columns for name in (key, f"{key}_sd")]
     last = ["baseline", "gain", "gain_low", "gain_high", "published", "split", "left_out"]
-    writer.writerow(["system", "seeds", *figures, *last])
+    others = _published(results)
+    of_criterion = others.pop(results.summary["criterion"], {})
+    writer.writerow(["system", "seeds", *figures, *last, *(f"published_{key}" for key in others)])
     for row in results.rows:
         values = [value and round(value, 3) for key in columns for value in row.figure(key)]
         gain = results.differences.get((row.label, row.baseline), (None,) * 3)[:3]
-        about = [row.published, results.summary["split"], row.left_out]
+        about = [of_criterion.get(row.label), results.summary["split"], row.left_out]
+        about += [own.get(row.label) for own in others.values()]
         writer.writerow([inert(row.label), len(row.runs), *values, inert(row.baseline), *gain, *about])
     return file.getvalue()
 

@@ -78,7 +78,7 @@ class Row:
 
     label: str
     baseline: str | None
-    published: float | None
+    published: float | Mapping[str, float] | None
     recipe: str
     keys: Mapping[str, Any]
     runs: Sequence[str]

@@ -31,6 +31,7 @@ from mia.files import read_json, read_text, short_digest
 from mia.models.captioning.statistics import cider_scorer_of_data
 from mia.models.recipe import Recipe
 from mia.runs.run import RESULT_NAME
+from mia.tasks.base import Task
 from mia.training import Hardware
 from mia.training.log import LOG_NAME
 from mia.training.trainable import MACHINE_KEYS
@@ -71,8 +72,7 @@ class Trial:
         split: str = "test",
     ) -> "Trial":
         keys = {**overrides, **system.keys}
-        seeds = (seed + member * _MEMBER_SEEDS_APART for member in range(system.members))
-        first, *others = (cls._run(system.recipe, keys | {"seed": own}, data, split, start) for own in seeds)
+        first, *others = (cls._run(system.recipe, own, data, split, start) for own in _members(system, keys, seed))
         if not others and not system.decoding:
             return first
         name = first.run_name + (f"-x{system.members}" if others else "")
@@ -85,17 +85,13 @@ class Trial:
     def _run(
         cls, name: str, keys: dict[str, Any], data: PreparedData, split: str, start: "Trial | None" = None
     ) -> Self:
+        keys = _in_use(name, keys)
         _, recipe = resolve_recipe(name, keys)
-        if not recipe.reads_concepts:
-            keys = {key: value for key, value in keys.items() if key not in keys_of(ConceptSettings)}
-            _, recipe = resolve_recipe(name, keys)
         inputs = _inputs(recipe, keys, data)
         by_content = recipe.identity() | {key: digest for key, digest in inputs.items() if digest}
         identity = [by_content, data.fingerprint, *([start.run_name] if start else ())]
-        if not (recipe.init or start) and (earlier := recipe.earlier_stage()):
-            start = cls._run(
-                name, {k: v for k, v in keys.items() if k not in _ONLY_SELF_CRITICAL} | earlier, data, split
-            )
+        if not start and (earlier := _earlier(recipe, keys)):
+            start = cls._run(name, earlier, data, split)
         readable = re.sub(r"[^\w.-]", "_", f"{recipe.model}-{recipe.refiner}-seed{recipe.seed}")
         return cls(f"{readable}-{short_digest(identity)[:8]}", name, keys, start, split=split, inputs=inputs)
 
@@ -187,6 +183,35 @@ class Trial:
             float(update([(batch, True)], 0, 0.0))
             times.append(time.perf_counter() - started)
         return min(times) * recipe.epochs * math.ceil(len(examples) / recipe.batch_size)
+
+
+def runs_of(system: System, seeds: int, overrides: Mapping[str, Any]) -> list[tuple[Task, Recipe]]:
+    """All that a row trains, as far as that can be told without its data."""
+    given, runs = {**overrides, **system.keys}, []
+    first = resolve_recipe(system.recipe, given)[1].seed
+    for keys in (own for seed in range(first, first + seeds) for own in _members(system, given, seed)):
+        while keys:
+            runs.append(resolve_recipe(system.recipe, keys := _in_use(system.recipe, keys)))
+            keys = _earlier(runs[-1][1], keys)
+    return runs
+
+
+def _members(system: System, keys: Mapping[str, Any], seed: int) -> list[dict[str, Any]]:
+    return [{**keys, "seed": seed + member * _MEMBER_SEEDS_APART} for member in range(system.members)]
+
+
+def _in_use(name: str, keys: dict[str, Any]) -> dict[str, Any]:
+    """Without the keys that would only tell equal runs apart."""
+    _, recipe = resolve_recipe(name, keys)
+    idle = {*(() if recipe.reads_concepts else keys_of(ConceptSettings)), *(() if recipe.uses_seed else ["seed"])}
+    return {key: value for key, value in keys.items() if key not in idle}
+
+
+def _earlier(recipe: Recipe, keys: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of the run that this one must start from; none if there is no such run."""
+    if recipe.init or not (earlier := recipe.earlier_stage()):
+        return {}
+    return {key: value for key, value in keys.items() if key not in _ONLY_SELF_CRITICAL} | earlier
 
 
 def without_paths(keys: Mapping[str, Any]) -> dict[str, Any]:

@@ -184,6 +184,10 @@ class Recipe(RefinerSettings, ConceptSettings, Training):
         return {}
 
     @property
+    def uses_seed(self) -> bool:
+        return True
+
+    @property
     def streams(self) -> Collection[str]:
         """Those of the refiner's that the model reads."""
         return self.models[self.model].streams

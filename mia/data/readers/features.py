@@ -5,6 +5,7 @@ Each format lists its photos with a function that loads their `Arrays`, and `Fea
 
 import binascii
 import codecs
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator
@@ -57,22 +58,22 @@ Loaders = dict[str, Callable[[], Arrays]]
 
 
 class FeatureSource(ExitStack):
-    """Bottom-up TSV or HDF5 (a file, or a folder of them), or a folder with a .npz or .npy file for each photo.
+    """Bottom-up TSV or HDF5 files, or a .npz or .npy file for each photo. Each of the `paths` may be a folder of them.
 
     `names` are the photos' ids or file names, and `skipped` describes the records that cannot be used. `unsized` holds
     the names of those read so far whose boxes are in pixels of a photo of unknown size.
     """
 
-    def __init__(self, path: StrPath) -> None:
+    def __init__(self, *paths: StrPath) -> None:
         super().__init__()
-        self.path = Path(path)
+        self.path = path = Path(os.path.commonpath(map(os.path.abspath, paths)) if paths[1:] else paths[0])
         self.skipped: list[str] = []
         self.unsized: set[str] = set()
         self._first: tuple[int, str] | None = None
         self._warnings: set[str] = set()
         with ExitStack() as opened:
             try:
-                kind, files = _files_in(self.path) if self.path.is_dir() else (_kind_of(self.path), [self.path])
+                kind, files = _files_of(list(map(Path, paths)))
                 if kind == "tsv":
                     self._loaders = _tsv_photos(self.path, files, self.skipped)
                 else:
@@ -133,6 +134,16 @@ class FeatureSource(ExitStack):
         if message not in self._warnings:
             self._warnings.add(message)
             log.warning("%s: %s", self.path, message)
+
+
+def _files_of(paths: list[Path]) -> tuple[str, list[Path]]:
+    found = {path: _files_in(path) if path.is_dir() else (_kind_of(path), [path]) for path in paths}
+    kinds = {kind: path for path, (kind, _) in found.items()}
+    if len(kinds) > 1:
+        raise InputError(f"{' and '.join(map(str, kinds.values()))}: these hold features in different formats")
+    if "numpy" in kinds and len(found) > 1:
+        raise InputError(f"{kinds['numpy']}: files for single photos must all be in one folder, or below it")
+    return next(iter(kinds)), list({file.resolve(): file for _, files in found.values() for file in files}.values())
 
 
 def _kind_of(file: Path) -> str:

@@ -21,7 +21,7 @@ from mia.runs.run import load_tensors
 from mia.structures import Batch, Images
 from mia.text.vocabulary import Vocabulary
 
-ROWS_AT_ONCE = 16
+ROWS_AT_ONCE = 32
 _FOR_A_CAPTION, _AFTER_A_QUESTION = "Describe this image in one short sentence.", "Give a very brief answer."
 
 

@@ -107,6 +107,8 @@ class HostModel(TextModel):
         for weight in filter(lambda weight: not weight.requires_grad, self.network.parameters()):
             weight.data = weight.data.to(hardware.device, DTYPES[hardware.precision])
         self.to(hardware.device)
+        if (hardware.device.type, hardware.precision) == ("cpu", "bf16"):
+            self.network.host.set_attn_implementation("eager")  # there, torch's fused kernel is the slower
 
     def is_pretrained(self, tensor_name: str) -> bool:
         return tensor_name.startswith("host.") and "lora_" not in tensor_name
@@ -151,10 +153,10 @@ class HostModel(TextModel):
     def loss(self, batch: HostBatch, epoch: int) -> Loss:
         """On the answers alone."""
         assert batch.answer_lengths is not None
-        longest, ids = int(batch.answer_lengths.max()), batch.inputs["input_ids"]
-        logits = self.network.host(**self._inputs(batch), logits_to_keep=longest + 1, use_cache=False).logits[:, :-1]
-        is_answer = torch.arange(longest, 0, -1, device=ids.device) <= batch.answer_lengths[:, None]
-        total = F.cross_entropy(logits[is_answer].float(), ids[:, -longest:][is_answer], reduction="sum")
+        host, ids = self.network.host, batch.inputs["input_ids"][:, 1:]
+        states = host.model(**self._inputs(batch), use_cache=False).last_hidden_state[:, :-1]
+        is_answer = torch.arange(ids.shape[1], 0, -1, device=ids.device) <= batch.answer_lengths[:, None]
+        total = F.cross_entropy(host.lm_head(states[is_answer]).float(), ids[is_answer], reduction="sum")
         return Loss(total, batch.answer_lengths.sum())
 
     def predict(self, batch: Sequence[HostBatch]) -> list[str]:

@@ -59,6 +59,10 @@ class HostRecipe(Asking, Decoding, Recipe):
     def trains(self) -> bool:
         return self.refiner != "none" or self.options["lora"] > 0
 
+    @property
+    def uses_seed(self) -> bool:
+        return self.trains or self.temperature > 0
+
     def require_host(self) -> str:
         if not self.options["host"]:
             raise InputError("name a model on the hub or a folder, as in host=HuggingFaceTB/SmolVLM-256M-Instruct")
