@@ -34,7 +34,7 @@ setup(
         "pycocotools>=2.0.8,<3",
         "pydantic>=2.7,<3",
         "regex>=2023.6",
-        "safetensors>=0.4.3,<1",
+        "safetensors>=0.8,<1",
         "scipy>=1.11,<2",
         "snowballstemmer>=2.2,<3",  # version 3 stems English otherwise than METEOR does
         "torch>=2.6,<3",

@@ -3,8 +3,8 @@
     python benchmarks/opening.py data/simulated --simulate-only
     python benchmarks/scale.py up-down data/simulated size=small refiner=none
 
-The time runs from the start of the process to the end of the first update. The memory is the peak of the process's
-own pages (Linux), without the page cache, less what it held after importing torch.
+The time runs from the start of the process to the end of the model's first update. The memory is the peak of the
+process's own pages (Linux), without the page cache, less what it held after importing torch.
 """
 
 import argparse
@@ -56,15 +56,24 @@ def main() -> None:
     arguments = parse(parser)
     idle, peak, loads, steps = own_megabytes(), [0.0], [], []
     threading.Thread(target=watch, args=(peak,), daemon=True).start()
-    timed(batches._Pieces, "__getitem__", loads)
-    timed(updates.Updater, "__call__", steps)
+    first: list[float] = []
+
+    def after_an_update(_: object) -> None:
+        """Only the main training calls back, and not the concepts' before it."""
+        if not first:
+            first.append(time.time() - psutil.Process().create_time())
+            timed(batches._Pieces, "__getitem__", loads)
+            timed(updates.Updater, "__call__", steps)
+
     with tempfile.TemporaryDirectory() as out:
         try:
-            train(arguments.recipe, arguments.data, out, **parse_overrides(arguments.overrides))
+            train(
+                arguments.recipe, arguments.data, out, callback=after_an_update, **parse_overrides(arguments.overrides)
+            )
         except KeyboardInterrupt:
             loading, updating = (sum(end - start for start, end in spans[1:]) for spans in (loads, steps))
             print(
-                f"first update after {steps[0][1] - psutil.Process().create_time():.1f} s; "
+                f"first update after {first[0]:.1f} s; "
                 f"{peak[0] - idle:.0f} MB at peak; loading is {loading / (loading + updating):.1%} of a step"
             )
 

@@ -11,7 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mia.concepts.batch import CONCEPTS_KEPT, ScoredWords
+import torch
+
+from mia.concepts.batch import CONCEPTS_KEPT, Concepts, ScoredWords
 from mia.concepts.heads import LinearHead, NoisyOrHead, SimilarityHead, grown, held_out
 from mia.concepts.sources import RECORD_NAME, ConceptSource, Listed, Registered, load_source
 from mia.concepts.table import ConceptTable, borrowed, kept_table, table_of_run
@@ -253,7 +255,8 @@ def _from_file(name: str, options: _Options) -> Choice:
         if unused := len(lists) - len(set(data.named_rows)):
             log.warning("%s: %s of its photos are not in the data set, and are left out", path, f"{unused:,}")
         name = f"listed-{short_digest([list(own.items()) for own in found])}"
-        return kept_table(data, name, lambda texts, work: (Listed(f"the file {path.name}", []), found))
+        batches = (([row], Concepts([list(own)], torch.tensor([[*own.values()]]))) for row, own in enumerate(found))
+        return kept_table(data, name, lambda texts, work: (Listed(f"the file {path.name}", []), batches))
 
     return Choice(
         table,

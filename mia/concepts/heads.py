@@ -1,9 +1,11 @@
 """The built-in sources. Each is a head that makes a data set's table, and can take on another data set's words."""
 
 import copy
+import random
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +14,7 @@ from torch import Tensor, nn
 
 from mia.concepts.batch import Concepts
 from mia.concepts.photos import StoredPhotos, features_of
-from mia.concepts.scorers import LabelledPhotos, Logistic, NoisyOr, Ridge, Start, fit_ridge, learn_head
+from mia.concepts.scorers import LARGE_SET, LabelledPhotos, Logistic, NoisyOr, Ridge, Start, fit_ridge, learn_head
 from mia.concepts.sources import ConceptSource, Head, read_by_head
 from mia.concepts.table import PHOTOS_AT_ONCE, ConceptTable, Found, borrowed, find_all, kept_table
 from mia.concepts.texts import Texts, word_shares
@@ -27,6 +29,7 @@ from mia.registry import concept_sources
 from mia.runs.learnt import Learnt
 
 LOGISTIC_FOLDS = 5
+_SAMPLE_OF_A_FOLD = 16_000  # of a large set's photos, whose folds would otherwise keep training waiting
 _SUBDUING_PHOTOS, _SUBDUING_ROUNDS = 500, 4
 
 
@@ -72,7 +75,7 @@ class LinearHead(Head):
         rows = texts.rows("train")
         rows = rows[:: 1 + len(rows) // _SUBDUING_PHOTOS]
         used, found = Counter(word for row in rows for word in texts.words(row)), Counter[str]()
-        for scores in find_all(self, texts.data, device, rows):
+        for scores in (own for _, batch in find_all(self, texts.data, device, rows) for own in batch):
             found.update(scores)
         return torch.tensor([(used[word] + 1) / max(found[word], used[word] + 1) for word in self.words])
 
@@ -126,10 +129,9 @@ def held_out(
         return whole
 
     def make(texts: Texts, work: Path) -> Found:
-        found: dict[int, Any] = dict(enumerate(whole.batch(range(len(data.photos)))))
-        for own, unseen in fold_heads(texts, head, folds, device, start):
-            found |= zip(unseen, find_all(own, data, device, unseen), strict=True)
-        return head, list(found.values())
+        unseen = (find_all(own, data, device, rows) for own, rows in fold_heads(texts, head, folds, device, start))
+        others = sorted({*range(len(data.photos))}.difference(texts.rows("train")))
+        return head, chain(whole.batches(others), chain.from_iterable(unseen))
 
     return kept_table(data, f"{folds}-folds-{head.digest}", make)
 
@@ -143,9 +145,11 @@ def fold_heads(
         raise InputError(f"concept_folds={folds}: {texts.data.folder} has only {len(photos)} training photos")
     folder = texts.data.derived_path(f"heads-{folds}-folds-{short_digest([head.digest, start and start.digest])}")
     for fold in range(folds):
-        seen = replace(photos, rows=[row for index, row in enumerate(photos.rows) if index % folds != fold])
+        rows = [row for index, row in enumerate(photos.rows) if index % folds != fold]
+        is_large, name = len(photos) > LARGE_SET, f"concepts, fold {fold + 1} of {folds}"
+        seen = replace(photos, rows=random.Random(fold).sample(rows, _SAMPLE_OF_A_FOLD) if is_large else rows)
         with locked(folder, wait=True):
-            scorer = learn_head(seen, folder / str(fold), f"concepts, fold {fold + 1} of {folds}", device, start)
+            scorer = learn_head(seen, folder / str(fold), name, device, start, is_large=is_large)
         yield replace(head, scorer=scorer), photos.rows[fold::folds]
 
 
@@ -165,9 +169,7 @@ class RidgeHead(LinearHead):
             scorer = Ridge(*fit.weight.shape)
             scorer.linear.load_state_dict({"weight": fit.weight.T, "bias": fit.bias})
             head = cls._trained(data, words, scorer, data.extractor, _has_embeddings(data))
-            found = dict(enumerate(find_all(head, data, device)))
-            found |= zip(rows, head.best_of(fit.held_out), strict=True)
-            return head, list(found.values())
+            return head, chain(find_all(head, data, device), [(rows, head.best_of(fit.held_out))])
 
         return kept_table(data, f"ridge-{spec_digest(data.extractor)}", make)
 
@@ -198,12 +200,12 @@ class LogisticHead(LinearHead):
             scorer = Logistic.fit(inputs, shares, vectors, start)
             head = cls._trained(data, words, scorer, data.extractor, _has_embeddings(data))
             head = head if kept is None else replace(head, vectors=dict(zip(named, kept.half(), strict=True)))
-            found = dict(enumerate(find_all(head, data, device)))
+            held = []
             for fold in range(LOGISTIC_FOLDS if len(rows) >= LOGISTIC_FOLDS else 0):
                 unseen = torch.arange(len(rows)) % LOGISTIC_FOLDS == fold
                 logits = Logistic.fit(inputs[~unseen], shares[~unseen], vectors, start).logits(inputs[unseen])
-                found |= zip(rows[fold::LOGISTIC_FOLDS], head.best_of(logits), strict=True)
-            return head, list(found.values())
+                held.append((rows[fold::LOGISTIC_FOLDS], head.best_of(logits)))
+            return head, chain(find_all(head, data, device), held)
 
         return kept_table(data, f"logistic-content-{start.digest if start else spec_digest(data.extractor)}", make)
 
@@ -278,11 +280,12 @@ def grown(data: PreparedData, source: ConceptSource, folds: int, device: str | N
         assert isinstance(own.source, Head)
         rest, rows = source.without({*own.words, *dropped}).subdued(texts, device), texts.rows("train")
         whole = rest.joined(own.source)
-        found = dict(enumerate(find_all(whole, data, device)))
         # The training photos keep the scores of `own`, which may be held out.
-        both = zip(own.batch(rows), find_all(rest, data, device, rows), strict=True)
-        found |= zip(rows, Concepts.of({**ours, **others} for ours, others in both), strict=True)
-        return whole, list(found.values())
+        held = (
+            (some, Concepts.of({**ours, **theirs} for ours, theirs in zip(own.batch(some), others, strict=True)))
+            for some, others in find_all(rest, data, device, rows)
+        )
+        return whole, chain(find_all(whole, data, device), held)
 
     return kept_table(data, f"grown-{source.digest}-{own.fingerprint[:16]}", make)
 

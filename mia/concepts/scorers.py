@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -31,6 +31,8 @@ _WEIGHT_UNIT = 4.0
 # Of the noisy-OR head's training.
 EPOCHS, FEWEST_STEPS, BATCH_SIZE = 3, 150, 32
 SMALL_BATCH_SIZE = 8
+#: More photos than this take one epoch.
+LARGE_SET = 50_000
 # Adam moves every weight by about the learning rate, and so a logit by about √width times that.
 LOGIT_RATE = 2.0
 _CALIBRATION_PHOTOS = 256
@@ -77,16 +79,35 @@ class NoisyOr(nn.Module):
 
     def forward(self, regions: Features) -> Tensor:
         """[B, N, F] to the evidence [B, W], in float32."""
-        return self.by_region(regions).sum(1)
+        logits = self._logits(regions)
+        return _SummedSoftplus.apply(logits) if logits.is_cpu and logits.shape[1] > 1 else F.softplus(logits).sum(1)
 
     def by_region(self, regions: Features) -> Tensor:
         """[B, N, W]: each region's share of the evidence; 0 for padding."""
-        values = F.normalize(regions.zero_padding().float() - self.centre, dim=-1)
-        return F.softplus(self.linear(values).float()) * regions.mask[..., None]
+        return F.softplus(self._logits(regions))
+
+    def _logits(self, regions: Features) -> Tensor:
+        logits = self.linear(F.normalize(regions.zero_padding().float() - self.centre, dim=-1)).float()
+        is_whole = logits.is_cpu and regions.mask.all()
+        return logits if is_whole else logits.masked_fill(~regions.mask[..., None], -math.inf)
 
     @staticmethod
     def as_scores(evidence: Tensor) -> Tensor:
         return probability(evidence)
+
+
+class _SummedSoftplus(torch.autograd.Function):
+    """Σ_j softplus(z_j) = log Π_j (1 + exp z_j). On a CPU, a logarithm for each region would be most of the work."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor) -> Tensor:
+        ctx.save_for_backward(logits)
+        total = logits.mul(math.log2(math.e)).exp2_().double().add_(1).prod(1).log_().float()
+        return total if total.isfinite().all() else F.softplus(logits).sum(1)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return ctx.saved_tensors[0].sigmoid().mul_(gradient[:, None])
 
 
 def probability(evidence: Tensor) -> Tensor:
@@ -239,7 +260,13 @@ def _loss(head: NoisyOr, batch: tuple[Features, Tensor], epoch: int) -> Loss:
 
 
 def learn_head(
-    photos: LabelledPhotos, folder: Path, name: str, device: str | None, start: Start | None = None
+    photos: LabelledPhotos,
+    folder: Path,
+    name: str,
+    device: str | None,
+    start: Start | None = None,
+    *,
+    is_large: bool = False,
 ) -> NoisyOr:
     """Train in `folder`, from where an earlier attempt stopped. No validation photo has a say, even in when to stop."""
     head = NoisyOr(photos.features.dim, photos.words)
@@ -249,7 +276,10 @@ def learn_head(
         head.centre.copy_(start.centre)
         head.linear.weight.data[start.rows], head.linear.bias.data[start.rows] = start.weight, start.bias
     batch_size = SMALL_BATCH_SIZE if len(photos) < SMALL_SET else BATCH_SIZE
-    epochs = max(EPOCHS, math.ceil(FEWEST_STEPS / math.ceil(len(photos) / batch_size)))
+    epochs = max(
+        1 if is_large or len(photos) > LARGE_SET else EPOCHS,
+        math.ceil(FEWEST_STEPS / math.ceil(len(photos) / batch_size)),
+    )
     if len(photos) < SMALL_SET:  # as one epoch, or else a checkpoint after every few steps takes most of the time
         photos, epochs = replace(photos, rows=[*photos.rows] * epochs), 1
     settings = Training(

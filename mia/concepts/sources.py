@@ -88,8 +88,10 @@ class Head(ConceptSource):
 
     def best_of(self, outputs: Tensor) -> Concepts:
         """From the scorer's outputs [B, W], which rank as the scores do, and do not round to 0 or 1."""
-        outputs, best = (part[:, :CONCEPTS_KEPT] for part in outputs.sort(dim=1, descending=True, stable=True))
-        return Concepts.numbered(self.words, best, self.scorer.as_scores(outputs))
+        top, best = outputs.topk(min(CONCEPTS_KEPT + 1, outputs.shape[1]))
+        if (tied := (top.diff() == 0).any(1)).any():  # only the slower sort gives a tie to the earlier word
+            best[tied] = outputs[tied].argsort(dim=1, descending=True, stable=True)[:, : best.shape[1]]
+        return Concepts.numbered(self.words, best[:, :CONCEPTS_KEPT], self.scorer.as_scores(top[:, :CONCEPTS_KEPT]))
 
     @cached_property
     def digest(self) -> str:

@@ -7,9 +7,11 @@ predictor/      the source; see `mia.concepts.sources`
 """
 
 import hashlib
+import itertools
 import json
 import shutil
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -18,11 +20,10 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from mia.concepts.batch import Concepts, ScoredWords
+from mia.concepts.batch import CONCEPTS_KEPT, Concepts
 from mia.concepts.photos import StoredPhotos
 from mia.concepts.sources import ConceptSource, Head, load_source
 from mia.concepts.texts import Texts
-from mia.data.collate import pad_rows
 from mia.data.dataset import DERIVED, PreparedData
 from mia.errors import InputError, log
 from mia.files import read_versioned, write_json
@@ -34,8 +35,10 @@ _BEST, _SCORES = "best.npy", "scores.npy"
 NO_WORD = -1
 PHOTOS_AT_ONCE = 32
 
-#: A source, and the concepts of each photo of a data set.
-Found = tuple[ConceptSource, Sequence[ScoredWords]]
+#: Some rows of a data set, with their concepts. One batch at a time keeps a large data set's out of memory.
+Batches = Iterable[tuple[Sequence[int], Concepts]]
+#: A source, and the concepts of every photo. A photo's later ones replace its earlier.
+Found = tuple[ConceptSource, Batches]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +64,9 @@ class ConceptTable:
         """A concept that a file lists with no score counts as sure."""
         best, scores = (torch.from_numpy(part[list(rows)]) for part in (self.best, self.scores))
         return Concepts.numbered(self.words, best, scores.nan_to_num(1))
+
+    def batches(self, rows: Sequence[int]) -> Batches:
+        return ((some, self.batch(some)) for some in _in_batches(rows))
 
     def of(self, row: int) -> list[str]:
         """One photo's concepts, by falling score."""
@@ -122,29 +128,38 @@ def borrowed(data: PreparedData, source: ConceptSource, device: str | None) -> C
 
 def find_all(
     source: ConceptSource, data: PreparedData, device: str | None, rows: Sequence[int] | None = None
-) -> list[ScoredWords]:
-    rows = range(len(data.photos)) if rows is None else rows
-    found: list[ScoredWords] = []
-    for start in tqdm(range(0, len(rows), PHOTOS_AT_ONCE), "Concepts", delay=2, leave=False, disable=None):
-        some = rows[start : start + PHOTOS_AT_ONCE]
+) -> Batches:
+    batches = _in_batches(range(len(data.photos)) if rows is None else rows)
+    for some in tqdm(batches, "Concepts", delay=2, leave=False, disable=None):
         if len(own := source.find(StoredPhotos(data, some, device))) != len(some):
             raise InputError(f"{source.description} gave concepts for {len(own)} of {len(some)} photos")
-        found += own
-    return found
+        yield some, own
 
 
-def _write(folder: Path, source: ConceptSource, found: Sequence[ScoredWords], texts: Texts) -> None:
+def _in_batches(rows: Sequence[int]) -> list[Sequence[int]]:
+    return [rows[start : start + PHOTOS_AT_ONCE] for start in range(0, len(rows), PHOTOS_AT_ONCE)]
+
+
+def _write(folder: Path, source: ConceptSource, found: Batches, texts: Texts) -> None:
     """Fill `folder`, and report the precision."""
-    if precision := texts.precision(lambda row: list(found[row])):
+    shape = len(texts.data.photos), CONCEPTS_KEPT
+    best, scores = np.full(shape, NO_WORD, "<i4"), np.full(shape, np.nan, np.float32)
+    numbers = defaultdict(itertools.count(len(source.words)).__next__, zip(source.words, itertools.count()))
+    for rows, concepts in found:
+        best[rows], scores[rows] = NO_WORD, np.nan
+        for row, words, own in zip(rows, concepts.words, concepts.scores.numpy(), strict=True):
+            best[row, : len(words)], scores[row, : len(words)] = [*map(numbers.__getitem__, words)], own[: len(words)]
+    best, scores = (part[:, : (best != NO_WORD).any(0).sum()] for part in (best, scores))
+    if not isinstance(source, Head):
+        source = replace(source, words=sorted(numbers))
+        places = {word: place for place, word in enumerate(source.words)}
+        best = np.array([*map(places.__getitem__, numbers), NO_WORD], "<i4")[best]
+    if precision := texts.precision(lambda row: (source.words[at] for at in best[row] if at != NO_WORD)):
         figures = ", ".join(f"{split} {value:.3f}" for split, value in precision.items())
         log.info("Concepts from %s. Precision at 10 against the %s: %s", source.description, texts.name, figures)
-    if not isinstance(source, Head):
-        source = replace(source, words=sorted({*source.words, *(word for own in found for word in own)}))
     source.save(folder / SOURCE_NAME)
-    indices = {word: index for index, word in enumerate(source.words)}
-    best = pad_rows([[indices[word] for word in own] for own in found], NO_WORD, least=0).numpy().astype("<i4")
     np.save(folder / _BEST, best)
-    np.save(folder / _SCORES, pad_rows([[*own.values()] for own in found], np.nan, np.float32, least=0).numpy())
+    np.save(folder / _SCORES, scores)
     record = {"format": FORMAT, "fingerprint": _fingerprint(source.words, best), "precision_at_10": precision}
     write_json(folder / RECORD_NAME, record, indent=2)
 

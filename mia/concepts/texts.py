@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -42,6 +43,7 @@ class Texts:
     def __init__(self, data: PreparedData) -> None:
         self.data = data
         self.from_captions = any(data.captions[row] for row in data.rows("train"))
+        self._sentences: dict[int, list[list[str]]] = {}
         self.name = "captions" if self.from_captions else "questions and answers"
 
     @cached_property
@@ -72,10 +74,12 @@ class Texts:
         return [row for row in self.data.rows(split) if self._texts[row]]
 
     def sentences(self, row: int) -> list[list[str]]:
-        return list(map(self.language.splitter.scored, self._texts[row]))
+        if row not in self._sentences:
+            self._sentences[row] = list(map(self.language.splitter.scored, self._texts[row]))
+        return self._sentences[row]
 
     def words(self, row: int) -> set[str]:
-        return {word for sentence in self.sentences(row) for word in sentence}
+        return set().union(*self.sentences(row))
 
     def concept_words(self) -> list[str]:
         """The concept vocabulary, from the training split alone. It may be empty."""
@@ -96,12 +100,12 @@ class Texts:
         words = self.vocabulary()
         return [word for word in words if word not in CLOSED_CLASSES] if self.language.is_english else words
 
-    def precision(self, concepts_of: Callable[[int], Sequence[str]]) -> dict[str, float]:
+    def precision(self, concepts_of: Callable[[int], Iterable[str]]) -> dict[str, float]:
         """For each split with text: the share of a photo's ten best concepts that its text holds, on average."""
 
         def hits(row: int) -> int:
             words = self.words(row)
-            return sum(words.issuperset(concept.lower().split()) for concept in concepts_of(row)[:PRECISION_AT])
+            return sum(words.issuperset(concept.lower().split()) for concept in islice(concepts_of(row), PRECISION_AT))
 
         rows = {split: self.rows(split) for split in SPLITS}
         return {split: sum(map(hits, rows[split])) / (PRECISION_AT * len(rows[split])) for split in rows if rows[split]}

@@ -13,7 +13,16 @@ from tqdm import tqdm
 
 from mia.data.photos import PhotoLike, open_photo
 from mia.errors import InputError, a_few, log
-from mia.extractors.network import choose_device, fast_precision, has_bfloat16, load_model, load_tokenizer, to_pixels
+from mia.extractors.network import (
+    choose_device,
+    fast_dtype,
+    fast_precision,
+    has_bfloat16,
+    load_model,
+    load_tokenizer,
+    to_pixels,
+)
+from mia.extractors.siglip import TextNetwork
 from mia.extractors.specs import PROCESSOR_CONFIG, preprocessing_of_spec, preprocessing_of_weights
 from mia.extractors.vision_transformers import SIGLIP_KINDS, TEXT_TOWER
 from mia.extractors.weights import Weights, digest_of, weights_of
@@ -44,30 +53,28 @@ class TextTower:
     @torch.no_grad()
     def embed(self, texts: Sequence[str]) -> Tensor:
         """[T, E], float32 on the CPU and of unit length. A text is cut at the tower's length, 64 tokens as a rule."""
-        config = self._network.config
         if not texts:
-            return torch.empty(0, config.projection_size)
+            return torch.empty(0, self._network.width)
         texts = [text.lower() for text in texts]  # it was trained so, and SigLIP 2's tokenizer leaves that to us
         # SigLIP pools its last position, padding or not, so every text must be as long as those it was trained on.
-        length = config.max_position_embeddings
-        tokens = self._tokenizer(texts, padding="max_length", max_length=length, truncation=True)["input_ids"]
-        batches = torch.tensor(tokens, device=self.device).split(TEXTS_AT_ONCE)
-        with fast_precision(self.device):
-            shown = tqdm(batches, "Embedding texts", unit="batch", delay=2, leave=False, disable=None)
-            pooled = [self._network(batch).pooler_output.float().cpu() for batch in shown]
+        tokens = self._tokenizer(texts, padding="max_length", max_length=self._network.length, truncation=True)
+        batches = torch.tensor(tokens["input_ids"], device=self.device).split(TEXTS_AT_ONCE)
+        shown = tqdm(batches, "Embedding texts", unit="batch", delay=2, leave=False, disable=None)
+        pooled = [self._network(batch).float().cpu() for batch in shown]
         return normalize(torch.cat(pooled))
 
     @property
-    def _tensors(self) -> dict[str, Tensor]:
-        return {name: part for name, part in self._weights.tensors.items() if name.startswith(TEXT_TOWER)}
+    def _tensors(self) -> Mapping[str, Tensor]:
+        return self._weights.tensors.only(lambda name: name.startswith(TEXT_TOWER))
 
     @cached_property
-    def _network(self) -> Any:
+    def _network(self) -> TextNetwork:
         weights = self._weights
         if digest_of(SIGLIP_KINDS[self._spec["kind"]].digested(weights)) != self._spec.get("weights"):
             raise InputError(f"{weights.name}: these are no longer the weights that the photos were embedded with")
-        settings = weights.settings().get("text_config", {})
-        return load_model("SiglipTextModel", settings, self._tensors, weights.name).to(self.device)
+        is_int8 = self._spec.get("options", {}).get("int8") and self.device.type == "cpu"
+        dtype = torch.int8 if is_int8 else fast_dtype(self.device)
+        return TextNetwork(weights.settings().get("text_config", {}), self._tensors, weights.name, self.device, dtype)
 
     @cached_property
     def _tokenizer(self) -> Any:

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any
 
@@ -34,6 +34,28 @@ def _absolute(name: str) -> str:
 
 #: A hub name, or a folder, which a run must be able to find from anywhere.
 ModelName = Annotated[str, AfterValidator(_absolute)]
+
+
+class Tensors(Mapping[str, Tensor]):
+    """Each is read when it is asked for, so a network that keeps them in another form never holds both."""
+
+    def __init__(self, names: Iterable[str], read: Callable[[str], Tensor]) -> None:
+        self._names, self._read = dict.fromkeys(names), read
+
+    def only(self, wanted: Callable[[str], bool]) -> "Tensors":
+        return Tensors(filter(wanted, self), self._read)
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._read(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 class Weights:
@@ -75,7 +97,7 @@ class Weights:
         return download(f"{self.name}@{self.revision}" if self.revision else self.name, _TOKENIZER_FILES)
 
     @functools.cached_property
-    def tensors(self) -> dict[str, Tensor]:
+    def tensors(self) -> Tensors:
         return _read_tensors(self.weight_file())
 
     def weight_file(self) -> Path:
@@ -162,20 +184,23 @@ def find_again(name: str, revision: str | None = None) -> Weights:
 def digest_of(tensors: Mapping[str, Tensor]) -> str:
     """SHA-256 of the floating tensors' names, shapes and values, whatever file held them."""
     digest = hashlib.sha256()
-    for name, tensor in sorted(tensors.items()):
-        if tensor.is_floating_point():
+    for name in sorted(tensors):
+        if (tensor := tensors[name]).is_floating_point():
             digest.update(f"{name}{list(tensor.shape)}".encode())
             digest.update(tensor.detach().cpu().float().contiguous().numpy().data)
     return f"sha256:{digest.hexdigest()}"
 
 
-def _read_tensors(path: Path) -> dict[str, Tensor]:
-    from safetensors.torch import load_file
+def _read_tensors(path: Path) -> Tensors:
+    from safetensors import safe_open
 
     try:
         with path.open("rb") as file:
             is_safetensors = file.read(9)[8:] == b"{"
-        saved = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
+        if is_safetensors:
+            opened = safe_open(path, "pt", backend="pread")
+            return _renamed(opened.keys(), opened.get_tensor)
+        saved = torch.load(path, map_location="cpu", weights_only=True)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror or error}") from error
     except Exception as error:  # a damaged file fails in as many ways as there are parsers
@@ -187,4 +212,9 @@ def _read_tensors(path: Path) -> dict[str, Tensor]:
             saved = saved[wrapper]
     if not isinstance(saved, Mapping) or not saved or not all(isinstance(part, Tensor) for part in saved.values()):
         raise InputError(f"{path}: holds no state dict (a mapping from names to tensors)")
-    return {str(name).removeprefix("module."): tensor for name, tensor in saved.items()}
+    return _renamed(saved, saved.__getitem__)
+
+
+def _renamed(names: Iterable[Any], read: Callable[[Any], Tensor]) -> Tensors:
+    stored = {str(name).removeprefix("module."): name for name in names}
+    return Tensors(stored, lambda name: read(stored[name]))

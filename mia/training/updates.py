@@ -64,7 +64,9 @@ class Updater:
         if self.settings.clip_norm:
             nn.utils.clip_grads_with_norm_(self._parameters(), self.settings.clip_norm, norm)
         if self.settings.clip_value:
-            nn.utils.clip_grad_value_(self._parameters(), self.settings.clip_value)
+            nn.utils.clip_grad_value_(
+                self._parameters(), self.settings.clip_value, foreach=False if norm.is_cpu else None
+            )
         for group in self.optimizer.param_groups:
             group["lr"] = lr * group["lr_factor"]
         if self.scaler.is_enabled():

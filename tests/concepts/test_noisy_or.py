@@ -62,3 +62,23 @@ def test_the_vocabulary_is_the_thousand_most_frequent_words_less_function_words(
     rare = [f"w{number:04}" for number in range(1100)]
     sentences = [["a", "dog", "-lrb-", "&"]] * 3 + [["the", "cat"]] * 2 + [rare]
     assert concept_vocabulary(sentences) == ["dog", "cat", *rare[:996]]
+
+
+@pytest.mark.parametrize("scale", [1, 30, 300])
+def test_the_evidence_and_its_gradient_are_those_of_summed_softplus(scale):
+    torch.manual_seed(scale)
+    head = head_with(scale * torch.randn(5, 3), torch.randn(5) - 12, centre=[0, 0, 0])
+    regions = Features(torch.randn(4, 36, 3), torch.arange(36) < torch.tensor([[36], [20], [2], [1]]))
+    weight = head.linear.weight.detach().double().requires_grad_()
+    logits = torch.nn.functional.normalize(regions.values.double(), dim=2) @ weight.T + head.linear.bias.detach()
+    expected = (logits.logaddexp(torch.zeros(())) * regions.mask[..., None]).sum(1)
+    (found := head(regions)).sum().backward(), expected.sum().backward()
+    assert_close(found, expected.float(), rtol=1e-3, atol=1e-13)
+    assert_close(head.linear.weight.grad, weight.grad.float(), rtol=1e-3, atol=1e-4)
+
+
+def test_tied_words_keep_the_vocabularys_order():
+    words = [f"word{number}" for number in range(300)]
+    outputs = torch.stack([torch.ones(300), torch.arange(300.0)])
+    found = NoisyOrHead("", words, NoisyOr(1, 300), {}, embedded=False).best_of(outputs)
+    assert found.words == [words[:100], words[:199:-1]]

@@ -10,6 +10,7 @@ from mia.errors import InputError
 from mia.extractors import load_extractor, open_extractor
 from mia.extractors.dual_encoder import text_tower_of
 from mia.extractors.opening import open_siglip_embedding
+from mia.extractors.siglip import TextNetwork
 from tests.extractors.builders import assert_near, noise_photo, normalised, small_siglip
 
 transformers = pytest.importorskip("transformers")
@@ -61,18 +62,21 @@ def test_specs_keep_the_digests_that_saved_runs_hold(whole, tmp_path):
     torch.testing.assert_close(text_tower_of(saved, "cpu").embed(TEXTS), whole.text_embeds)
 
 
-def test_the_text_tower_loads_on_first_use_and_alone(whole, tmp_path, monkeypatch):
+def test_the_text_tower_is_built_once_and_on_first_use(whole, tmp_path, monkeypatch):
     spec, built = open_extractor(tmp_path).spec, []
-    monkeypatch.setattr(transformers.PreTrainedModel, "post_init", spy(built))
+    monkeypatch.setattr(
+        "mia.extractors.dual_encoder.TextNetwork", lambda *given: built.append(1) or TextNetwork(*given)
+    )
     tower = text_tower_of(spec)
     assert (tower.digest, tower.bias, built) == (digest(tmp_path, (b"text_", b"logit_")), -1, [])
     tower.embed(TEXTS), tower.embed(TEXTS)
-    assert built == ["SiglipTextModel"]
+    assert built == [1]
 
 
-def spy(built):
-    post_init = transformers.PreTrainedModel.post_init
-    return lambda model: built.append(type(model).__name__) or post_init(model)
+def test_in_int8_the_texts_are_near_the_whole_models(whole, tmp_path):
+    texts = text_tower_of(open_extractor(tmp_path, int8=True).spec, "cpu").embed(TEXTS)
+    assert_near(texts, whole.text_embeds, within=0.03)
+    assert not torch.allclose(texts, whole.text_embeds, atol=1e-5)
 
 
 def test_changed_weights_are_noticed(whole, tmp_path):

@@ -8,7 +8,7 @@ import mia
 from mia.data_prep.scenes import draw_scenes
 from mia.errors import InputError
 from mia.extractors import check_same_extractor, load_extractor, open_extractor
-from mia.extractors.vision_transformers import ImageTower
+from mia.extractors.siglip import ImageTower
 from tests.extractors.builders import assert_near, noise_photo, normalised, small_siglip
 
 transformers = pytest.importorskip("transformers")

@@ -72,7 +72,10 @@ class UpDown(RecurrentCaptioner):
         return empty, empty
 
     def read(self, context: Context, tokens: Tensor, by_image: Grouping) -> Tensor:
-        return self.word_gates(self.embedding(tokens)) + by_image.spread(context.gates)
+        if self.training or not tokens.is_cpu:
+            return self.word_gates(self.embedding(tokens)) + by_image.spread(context.gates)
+        words, places = tokens.unique(return_inverse=True)  # a search's hypotheses share many
+        return self.word_gates(self.embedding(words))[places] + by_image.spread(context.gates)
 
     def advance(self, context: Context, word: Tensor, state: tuple[Memory, Memory], by_image: Grouping) -> Step:
         first = self.first([state[1].output], state[0], word)
