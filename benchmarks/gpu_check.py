@@ -34,7 +34,7 @@ sys.path.insert(0, str(HERE.parent))
 
 import torch
 from safetensors.torch import save_file
-from tiny_language_model import write_language_model
+from tiny_models import small_siglip, write_host, write_language_model
 
 import mia
 from mia.api.recipes import resolve_recipe
@@ -52,10 +52,11 @@ from mia.training.hardware import DTYPES, Hardware
 
 MOST_LANES, MEMORY_FOR_A_LANE = 8, 3 * 2**30
 SCENES, LAST_STEP_SAVED = 60, 4  # 48 scenes train, so an epoch has three steps
-KEYS = {"size": "small", "epochs": 2, "validate_every": 2, "batch_size": 16, "min_count": 1, "concept_folds": 0}
-KEYS_IF_KNOWN = {"label_min_count": 1, "iod_epochs": 2}
+KEYS = {"size": "small", "epochs": 2, "validate_every": 2, "batch_size": 16, "concept_folds": 0}
+KEYS_IF_KNOWN = {"min_count": 1, "label_min_count": 1, "iod_epochs": 2}
 #: How far a loss may lie from the CPU's in fp32, as a share of it.
 TOLERANCE = {"fp32": 1e-3, "bf16": 3e-2, "fp16": 1e-2}
+MAPS_TOLERANCE = 0.15  # a backbone runs in bf16 where it can, and a map is a sharp softmax
 DECODINGS = {"greedy": {"beam": 1}, "beam": {"beam": 3}, "consensus": {"consensus": 8}, "sampled": {"temperature": 1}}
 
 
@@ -63,6 +64,8 @@ def ways_of_training(work: Path) -> dict[str, tuple[str, dict[str, Any]]]:
     """Each way of training that has code of its own, the slowest first; then every registered model."""
     sampling = {"scheduled_sampling": 0.25, "scheduled_sampling_every": 1}
     self_critical = {"objective": "scst", "lr": 1e-3}
+    maps = {"concept_maps": "aligned", "concept_count": 8, "concept_scores": True}
+    host = {"lora": 2, "adapter_width": 8, "max_length": 6}
     return {
         "workers": ("aoanet", {"workers": 2}),
         "finetune": ("up-down", {"finetune": True, "finetune_after": 1, "refiner": "none"}),
@@ -72,6 +75,11 @@ def ways_of_training(work: Path) -> dict[str, tuple[str, dict[str, Any]]]:
         "adapter-and-text": ("transformer", {"refiner": "adapter", "output": "joined", "text": work / "text.txt"}),
         "ensemble": ("visual-attention", {"ensemble": 2, "accumulation": 2}),
         "word-scores": ("vqa-up-down", {"word_scores": "both", "whole_photo": True}),
+        "aligned-mia": ("visual-attention", maps),
+        "siglip-maps": ("transformer", {**maps, "refiner": "adapter", "concepts": "logistic", "concept_colours": True}),
+        "siglip-gathering": ("vqa-up-down", {**maps, "concepts": "logistic", "word_scores": "both"}),
+        "host": ("pretrained", host),
+        "host-vqa": ("pretrained-vqa", host),
         "adamax": ("vqa-ban", {"optimizer": "adamax"}),
         **{name: (name, {}) for name in (*captioners.names(), *answerers.names())},
     }
@@ -151,28 +159,30 @@ class Case:
         keys |= {"device": self.device, "precision": self.precision, "seed": [*TOLERANCE].index(self.precision)}
         if "language_model" in known:
             keys["language_model"] = PreparedData(self.work / "data").derived("language-model", write_language_model)
-        data = self._with_resnet() if keys.get("finetune") else self.work / "data"
+        if "host" in known:
+            keys["host"] = PreparedData(self.work / "data").derived("host", write_host)
+        kind = "resnet" if keys.get("finetune") else "siglip" if self.name.startswith("siglip") else ""
         with _no_spacy():
-            return mia.train(self.recipe, data, self.folder(run), **keys, deterministic=True)
+            return mia.train(self.recipe, self._data(kind), self.folder(run), **keys, deterministic=True)
 
-    def _with_resnet(self) -> Path:
-        """The scenes through a small, untrained ResNet."""
+    def _data(self, backbone: str) -> Path:
+        """The scenes as pixels, or through a small, untrained "resnet" or "siglip"."""
         from torchvision.models.resnet import BasicBlock, ResNet
 
-        def build(folder: Path) -> None:
+        def build(_: Path) -> None:
             torch.manual_seed(0)
-            save_file(ResNet(BasicBlock, [1] * 4).state_dict(), self.work / "resnet.safetensors")
-            files = {"images": "images", "captions": "captions.json", "splits": "splits"}
-            mia.prepare(
-                **{key: self.work / "scenes" / name for key, name in files.items()},
-                backbone=self.work / "resnet.safetensors",
-                extractor_options={"size": 64},
-                device=self.device,
-                out=self.work / "resnet-data",
-            )
+            if backbone == "siglip":
+                small_siglip(weights := self.work / "siglip")
+            else:
+                save_file(ResNet(BasicBlock, [1] * 4).state_dict(), weights := self.work / "resnet.safetensors")
+            files = {key: self.work / f"scenes/{key}.json" for key in ("captions", "questions", "answers")}
+            files |= {key: self.work / "scenes" / key for key in ("images", "splits")}
+            mia.prepare(**files, backbone=weights, extractor_options={"size": 64}, device=self.device, out=out)
 
-        PreparedData(self.work / "data").derived("resnet", build)  # once, whoever comes first
-        return self.work / "resnet-data"
+        out = self.work / (f"{backbone}-data" if backbone else "data")
+        if backbone:
+            PreparedData(self.work / "data").derived(backbone, build)  # once, whoever comes first
+        return out
 
     def _compare_losses(self, model: Any, on_cpu: Any) -> dict[str, Any]:
         """The loss of one batch here and on the CPU. A self-critical one hangs on what is drawn."""
@@ -191,14 +201,20 @@ class Case:
     def _decode(self, model: Any, on_cpu: Any) -> dict[str, Any]:
         """The share of predictions that are the CPU's. So short a run has near ties, which 16 bits decide otherwise."""
         photo, agreement = self.work / "scenes/images/scene_000001.jpg", {}
-        for name, keys in DECODINGS.items() if model.run.task == "captioning" else [("answers", {})]:
+        ways = {name: keys for name, keys in DECODINGS.items() if keys.keys() <= model.recipe.keys().keys()}
+        for name, keys in ways.items() if model.run.task == "captioning" else [("answers", {})]:
             here, there = (each.predict_all(**keys) for each in (model, on_cpu))
             if "temperature" not in keys:
                 agreement[name] = round(sum(here[id_] == there[id_] for id_ in there) / len(there), 2)
         if self.precision == "fp32":
             require(min(agreement.values()) >= 0.5, f"too few predictions are the CPU's: {agreement}")
         said = model.caption([photo])[0] if model.run.task == "captioning" else model.ask(photo, "Is there a star?")
-        return {"agreement_with_cpu": agreement, "of_a_photo": said}
+        found = {"agreement_with_cpu": agreement, "of_a_photo": said}
+        if "concept_maps" in self.keys:
+            here, there = (each.locate([photo], ["star", "red"]).maps for each in (model, on_cpu))
+            found["maps_differ_by"] = moved = float((here - there).abs().sum(2).max() / 2)
+            require(moved <= MAPS_TOLERANCE, f"{moved:.0%} of a map's weight lies elsewhere than on the CPU")
+        return found
 
 
 @contextlib.contextmanager
@@ -304,7 +320,10 @@ def check_two_processes(work: Path, device: str) -> dict[str, Any]:
 
 
 def run_benchmark(device: str) -> dict[str, Any]:
-    return {"figures": json.loads(python(HERE / "run.py", "--device", device, "--json"))}
+    figures, shares = (
+        json.loads(python(HERE / name, "--device", device, "--json")) for name in ("run.py", "products.py")
+    )
+    return {"figures": figures, "share_of_products": shares}
 
 
 def check_all(arguments: argparse.Namespace, work: Path) -> Report:

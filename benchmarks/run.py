@@ -115,17 +115,30 @@ class BeamWork:
         return self.work.images(len(items))
 
 
-def time_mia(name: str, work: Work, precision: str) -> dict[str, float]:
+def captioner(name: str, work: Work, precision: str) -> tuple[Any, Any]:
+    """A model that never ends a caption, and its recipe."""
     keys = {"refiner": "none", "epochs": 1, "lr": 1e-6, "max_length": STEPS, "validation_beam": BEAM}
     kind, recipe = resolve_recipe(name, keys | {"device": work.device, "precision": precision, "workers": 0})
     task: Any = kind.model_type(recipe, 2048, {"words": work.words})
     task.network.to_words[-1].bias.data[SPECIAL.eos] = -100
+    return task, recipe
+
+
+def self_critical(task: Any, work: Work) -> SelfCritical:
+    return SelfCritical(CiderScorer.of(task.tokenizer, work.references), 5, "greedy", STEPS)
+
+
+def search(task: Any, work: Work, hardware: Hardware) -> list[str]:
+    return predict(task, task.predict, BeamWork(work), hardware)
+
+
+def time_mia(name: str, work: Work, precision: str) -> dict[str, float]:
+    (task, recipe), hardware = captioner(name, work, precision), Hardware.choose(work.device, precision)
     times = {"xe": work.lap(task, recipe)}
-    task.objective = SelfCritical(CiderScorer.of(task.tokenizer, work.references), 5, "greedy", STEPS)
+    task.objective = self_critical(task, work)
     times["scst"] = work.lap(task, recipe)
-    hardware, examples = Hardware.choose(work.device, precision), BeamWork(work)
-    assert all(len(caption.split()) == STEPS for caption in predict(task, task.predict, examples, hardware))
-    return times | {"beam": seconds(lambda: predict(task, task.predict, examples, hardware), work.repeats)}
+    assert all(len(caption.split()) == STEPS for caption in search(task, work, hardware))
+    return times | {"beam": seconds(lambda: search(task, work, hardware), work.repeats)}
 
 
 def time_plain(name: str, work: Work) -> dict[str, float]:

@@ -16,7 +16,7 @@ from mia.api.recipes import keys_for_small_set, resolve_recipe
 from mia.data.dataset import PreparedData
 from mia.files import read_text
 
-RECIPE, PARENT = "best-small-mia", "coco-captions"
+RECIPE, PARENT = "aligned-captions", "coco-captions"
 
 
 def prepared(ucm, work, photos):
@@ -24,7 +24,9 @@ def prepared(ucm, work, photos):
     files = {"images": ucm / "images", "captions": ucm / "captions.csv"}
     names = {split: read_text(ucm / f"splits/{split}.txt").split() for split in ("train", "val", "test")}
     if not (work / "ucm/manifest.json").exists():
-        mia.prepare(**files, splits=ucm / "splits", backbone="siglip", out=work / "ucm")
+        mia.prepare(
+            **files, splits=ucm / "splits", backbone="siglip", extractor_options={"int8": True}, out=work / "ucm"
+        )
     if photos < len(names["train"]):
         names["train"].sort()
         random.Random(0).shuffle(names["train"])
@@ -37,12 +39,11 @@ def measure(data, start, out):
     keys = {"init": PARENT}
     if start == "scratch":  # with as many steps, as high a rate and as rare words as transfer gets
         keys = keys_for_small_set(RECIPE, keys, resolve_recipe(RECIPE, keys)[1], data)
-        keys |= {"concepts": "logistic"}
     began = time.process_time()
     mia.train(RECIPE, data, out, **keys)
     seconds, scores = (
         time.process_time() - began,
-        mia.load(out).evaluate(consensus=128, consensus_temperature=0.7).values,
+        mia.load(out).evaluate().values,
     )
     return {"cpu_seconds": round(seconds), **{key: round(100 * scores[key], 1) for key in ("Bleu_4", "CIDEr")}}
 
@@ -51,7 +52,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ucm", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--photos", type=int, nargs="+", default=[50, 150, 420])
+    parser.add_argument("--photos", type=int, nargs="+", default=[50, 420])
     parser.add_argument("--starts", nargs="+", choices=["scratch", "ready"], default=["scratch", "ready"])
     arguments = parser.parse_args()
     for photos in arguments.photos:

@@ -34,6 +34,7 @@ _LATER_KEYS_OF_TASK: dict[str, dict[str, Any]] = {
         "consensus_concepts": 0.0,
         "consensus_doubt": 0.0,
         "consensus_floor": 0.0,
+        "consensus_likelihood": 0.0,
         "consensus_once": False,
         "consensus_temperature": 0.7,
         "ensemble": 1,

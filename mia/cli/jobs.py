@@ -92,7 +92,7 @@ class Job:
         """Batch by batch, for the photos at the places `wanted`, and only in the first process."""
         from tqdm import tqdm
 
-        from mia.concepts.photos import PHOTOS_AT_ONCE
+        from mia.concepts.photos import PHOTOS_AT_ONCE, one_ahead
         from mia.data_prep.extraction import launched_processes
 
         with launched_processes() as processes:
@@ -101,13 +101,13 @@ class Job:
             batches: dict[int, list[GivenPhoto]] = {}
             for place in wanted:
                 batches.setdefault(place // PHOTOS_AT_ONCE, []).append(self.photos[place])
-            own = iter(list(batches.values())[processes.rank :: processes.count])
+            own = one_ahead(_opened, list(batches.values())[processes.rank :: processes.count])
             total, quiet = len(self.photos), True if processes.rank else None
             with tqdm(
                 total=total, initial=total - len(wanted), unit="photo", delay=1, leave=False, disable=quiet
             ) as bar:
                 for _ in range(0, len(batches), processes.count):
-                    for batch in processes.gather(_carried_out(work, next(own, []))):
+                    for batch in processes.gather(_carried_out(work, *next(own, _opened([])))):
                         for done in (done for done in batch if done.fault):
                             self._unread.append(done.fault)
                             if len(self.photos) > 1:
@@ -144,7 +144,7 @@ class Job:
             )
 
 
-def _carried_out(work: Work, photos: list[GivenPhoto]) -> list[Done]:
+def _opened(photos: list[GivenPhoto]) -> tuple["OpenedPhotos", list[Done]]:
     from mia.concepts import OpenedPhotos
     from mia.data.photos import open_photo
 
@@ -156,6 +156,10 @@ def _carried_out(work: Work, photos: list[GivenPhoto]) -> list[Done]:
             each.append(Done(photo, digest))
         except InputError as error:
             each.append(Done(photo, fault=str(error)))
+    return batch, each
+
+
+def _carried_out(work: Work, batch: "OpenedPhotos", each: list[Done]) -> list[Done]:
     results = iter(work(batch, [done.photo for done in each if not done.fault]) if batch.images else ())
     return [done if done.fault else done._replace(result=next(results)) for done in each]
 

@@ -1,8 +1,9 @@
 """What a concept source looks at: some photos, new or of a data set, and any extractor's features of them."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from mia.data.photos import PhotoLike
 
 PHOTOS_AT_ONCE = 8
+_In, _Out = TypeVar("_In"), TypeVar("_Out")
 
 
 class Photos(Protocol):
@@ -120,6 +122,17 @@ def opened_in_batches(photos: "Iterable[PhotoLike] | OpenedPhotos", doing: str) 
         return
     listed = listed_photos(photos)
     with tqdm(desc=doing, total=len(listed), unit="photo", delay=2, leave=False, disable=None) as bar:
-        for start in range(0, len(listed), PHOTOS_AT_ONCE):
-            yield (batch := OpenedPhotos(listed[start : start + PHOTOS_AT_ONCE]))
+        pieces = (listed[start : start + PHOTOS_AT_ONCE] for start in range(0, len(listed), PHOTOS_AT_ONCE))
+        for batch in one_ahead(OpenedPhotos, pieces):
+            yield batch
             bar.update(len(batch.images))
+
+
+def one_ahead(work: Callable[[_In], _Out], items: Iterable[_In]) -> Iterator[_Out]:
+    """`map`, but a thread works on the next item while the caller uses this one. Decoding a photo frees the GIL."""
+    with ThreadPoolExecutor(1) as pool:
+        started = (pool.submit(work, item) for item in items)
+        ahead = next(started, None)
+        while ahead:
+            result, ahead = ahead.result(), next(started, None)
+            yield result

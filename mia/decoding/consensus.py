@@ -80,12 +80,13 @@ def consensus(
     concepts: Sequence[Mapping[str, float]] = (),
     concept_weight: float = 0.0,
     doubt_weight: float = 0.0,
+    likelihood_weight: float = 0.0,
     once: bool = False,
 ) -> Best:
     """The `top` distinct draws, by their mean CIDEr-D against all the draws.
 
     With each image's scored `concepts`, a caption also earns `concept_weight` times its `coverage` of them, and
-    loses `doubt_weight` times its `doubt`.
+    loses `doubt_weight` times its `doubt`. It earns `likelihood_weight` times its log-probability, which is negative.
     With `once`, a draw that names one thing twice counts only if they all do.
     Nothing is left to chance, so a photo's caption is the same in any batch and on every call.
     """
@@ -97,9 +98,11 @@ def consensus(
     for start in range(0, len(first), at_once):
         own = select_rows(context, torch.arange(start, min(start + at_once, len(first)), device=first.device))
         of_images = draw_captions(model, own, special, points, temperature, constraints, floor)
-        for image, drawn in enumerate(of_images, start):
+        for image, (drawn, log_probs) in enumerate(zip(*of_images, strict=True), start):
             own_concepts = concepts[image] if concepts else {}
-            ranked = _ranked(drawn, cider_scorer, own_concepts, concept_weight, doubt_weight, once)
+            ranked = _ranked(
+                drawn, likelihood_weight * log_probs, cider_scorer, own_concepts, concept_weight, doubt_weight, once
+            )
             for place, (caption, mean) in enumerate(ranked[:top]):
                 tokens[image, place, : len(caption)], scores[image, place] = caption, mean
     return Best(*(part.flatten(0, 1).to(first.device) for part in (torch.tensor(tokens), torch.tensor(scores).float())))
@@ -107,6 +110,7 @@ def consensus(
 
 def _ranked(
     drawn: np.ndarray,
+    bonuses: np.ndarray,
     cider_scorer: CiderScorer,
     concepts: Mapping[str, float],
     concept_weight: float,
@@ -114,10 +118,12 @@ def _ranked(
     once: bool,
 ) -> list[tuple[tuple[int, ...], float]]:
     eos = cider_scorer.tokenizer.special.eos
-    times = Counter(tuple(ids[: ids.index(eos) + 1] if eos in ids else ids) for ids in drawn.tolist())
+    each = [tuple(ids[: ids.index(eos) + 1] if eos in ids else ids) for ids in drawn.tolist()]
+    times, bonus = Counter(each), dict(zip(each, bonuses, strict=True))
     captions = sorted(times)
     sentences = list(map(cider_scorer.words, captions))
     earned = agreement(sentences, np.array([times[caption] for caption in captions]) / len(drawn), cider_scorer.weights)
+    earned += [bonus[caption] for caption in captions]
     if concepts and concept_weight:
         earned += concept_weight * coverage(sentences, concepts, cider_scorer.weights)
     if concepts and doubt_weight:
@@ -191,9 +197,10 @@ def draw_captions(
     temperature: float = 1.0,
     constraints: Constraints = UNCONSTRAINED,
     floor: float = 0.0,
-) -> np.ndarray:
-    """[B, K, T], never `unk`. `points` [K, T] in (0, 1] take the place of random numbers, the same for every image.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Tokens [B, K, T], never `unk`, and their log-probabilities [B, K] under the model itself.
 
+    `points` [K, T] in (0, 1] take the place of random numbers, the same for every image.
     Most draws agree on their first words, so the model steps once for each distinct beginning that goes on: about a
     quarter of the rows. A word less likely than `floor` is not drawn, unless it is the likeliest. The books are kept
     on the host, which waits for the device once a step.
@@ -201,6 +208,7 @@ def draw_captions(
     last, state = first_tokens(context, 1, special), model.start(context, 1)
     (per_image, steps), images = points.shape, len(last)
     drawn = np.full((images * per_image, steps), special.pad)
+    log_probs = np.zeros(len(drawn))
     live = np.arange(len(drawn))  # the draws that have not ended
     prefix = live // per_image  # which distinct beginning each of them has
     rows = np.arange(images)  # each beginning's row in the model's state
@@ -208,12 +216,15 @@ def draw_captions(
 
     for step in range(steps):
         output, state, _ = model.step(context, last, state)
-        logits = model.logits(select_rows(output, on_device(rows))).float() / temperature
-        chances = constraints.apply(forbid_special(logits, special, unknown=True), step, special).softmax(1)
+        logits = model.logits(select_rows(output, on_device(rows))).float()
+        chances = constraints.apply(forbid_special(logits / temperature, special, unknown=True), step, special).softmax(
+            1
+        )
         if floor:
             chances *= chances >= chances.amax(1, keepdim=True).clamp(max=floor)
-        words = draw(chances, on_device(points[live % per_image, step]), on_device(prefix)).cpu().numpy()
-        drawn[live, step] = words
+        chosen = draw(chances, on_device(points[live % per_image, step]), on_device(prefix))
+        drawn[live, step] = words = chosen.cpu().numpy()
+        log_probs[live] += logits.log_softmax(1)[on_device(prefix), chosen].cpu().numpy()
         goes_on = words != special.eos
         if step + 1 == steps or not goes_on.any():
             break
@@ -224,4 +235,4 @@ def draw_captions(
         if len(open_images) < images:
             context, images = select_rows(context, on_device(open_images)), len(open_images)
         state, last = select_rows(state, on_device(parents[filler])), on_device(words[filler])
-    return drawn.reshape(-1, per_image, steps)
+    return drawn.reshape(-1, per_image, steps), log_probs.reshape(-1, per_image)

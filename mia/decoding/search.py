@@ -27,6 +27,7 @@ class ConsensusSettings:
     consensus_floor: Annotated[float, Field(ge=0, lt=1)] = 0.0
     consensus_concepts: NonNegative = 0.0
     consensus_doubt: NonNegative = 0.0
+    consensus_likelihood: NonNegative = 0.0
     consensus_once: bool = False
 
 
@@ -98,6 +99,7 @@ def search(
             concepts=concepts,
             concept_weight=keys.consensus_concepts,
             doubt_weight=keys.consensus_doubt,
+            likelihood_weight=keys.consensus_likelihood,
             once=keys.consensus_once,
         )
     # A word's piece may differ at the start of a text.

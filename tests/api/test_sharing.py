@@ -10,11 +10,12 @@ from huggingface_hub import ModelCard, constants
 from safetensors.torch import save_file
 
 import mia
+from benchmarks.tiny_models import small_siglip
 from mia.api.recipes import resolve_recipe
 from mia.config import parse_overrides
 from mia.hub import is_hub_id
 from mia.runs.run import Run, load_tensors
-from tests.extractors.builders import small_resnet, small_siglip
+from tests.extractors.builders import small_resnet
 from tests.fixtures.adapters import trained_adapter
 from tests.fixtures.runs import python, tiny
 

@@ -11,12 +11,13 @@ import torch
 from PIL import Image
 
 import mia
+from benchmarks.tiny_models import small_siglip
 from mia.api import photo_text
 from mia.cli import main
 from mia.errors import InputError
 from mia.extractors import dual_encoder, weights
 from mia.metrics.photo_text import PAPERS_MODEL, Stretch, photo_text_measures
-from tests.extractors.builders import noise_photo, small_siglip
+from tests.extractors.builders import noise_photo
 from tests.fixtures.runs import tiny
 
 transformers = pytest.importorskip("transformers")

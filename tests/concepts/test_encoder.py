@@ -10,9 +10,10 @@ from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 import mia
+from benchmarks.tiny_models import small_siglip
 from mia.concepts import concepts_for
 from mia.extractors.vision_transformers import SiglipGrid
-from tests.extractors.builders import noise_photo, small_siglip
+from tests.extractors.builders import noise_photo
 from tests.fixtures.runs import tiny
 
 WORDS = ["dog", "tennis ball", "sofa"]

@@ -11,13 +11,14 @@ from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 import mia
+from benchmarks.tiny_models import small_siglip
 from mia.concepts import concepts_for
 from mia.concepts.locating import Located, things_named
 from mia.concepts.maps import EvidenceMapper, Mapped, kept_maps, moved, shuffled
 from mia.data.dataset import PreparedData
 from mia.extractors import grid_boxes
 from mia.extractors.dual_encoder import TextTower
-from tests.extractors.builders import noise_photo, small_siglip
+from tests.extractors.builders import noise_photo
 from tests.fixtures.runs import tiny
 
 

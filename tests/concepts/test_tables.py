@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from mia import PhotoEncoder
-from mia.concepts import attach_concepts, concepts_for
+from mia.concepts import attach_concepts, concepts_for, heads
 from mia.concepts.photos import StoredPhotos
 from mia.concepts.sources import load_source
 from mia.concepts.table import borrowed
@@ -89,6 +89,15 @@ def test_only_the_training_split_has_a_say(learnt, tmp_path):
     other = concepts_for(prepare(out=data.folder.with_name("other"), splits=SPLITS, **arguments), device="cpu")
     assert set(other.words) == {*ANIMALS, *PLACES, *(f"name{row}" for row in TRAIN)}
     torch.testing.assert_close(other.source.scorer.state_dict(), learnt[1].source.scorer.state_dict(), rtol=0, atol=0)
+
+
+def test_a_large_sets_folds_learn_from_a_sample_of_the_other_photos(copy, monkeypatch):
+    seen, learn = [], heads.learn_head
+    monkeypatch.setattr(heads, "LARGE_SET", 11), monkeypatch.setattr(heads, "_SAMPLE_OF_A_FOLD", 5)
+    monkeypatch.setattr(heads, "learn_head", lambda photos, *a, **k: seen.append(photos.rows) or learn(photos, *a, **k))
+    concepts_for(copy, folds=3, device="cpu")
+    for fold, rows in enumerate(seen[-3:]):
+        assert len(set(rows)) == 5 and set(rows) <= set(TRAIN) - set(TRAIN[fold::3])
 
 
 def test_with_folds_no_photo_is_told_its_own_caption(learnt, copy):

@@ -1,8 +1,11 @@
 import base64
+import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from mia.data.journal import Journal
 from mia.errors import InputError
 from mia.extractors import check_same_extractor
 from mia.extractors.pixels import Pixels
@@ -157,3 +160,29 @@ def test_features_that_fit_both_ids_and_file_names_need_a_choice(album, by, valu
     with pytest.raises(InputError, match="--features-by id or --features-by file_name"):
         album.prepare(**arguments)
     assert [regions.values[0, 0] for regions in album.prepare(**arguments, features_by=by).features] == values
+
+
+def test_features_may_come_as_several_files_and_folders(album):
+    (album.folder / "more").mkdir()
+    files = [album.write("one.tsv", tsv_row(4, 4)), album.write("more/two.tsv.0", tsv_row(7, 7)).parent]
+    captions = album.write("captions.json", [{"image_id": id, "caption": f"see {id}"} for id in (7, 4)])
+    data = album.prepare(images=None, captions=captions, features=[*files, files[0]])
+    assert [(photo.id, own.values[0, 0]) for photo, own in zip(data.photos, data.features, strict=True)] == [
+        (4, 4),
+        (7, 7),
+    ]
+    assert not data.summary["left_out"]
+    with pytest.raises(InputError, match=r"one\.tsv and .*own: these hold features in different formats"):
+        album.prepare(images=None, features=[files[0], save_features(album.folder / "own", {"a": 1})])
+    with pytest.raises(InputError, match=r"gone\.tsv: cannot be read"):
+        album.prepare(images=None, features=[files[0], album.folder / "gone.tsv"])
+
+
+def test_an_import_waits_for_the_disk_by_the_clock_and_not_by_the_batch(album, monkeypatch):
+    saves, append = [], Journal.append
+    monkeypatch.setattr(Journal, "append", lambda self, *batches: saves.append(len(batches)) or append(self, *batches))
+    clock = itertools.count(step=0.5)
+    monkeypatch.setattr("mia.data_prep.extraction.time", SimpleNamespace(monotonic=lambda: next(clock)))
+    features = album.write("own.tsv", "\n".join(tsv_row(id, id) for id in range(10)))
+    assert len(album.prepare(images=None, features=features, batch_size=1).features) == 10
+    assert saves == [4, 4, 2]

@@ -152,7 +152,7 @@ def drawn_slowly(table, points, temperature, prompt=(), min_length=0):
 def test_draws_that_share_their_beginnings_are_those_drawn_alone(constraints):
     context, points = tables(6), even_points(24, 7)
     context[1, ..., EOS] = 30  # this image leaves the batch early
-    for table, drawn in zip(context, draw_captions(Toy(), context, SPECIAL, points, 0.8, constraints), strict=True):
+    for table, drawn in zip(context, draw_captions(Toy(), context, SPECIAL, points, 0.8, constraints)[0], strict=True):
         assert [*map(spelt, drawn)] == drawn_slowly(table, points, 0.8, *constraints)
 
 
@@ -200,6 +200,15 @@ def test_the_consensus_is_the_draws_with_the_best_mean_cider_against_all_draws(s
         assert scores.tolist() == pytest.approx([means[tuple(spelt(caption))] for caption in tokens])
 
 
+def test_a_draw_earns_its_log_probability_at_the_models_own_temperature():
+    context, (cider_scorer, cider) = tables(3) / 2, scorer_and_cider()
+    found = consensus(Toy(), context, cider_scorer, 50, 5, 0.6, top=3, likelihood_weight=0.7)
+    for table, scores in zip(context, found.scores.split(3), strict=True):
+        drawn = drawn_slowly(table, even_points(50, 5), 0.6)
+        earned = (cider.score([own], [drawn])[0] + 0.7 * score(table, own) for own in set(map(tuple, drawn)))
+        assert scores.tolist() == pytest.approx(sorted(earned, reverse=True)[:3], abs=1e-5)
+
+
 def test_coverage_is_the_cosine_of_rarity_weighted_words_and_scores():
     # The weights are 0 for "a", log 2 for "cat", and twice that for the rest.
     corpus = [[["a", "dog"]], [["a", "cat", "sofa"]], [["a", "cat"]], [["a", "bus"]]]
@@ -229,14 +238,14 @@ def test_each_images_own_concepts_add_their_vote(seed):
 
 def test_even_points_give_each_first_word_its_exact_share():
     chances = torch.tensor([0, 0, 0.2, 0, 0.5, 0.3, 0])
-    tokens = draw_captions(Toy(), chances.log().expand(1, 7, 7, 7), SPECIAL, even_points(10, 3))
+    tokens = draw_captions(Toy(), chances.log().expand(1, 7, 7, 7), SPECIAL, even_points(10, 3))[0]
     assert np.bincount(tokens[0, :, 0], minlength=7).tolist() == [0, 0, 2, 0, 5, 3, 0]
 
 
 @pytest.mark.parametrize(("floor", "counts"), [(0.15, [4, 10, 6]), (0.25, [0, 12, 8]), (0.9, [0, 20, 0])])
 def test_words_below_the_floor_leave_their_share_to_the_others_and_the_likeliest_stays(floor, counts):
     chances = torch.tensor([0, 0, 0.2, 0, 0.48, 0.32, 0])
-    tokens = draw_captions(Toy(), chances.log().expand(1, 7, 7, 7), SPECIAL, even_points(20, 3), floor=floor)
+    tokens = draw_captions(Toy(), chances.log().expand(1, 7, 7, 7), SPECIAL, even_points(20, 3), floor=floor)[0]
     assert np.bincount(tokens[0, :, 0], minlength=7)[[EOS, 4, 5]].tolist() == counts
 
 

@@ -201,35 +201,12 @@ def test_a_run_keeps_the_name_that_the_first_release_gave_it(tmp_path):
     assert job.name == "aoanet-mia-seed0-d6deb480"
 
 
-@pytest.fixture(scope="module")
-def shared_out(tmp_path_factory):
-    return tmp_path_factory.mktemp("scripts")
-
-
 @pytest.mark.parametrize("name", built_in_tables())
-def test_every_built_in_table_runs_on_the_scenes(name, scenes, shared_out, request, monkeypatch):
-    monkeypatch.setattr("mia.cli.experiment._show", lambda *_: None)  # figures take seconds, and have their own tests
+def test_every_built_in_table_names_keys_that_its_recipes_have(name):
+    """test_papers.py trains the papers' tables, and the others' rows are of the same kinds."""
     table = read_table(name)
-    if name in ("captioners", "outputs", "scene-graphs"):
-        request.getfixturevalue("spacy_model")
-    unrun = ("adapting", "alignment", "baselines-adapter", "host", "lasting", "refining", "vqa-", "what-helps")
-    if name.startswith(unrun):
-        for system in table.systems:  # other tables train their like, or they need SigLIP's features
-            resolve_recipe(system.recipe, {**table.keys, **system.keys, **system.decoding})
-        return
-    if "METEOR" in table.columns:
-        pytest.importorskip("pycocoevalcap")
-    keys = KEYS | ({"max_length": 4, "iod_width": 8} if table.criterion == "CIDEr" else {"hidden": 8, "word_dim": 8})
-    keys |= {"concepts": scenes.folder} if table.needs else {}
-    assert (
-        main(table, argv=["--data", str(scenes.folder), "--out", str(shared_out), "--no-report", *as_words(keys)]) == 0
-    )
-    summary = json.loads((shared_out / "tables" / f"{table.name}.json").read_text())
-    assert len(summary["differences"]) == len(table.pairs())
-    for row in summary["rows"]:
-        record = json.loads((shared_out / "records" / f"{row['runs'][0]}.json").read_text())
-        assert set(table.columns) - {"minutes", "ten answers"} <= set(record["test"])  # that one needs --answers
-        assert str(scenes.folder.parent) not in json.dumps([record, summary])
+    for system in table.systems:
+        resolve_recipe(system.recipe, {**table.keys, **system.keys, **system.decoding})
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("experiments/results/tables/*.json")), ids=lambda path: path.stem)

@@ -32,23 +32,6 @@ def small_resnet(seed=0, block=BasicBlock, depths=(1, 1, 1, 1), **shape):
     return with_trained_norms(ResNet(block, depths, num_classes=3, **shape))
 
 
-def small_siglip(folder, seed=0, image_size=32):
-    """Saves a SigLIP with a tokenizer for a few words in `folder`, and gives both."""
-    import transformers
-
-    torch.manual_seed(seed)
-    spellings = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "photo", "of", "dog", "tennis", "ball", "sofa"]
-    tokenizer = transformers.BertTokenizer(vocab={word: number for number, word in enumerate(spellings)})
-    tower = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    text = {"vocab_size": len(spellings), "bos_token_id": 2, "eos_token_id": 3, "max_position_embeddings": 12}
-    vision = {"patch_size": 4, "image_size": image_size}
-    model = transformers.SiglipModel(transformers.SiglipConfig(text_config=tower | text, vision_config=tower | vision))
-    model.eval().requires_grad_(False)
-    model.logit_scale.fill_(1.5), model.logit_bias.fill_(-1)
-    model.save_pretrained(folder), tokenizer.save_pretrained(folder)
-    return model, tokenizer
-
-
 def assert_near(found, expected, within=0.001):
     """By default, as near as half precision allows."""
     found, expected = np.asarray(found, np.float32), np.asarray(expected, np.float32)

@@ -8,11 +8,12 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
+from benchmarks.tiny_models import small_siglip
 from mia.errors import InputError
 from mia.extractors import check_same_extractor, load_extractor, open_extractor
 from mia.extractors.specs import same_extractor, size_of_weights, spec_digest
 from mia.extractors.weights import find_weights
-from tests.extractors.builders import assert_near, noise_photo, normalised, small_resnet, small_siglip
+from tests.extractors.builders import assert_near, noise_photo, normalised, small_resnet
 
 pytestmark = pytest.mark.usefixtures("float32_on_cpu")
 

@@ -6,12 +6,13 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from benchmarks.tiny_models import small_siglip
 from mia.errors import InputError
 from mia.extractors import load_extractor, open_extractor
 from mia.extractors.dual_encoder import text_tower_of
 from mia.extractors.opening import open_siglip_embedding
 from mia.extractors.siglip import TextNetwork
-from tests.extractors.builders import assert_near, noise_photo, normalised, small_siglip
+from tests.extractors.builders import assert_near, noise_photo, normalised
 
 transformers = pytest.importorskip("transformers")
 pytestmark = pytest.mark.usefixtures("float32_on_cpu")

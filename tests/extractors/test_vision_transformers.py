@@ -5,11 +5,12 @@ import torch
 from torch.testing import assert_close
 
 import mia
+from benchmarks.tiny_models import small_siglip
 from mia.data_prep.scenes import draw_scenes
 from mia.errors import InputError
 from mia.extractors import check_same_extractor, load_extractor, open_extractor
 from mia.extractors.siglip import ImageTower
-from tests.extractors.builders import assert_near, noise_photo, normalised, small_siglip
+from tests.extractors.builders import assert_near, noise_photo, normalised
 
 transformers = pytest.importorskip("transformers")
 

@@ -4,10 +4,10 @@ import pytest
 import torch
 from safetensors.torch import save
 
+from benchmarks.tiny_models import small_siglip
 from mia.errors import InputError
 from mia.extractors import open_extractor
 from mia.extractors.weights import find_again, find_weights
-from tests.extractors.builders import small_siglip
 
 
 class MakesFile:

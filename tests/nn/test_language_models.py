@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 from transformers import AutoModelForCausalLM
 
-from benchmarks.tiny_language_model import write_language_model
+from benchmarks.tiny_models import write_language_model
 from mia.decoding import beam_search, step_through
 from mia.errors import InputError
 from mia.models.captioning.language_model.model import LanguageModel, pinned

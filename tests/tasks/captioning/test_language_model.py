@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from transformers import AutoModelForCausalLM
 
 import mia
-from benchmarks.tiny_language_model import write_language_model
+from benchmarks.tiny_models import write_language_model
 from mia.api.recipes import resolve_recipe
 from mia.decoding import beam_search, greedy, step_through
 from mia.explain import explain

@@ -11,6 +11,7 @@ from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 import mia
+from benchmarks.tiny_models import small_siglip
 from mia.api.recipes import resolve_recipe
 from mia.concepts import EncodedData
 from mia.data.dataset import PreparedData
@@ -22,7 +23,6 @@ from mia.structures import Features, Images
 from mia.tasks.vqa import Questions
 from mia.tasks.vqa.bare_text import bare_questions, fitting_photos
 from mia.text.vocabulary import Vocabulary
-from tests.extractors.builders import small_siglip
 from tests.fixtures.runs import tiny
 
 SCORED = {"word_scores": "both", "word_vectors": "", "refiner": "none"}
