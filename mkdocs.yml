@@ -42,6 +42,7 @@ nav:
       - docs/scores.md
       - docs/spice-and-bias.md
       - docs/experiments.md
+      - docs/reproducing.md
   - Measurements:
       - docs/results.md
       - docs/speed.md
