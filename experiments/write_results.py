@@ -6,26 +6,36 @@ The page is introduction.md, and then each table, followed by notes/NAME.md if t
 """
 
 import argparse
+import re
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from mia.cli import run_command
 from mia.config import read_toml
 from mia.experiments.figures import draw_intervals, new_figure, saved, styled
 from mia.experiments.rendering import as_markdown
-from mia.experiments.results import SEEDS_FOR_A_VERDICT, Results
+from mia.experiments.results import Results
 from mia.files import write_json, write_text
 
 KEPT = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 FIGURE = PAGE.with_name("gains.png")
-ORDER = (
-    *("alignment_vqa", "alignment", "alignment_guiding", "adapting", "adapting_control"),
-    *("baselines_adapter", "guiding_schemes", "iterations", "outputs", "refining_flickr8k"),
-    *("lasting_flickr8k", "controls", "concept_sources", "what_helps", "best_small_mia", "best_small", "flickr8k"),
-    *("captioners", "reward", "self_critical", "scene_graphs", "vqa_v2", "vqa_text", "vqa"),
-)
+SECTIONS = {
+    "The MIA paper's tables": (
+        *("baselines_adapter", "self_critical", "vqa_v2", "guiding_schemes", "scene_graphs", "outputs"),
+        *("iterations", "controls"),
+    ),
+    "The CIIC paper's tables": ("ciic_depth", "ciic_features", "ciic_bias"),
+    "Our tables": (
+        *("alignment_vqa", "alignment", "alignment_guiding", "host_captions", "host_captions_ucm", "host_vqa"),
+        *("adapting", "adapting_control", "concept_sources", "what_helps", "refining_flickr8k", "lasting_flickr8k"),
+        *("vqa_text", "confounded"),
+    ),
+}
+#: These are in the records, and would only lengthen the page.
+LEFT_OUT = ("Bleu_1", "ROUGE_L")
 
 
 def keep(out: Path) -> None:
@@ -34,6 +44,9 @@ def keep(out: Path) -> None:
             write_json(KEPT / f"tables/{results.summary['name']}.json", results.summary, indent=1)
         for name in runs:
             shutil.copyfile(out / f"records/{name}.json", KEPT / f"records/{name}.json")
+
+
+def drop_unused_records() -> None:
     used = {name for results in Results.in_folder(KEPT) for row in results.rows for name in row.runs}
     for record in KEPT.glob("records/*.json"):
         if record.stem not in used:
@@ -41,18 +54,35 @@ def keep(out: Path) -> None:
 
 
 def kept_tables() -> dict[str, Results]:
-    """Those that have verdicts first."""
-    tables = {results.summary["name"]: results for results in Results.in_folder(KEPT)}
-    names = (name for name in dict.fromkeys([*ORDER, *tables]) if name in tables)
-    return {
-        name: tables[name] for name in sorted(names, key=lambda n: tables[n].summary["seeds"] < SEEDS_FOR_A_VERDICT)
-    }
+    return {results.summary["name"]: results for results in Results.in_folder(KEPT)}
+
+
+def brief(results: Results) -> str:
+    """With one published figure a row, and without the claims that only repeat the column of gains."""
+    summary, criterion = results.summary, results.summary["criterion"]
+    gains = {(row.label, row.baseline) for row in results.rows}
+    claims = [
+        claim for claim in summary["claims"] if claim["score"] or not gains.issuperset(map(tuple, claim["pairs"]))
+    ]
+    columns = [key for key in summary["columns"] if key not in LEFT_OUT]
+    rows = [
+        replace(row, published=row.published.get(criterion)) if isinstance(row.published, dict) else row
+        for row in results.rows
+    ]
+    text = as_markdown(replace(results, summary={**summary, "claims": claims, "columns": columns}, rows=rows))
+    return "#" + re.sub(r" Trained on .*?\.(?= [A-Z]|\n)", "", text)
 
 
 def page(tables: dict[str, Results]) -> str:
     parts = [(KEPT / "introduction.md").read_text(encoding="utf-8")]
-    for name, results in tables.items():
-        parts += [as_markdown(results), *(path.read_text(encoding="utf-8") for path in KEPT.glob(f"notes/{name}.md"))]
+    others = tables.keys() - {name for names in SECTIONS.values() for name in names}
+    for title, names in (SECTIONS | {"Further tables": sorted(others)}).items():
+        parts += [f"## {title}\n"] * bool(names)
+        for name in filter(tables.__contains__, names):
+            parts += [
+                brief(tables[name]),
+                *(path.read_text(encoding="utf-8") for path in KEPT.glob(f"notes/{name}.md")),
+            ]
     return "\n".join(parts)
 
 
@@ -76,6 +106,7 @@ def main() -> None:
     parser.add_argument("folders", nargs="*", type=Path)
     for out in parser.parse_args().folders:
         keep(out)
+    drop_unused_records()
     tables = kept_tables()
     write_text(PAGE, page(tables))
     FIGURE.write_bytes(figure(tables))
