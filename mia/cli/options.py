@@ -1,6 +1,8 @@
 """What commands share: their arguments, and how they are run and end."""
 
 import argparse
+import atexit
+import gc
 import io
 import logging
 import os
@@ -100,10 +102,16 @@ def add_run_options(parser: argparse.ArgumentParser, *, ensemble: bool = False) 
 
 
 def load_run(arguments: argparse.Namespace) -> "Model":
-    from mia.api import load
+    """The collector would spend much of a cold start on torch's objects, as they are made and again at the exit."""
+    atexit.register(gc.freeze)
+    gc.disable()
+    try:
+        from mia.api import load
 
-    others = getattr(arguments, "others", None) or ()
-    return load(arguments.folder, *others, device=arguments.device, precision=arguments.precision)
+        others = getattr(arguments, "others", None) or ()
+        return load(arguments.folder, *others, device=arguments.device, precision=arguments.precision)
+    finally:
+        gc.enable()
 
 
 def is_main_process() -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -243,10 +244,10 @@ class LabelledPhotos:
 
     def batch(self, items: Sequence[int], epoch: int) -> tuple[Features, Tensor]:
         rows = [self.rows[item] for item in items]
-        labels = torch.zeros(len(rows), self.words, dtype=torch.bool)
+        labels = np.zeros((len(rows), self.words), bool)
         for photo, row in zip(labels, rows, strict=True):
             photo[self.labels[row]] = True
-        return collate_regions([self.features[row] for row in rows])[0], labels
+        return collate_regions([self.features[row] for row in rows])[0], torch.from_numpy(labels)
 
     def frequencies(self) -> Tensor:
         """[W]: the share of photos with each word, kept off 0 and 1 by half a photo."""
