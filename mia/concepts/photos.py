@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from mia.data.photos import PhotoLike
 
 PHOTOS_AT_ONCE = 8
-_In, _Out = TypeVar("_In"), TypeVar("_Out")
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 
 
 class Photos(Protocol):

@@ -149,7 +149,8 @@ def _write(folder: Path, source: ConceptSource, found: Batches, texts: Texts) ->
         best[rows], scores[rows] = NO_WORD, np.nan
         for row, words, own in zip(rows, concepts.words, concepts.scores.numpy(), strict=True):
             best[row, : len(words)], scores[row, : len(words)] = [*map(numbers.__getitem__, words)], own[: len(words)]
-    best, scores = (part[:, : (best != NO_WORD).any(0).sum()] for part in (best, scores))
+    most = (best != NO_WORD).any(0).sum()
+    best, scores = best[:, :most], scores[:, :most]
     if not isinstance(source, Head):
         source = replace(source, words=sorted(numbers))
         places = {word: place for place, word in enumerate(source.words)}
