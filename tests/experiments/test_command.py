@@ -102,7 +102,7 @@ def test_published_figures_show_only_on_request_and_an_interrupted_command_leave
     for flags in ([], ["--published"]):
         assert main([*command, *flags]) == 130
         printed = cli("experiment", "--from-records", "--out", kept)
-        assert [figure in printed for figure in ("| Published CIDEr", "The paper gives")] == [bool(flags)] * 2
+        assert [figure in printed for figure in ("| Published CIDEr", "are official SPICE")] == [bool(flags)] * 2
     rows = (kept / "tables/iterations.md").read_text(encoding="utf-8").splitlines()[4:10]
     assert ["not run" in row for row in rows] == [True, False, False, True, True, True]
 

@@ -106,4 +106,5 @@ def test_the_example_in_python_is_the_built_in_table():
         runpy.run_path(str(ROOT / "experiments/guiding_schemes.py"))["TABLE"],
         read_table("guiding-schemes"),
     )
-    assert replace(table, description=built_in.description) == built_in
+    rows = [replace(row, published=row.published["CIDEr"]) for row in built_in.systems]
+    assert table == replace(built_in, systems=rows, description="")
