@@ -2,7 +2,7 @@
 
 python experiments/write_results.py [OUT_OF_AN_EXPERIMENT ...]
 
-The page is introduction.md, and then each table, followed by notes/NAME.md if there is one.
+The page is introduction.md, and then the tables of SECTIONS, each followed by notes/NAME.md if there is one.
 """
 
 import argparse
