@@ -27,7 +27,7 @@ SECTIONS = {
         *("baselines_adapter", "self_critical", "vqa_v2", "guiding_schemes", "scene_graphs", "outputs"),
         *("iterations", "controls"),
     ),
-    "The CIIC paper's tables": ("ciic_depth", "ciic_features", "ciic_bias"),
+    "The CIIC paper's tables": ("ciic_depth", "ciic_features", "ciic_bias", "ciic_longer"),
     "Our tables": (
         *("alignment_vqa", "alignment", "alignment_guiding", "host_captions", "host_captions_ucm", "host_vqa"),
         *("adapting", "adapting_control", "concept_sources", "what_helps", "refining_flickr8k", "lasting_flickr8k"),
