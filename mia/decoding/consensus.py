@@ -217,9 +217,8 @@ def draw_captions(
     for step in range(steps):
         output, state, _ = model.step(context, last, state)
         logits = model.logits(select_rows(output, on_device(rows))).float()
-        chances = constraints.apply(forbid_special(logits / temperature, special, unknown=True), step, special).softmax(
-            1
-        )
+        allowed = forbid_special(logits / temperature, special, unknown=True)
+        chances = constraints.apply(allowed, step, special).softmax(1)
         if floor:
             chances *= chances >= chances.amax(1, keepdim=True).clamp(max=floor)
         chosen = draw(chances, on_device(points[live % per_image, step]), on_device(prefix))

@@ -5,8 +5,9 @@ which takes longer than all the rest. Products run in `dtype`, and sums and norm
 layers' products alone.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from pydantic import BaseModel, PositiveFloat, ValidationError
@@ -39,7 +40,11 @@ class TowerSettings(BaseModel):
     layer_norm_eps: PositiveFloat = 1e-6
 
 
-class ImageTower:
+class _Tower(ABC):
+    """The layers that both towers have. `kind` is transformers' name for one."""
+
+    kind: ClassVar[str]
+
     def __init__(
         self,
         settings: Mapping[str, Any],
@@ -48,15 +53,28 @@ class ImageTower:
         device: torch.device,
         dtype: torch.dtype,
     ) -> None:
-        self.config = config = _checked(settings, place, "SiglipVisionModel")
-        parts, self._sublayers = _built(config, tensors, place, device, dtype)
+        self.config = config = _checked(settings, place, self.kind)
+        layers, self._sublayers = _Parts(config, tensors, place, device, dtype), list[_Layer]()
+        for name in (f"encoder.layers.{index}." for index in range(config.num_hidden_layers)):
+            self._sublayers += [layers.self_attention(name), layers.feed_forward(name, "layer_norm2.")]
+        self._build_ends(_Parts(config, tensors, place, device, torch.float32) if dtype == torch.int8 else layers)
+
+    @abstractmethod
+    def _build_ends(self, parts: "_Parts") -> None: ...
+
+
+class ImageTower(_Tower):
+    kind = "SiglipVisionModel"
+
+    def _build_ends(self, parts: "_Parts") -> None:
+        config = self.config
         width, patch, side = config.hidden_size, config.patch_size, config.image_size // config.patch_size
         self._embed = parts.linear("embeddings.patch_embedding.", width, 3, patch, patch)
         positions = parts.take("embeddings.position_embedding.weight", side * side, width)
         self._positions = positions.T.reshape(1, width, side, side)
         self._norm = parts.norm("post_layernorm.")
         self.head: _Layer | None = None
-        if any(name.endswith("head.probe") for name in tensors):
+        if parts.has_head:
             #: `alone` gives what the head's attention would make of each patch if it looked at no other.
             self.head, self.alone = parts.head()
 
@@ -72,18 +90,12 @@ class ImageTower:
         return rows, self.head(rows) if self.head else None
 
 
-class TextNetwork:
-    def __init__(
-        self,
-        settings: Mapping[str, Any],
-        tensors: Mapping[str, Tensor],
-        place: str,
-        device: torch.device,
-        dtype: torch.dtype,
-    ) -> None:
-        config = _checked(settings, place, "SiglipTextModel")
+class TextNetwork(_Tower):
+    kind = "SiglipTextModel"
+
+    def _build_ends(self, parts: "_Parts") -> None:
+        config = self.config
         self.length, self.width = config.max_position_embeddings, config.projection_size or config.hidden_size
-        parts, self._sublayers = _built(config, tensors, place, device, dtype)
         self._tokens = parts.take("embeddings.token_embedding.weight", config.vocab_size, config.hidden_size)
         self._positions = parts.take("embeddings.position_embedding.weight", self.length, config.hidden_size)
         self._norm, self._head = parts.norm("final_layer_norm."), parts.linear("head.", self.width, config.hidden_size)
@@ -92,16 +104,6 @@ class TextNetwork:
         """[T, length] -> [T, width]. It pools the last position, so the last layer feeds only that forward."""
         rows = _through(self._sublayers[:-1], self._tokens[tokens] + self._positions)[:, -1:]
         return self._head(self._norm(rows + self._sublayers[-1](rows)))[:, 0]
-
-
-def _built(
-    config: TowerSettings, tensors: Mapping[str, Tensor], place: str, device: torch.device, dtype: torch.dtype
-) -> tuple["_Parts", list[_Layer]]:
-    """What builds a tower's ends, and the sub-layers between them."""
-    layers, sublayers = _Parts(config, tensors, place, device, dtype), list[_Layer]()
-    for name in (f"encoder.layers.{index}." for index in range(config.num_hidden_layers)):
-        sublayers += [layers.self_attention(name), layers.feed_forward(name, "layer_norm2.")]
-    return _Parts(config, tensors, place, device, torch.float32) if dtype == torch.int8 else layers, sublayers
 
 
 def _through(sublayers: Sequence[_Layer], rows: Tensor) -> Tensor:
@@ -130,7 +132,7 @@ class _Parts:
     def __init__(
         self, config: TowerSettings, tensors: Mapping[str, Tensor], place: str, device: torch.device, dtype: torch.dtype
     ) -> None:
-        self._tensors = tensors
+        self._tensors, self.has_head = tensors, any(name.endswith("head.probe") for name in tensors)
         self._names = {name.removeprefix("vision_model.").removeprefix("text_model."): name for name in tensors}
         self._config, self._width, self._place = config, config.hidden_size, place
         self._device, self._dtype = device, dtype
