@@ -8,6 +8,7 @@ import re
 import struct
 import warnings
 from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -115,11 +116,25 @@ def photo_size(path: StrPath) -> tuple[int, int]:
         return (image.height, image.width) if _orientation(image) in (5, 6, 7, 8) else image.size
 
 
+_is_reading = ContextVar("is_reading", default=False)
+
+
+class _MatchesWhileReading(type):
+    def __subclasscheck__(cls, category: type) -> bool:
+        return _is_reading.get()
+
+
+class _ReadersWarning(Warning, metaclass=_MatchesWhileReading):
+    """Any warning of a thread that is reading a photo. `catch_warnings` would silence the other threads too."""
+
+
 @contextlib.contextmanager
 def _explained(place: StrPath) -> Iterator[None]:
+    if not warnings.filters or warnings.filters[0][2] is not _ReadersWarning:
+        warnings.simplefilter("ignore", _ReadersWarning)  # Pillow's are of large photos and of odd metadata
+    before = _is_reading.set(True)
     try:
-        with warnings.catch_warnings(action="ignore"):  # Pillow's are of large photos and of odd metadata
-            yield
+        yield
     except (InputError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
@@ -131,6 +146,8 @@ def _explained(place: StrPath) -> Iterator[None]:
     except Exception as error:  # Each of Pillow's decoders fails in ways of its own.
         cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise InputError(f"{place}: cannot be read: {cause}") from error
+    finally:
+        _is_reading.reset(before)
 
 
 @functools.cache

@@ -1,6 +1,8 @@
 import io
 import random
 import struct
+import threading
+import warnings
 import zlib
 
 import numpy as np
@@ -271,3 +273,26 @@ def test_a_missing_folder_is_named(tmp_path):
 )
 def test_photo_id(name, expected):
     assert photo_id(name) == expected
+
+
+def test_reading_a_photo_silences_pillow_and_no_other_thread():
+    is_loading, may_end = threading.Event(), threading.Event()
+
+    class Slow(Image.Image):
+        def load(self):
+            warnings.warn("odd metadata", stacklevel=1)
+            is_loading.set()
+            may_end.wait(10)
+            return super().load()
+
+    photo = Image.new("RGB", (4, 4))
+    photo.__class__ = Slow
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        (reader := threading.Thread(target=open_photo, args=[photo])).start()
+        assert is_loading.wait(10)
+        warnings.warn("during", stacklevel=1)
+        may_end.set()
+        reader.join()
+        open_photo(photo)
+        warnings.warn("after", stacklevel=1)
+    assert [str(each.message) for each in seen] == ["during", "after"]
