@@ -3,6 +3,16 @@
 python experiments/check_ciic.py DATA CIIC_RUN [OTHER_RUN ...]
 
 Equations are numbered as in the supplement of Liu et al. 2022. Each is worked out again, term by term.
+The figures of docs/results.md come from:
+
+python data_prep/scenes.py --out confounded --count 3000 --confounded
+python data_prep/scenes.py --out plain --count 3000 --seed 1
+keys="size=small width=64 feedforward=128 iod_width=64 word_dim=32 dictionary_size=16 min_count=1 batch_size=16 lr=4e-3
+      epochs=8 refiner=none word_input=learned precision=fp32"
+mia train ciic --data confounded/data --out runs/ciic $keys
+mia train ciic --data confounded/data --out runs/transformer $keys features=bottom-up itd=false
+mia train ciic --data plain/data --out runs/control $keys features=bottom-up itd=false
+python experiments/check_ciic.py confounded/data runs/ciic runs/transformer runs/control
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
 python experiments/write_results.py [OUT_OF_AN_EXPERIMENT ...]
 
-The page is introduction.md, and then the tables of SECTIONS, each followed by notes/NAME.md if there is one.
+The page is introduction.md, and then the tables of SECTIONS, each with its notes/NAME.md: a finding, and any details.
 """
 
 import argparse
@@ -34,8 +34,10 @@ SECTIONS = {
         *("vqa_text", "confounded"),
     ),
 }
-#: These are in the records, and would only lengthen the page.
-LEFT_OUT = ("Bleu_1", "ROUGE_L")
+#: These are in the records, and would only lengthen the page. The last two stay where a paper has its own beside them.
+LEFT_OUT = ("Bleu_1", "ROUGE_L", "METEOR_approx", "Bleu_4", "METEOR")
+#: What the introduction says once for all the tables.
+_SAID_ALREADY = r"Mean ± standard deviation of 3 seeds, on | (Trained on|A true difference) .*?\.(?= [A-Z]|$)"
 
 
 def keep(out: Path) -> None:
@@ -57,20 +59,25 @@ def kept_tables() -> dict[str, Results]:
     return {results.summary["name"]: results for results in Results.in_folder(KEPT)}
 
 
-def brief(results: Results) -> str:
-    """With one published figure a row, and without the claims that only repeat the column of gains."""
+def section(name: str, results: Results) -> str:
+    """The note's finding, the table with one published figure a row, the claims that add to it, and the details."""
     summary, criterion = results.summary, results.summary["criterion"]
     gains = {(row.label, row.baseline) for row in results.rows}
     claims = [
         claim for claim in summary["claims"] if claim["score"] or not gains.issuperset(map(tuple, claim["pairs"]))
     ]
-    columns = [key for key in summary["columns"] if key not in LEFT_OUT]
+    left_out = LEFT_OUT[:-2] if any(row.published for row in results.rows) else LEFT_OUT
+    columns = [key for key in summary["columns"] if key not in left_out]
     rows = [
         replace(row, published=row.published.get(criterion)) if isinstance(row.published, dict) else row
         for row in results.rows
     ]
     text = as_markdown(replace(results, summary={**summary, "claims": claims, "columns": columns}, rows=rows))
-    return "#" + re.sub(r" Trained on .*?\.(?= [A-Z]|\n)", "", text)
+    title, table, method, *verdicts = text.strip().split("\n\n")
+    method = re.sub(r"Keys: (.*?)\.(?= [A-Z]|$)", r"Keys: `\1`.", re.sub(_SAID_ALREADY, "", method))
+    note = "".join(path.read_text(encoding="utf-8") for path in KEPT.glob(f"notes/{name}.md"))
+    finding, *details = note.strip().split("\n\n")
+    return "\n\n".join(filter(None, [f"#{title}", finding, table, *verdicts, method, *details])) + "\n"
 
 
 def page(tables: dict[str, Results]) -> str:
@@ -78,11 +85,7 @@ def page(tables: dict[str, Results]) -> str:
     others = tables.keys() - {name for names in SECTIONS.values() for name in names}
     for title, names in (SECTIONS | {"Further tables": sorted(others)}).items():
         parts += [f"## {title}\n"] * bool(names)
-        for name in filter(tables.__contains__, names):
-            parts += [
-                brief(tables[name]),
-                *(path.read_text(encoding="utf-8") for path in KEPT.glob(f"notes/{name}.md")),
-            ]
+        parts += [section(name, tables[name]) for name in names if name in tables]
     return "\n".join(parts)
 
 

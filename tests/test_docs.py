@@ -37,9 +37,8 @@ def test_the_reference_is_current():
 
 
 def test_the_reference_has_every_public_name_and_key():
-    first_cells = re.findall(r"^\| `(\w+)[`(]", read("docs/api.md"), re.MULTILINE)
-    elsewhere = re.findall(r"^\| `mia\..*? \| (.*?) \|", read("docs/api.md"), re.MULTILINE)
-    names = {*mia.__all__, *first_cells, *re.findall(r"`([A-Za-z]\w+)[`(]", " ".join(elsewhere))}
+    rows = " ".join(re.findall(r"^\| `.*", read("docs/api.md"), re.MULTILINE))
+    names = {*mia.__all__, *re.findall(r"`([A-Za-z]\w+)`", rows)}
     assert names - set(re.findall(r"\w+", read("docs/reference/python.md"))) == {"__version__"}
     used = {key for name in built_in_recipes() for key in resolve_recipe(name, {})[1].keys()}  # noqa: SIM118
     assert used - set(re.findall(r"^\| `(\w+)`", read("docs/reference/keys.md"), re.MULTILINE)) == {"model"}

@@ -34,7 +34,7 @@ _PHOTOS_FOR_COLOURS, _PHOTOS_FOR_THE_REST = 20_000, 2000
 
 @settings
 class ConceptSettings:
-    """Which concepts a model reads, and how. docs/concepts.md explains each key."""
+    """Which concepts a model reads, and how. docs/reference/keys.md explains each key."""
 
     concepts: Network[str] = ""
     concept_folds: Network[Count] = 0

@@ -1,4 +1,12 @@
-"""Where each word is in a photo: its *map*, a weight for each cell. docs/locating.md has the method.
+"""Where each word is in a photo: its *map*, a weight for each cell.
+
+SigLIP pools its patches x with one layer of attention, with values V and an output layer O. So e_j = unit(O V x_j) is
+patch j as the text tower would see it alone. With t the vector of "a photo of WORD", t_0 that of "a photo of
+something", and σ_j the deviation of the patch's grey levels, the map is the softmax of the smoothed
+
+    m_j = 100 e_j · (t - t_0) + 3 log(3 + min(σ_j, 50))
+
+A noisy-OR head's map is each region's share of its evidence.
 
 W words, P patches, S cells, N regions, E the width of a text vector.
 """

@@ -33,7 +33,7 @@ class ConsensusSettings:
 
 @settings
 class Decoding(ConsensusSettings):
-    """The keys that `mia caption` and `mia evaluate` let a user change. docs/using.md explains each."""
+    """The keys that `mia caption` and `mia evaluate` let a user change. docs/reference/keys.md explains each."""
 
     beam: Limited = 3
     max_length: Limited = 20

@@ -90,7 +90,16 @@ def _acts(nouns: list[str]) -> bool:
 
 
 class _Linker:
-    """Who does what to what: one pass over a caption's phrases that attaches each to the nouns before it."""
+    """Who does what to what: one pass over a caption's phrases that attaches each to the nouns before it.
+
+    a tennis court                     (court, tennis)
+    the man's dog                      (man, have, dog)
+    a cart is being pulled by a horse  (horse, pull, cart)
+    a herd of sheep crossing a road    (herd, of, sheep), (sheep, cross, road)
+    a plate with food on it            (plate, with, food), (food, on, plate)
+
+    A list that has lost its commas can read as one compound noun.
+    """
 
     def __init__(self, phrases: list[Phrase]) -> None:
         self._phrases = phrases

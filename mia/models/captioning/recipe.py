@@ -1,4 +1,4 @@
-"""The keys that all our captioners have. docs/training.md explains each."""
+"""The keys that all our captioners have. docs/reference/keys.md explains each."""
 
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any

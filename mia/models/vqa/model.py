@@ -60,7 +60,7 @@ TOWER = "tower"
 
 @settings
 class AnswererRecipe(Recipe):
-    """The keys that all our VQA networks have. docs/training.md explains each."""
+    """The keys that all our VQA networks have. docs/reference/keys.md explains each."""
 
     task = "vqa"
     models = answerers

@@ -1,4 +1,4 @@
-"""How well each word of a question, and each answer, fits the photo, fitted in closed form. docs/vqa.md has the method.
+"""How well each word of a question, and each answer, fits the photo, fitted in closed form. See docs/vqa.md.
 
 B photos of n, Q questions, T tokens, A answers, W words, F the width of a photo's summary, R the rank that is kept.
 """
