@@ -22,6 +22,8 @@ from mia.files import StrPath, read_json, read_versioned, write_json
 
 FORMAT = 1
 HEADER = "store.json"
+#: Waiting for the disk after every batch would take most of an import.
+SECONDS_BETWEEN_SAVES = 2
 _DTYPES: dict[str, np.dtype] = {".f16": np.dtype("<f2"), ".f32": np.dtype("<f4"), ".i32": np.dtype("<i4")}
 _VALUES, _BOXES, _LABELS, _SCORES = "values.f16", "boxes.f32", "labels.i32", "scores.f32"
 _COUNTS, _EMBEDDINGS, _EMBEDDING_DIM = "counts.i32", "embeddings.f16", "embeddings.json"

@@ -20,14 +20,13 @@ from tqdm import tqdm
 from mia.data.dataset import FEATURES
 from mia.data.journal import Journal, Receipt
 from mia.data.records import Regions
-from mia.data.store import FeatureWriter
+from mia.data.store import SECONDS_BETWEEN_SAVES, FeatureWriter
 from mia.data_prep.origins import Origin
 from mia.data_prep.samples import Sample
 from mia.errors import InputError, log
 
 # The others wait while the first checks finished photos, or builds concepts.
 PATIENCE = timedelta(days=1)
-SECONDS_BETWEEN_SAVES = 2
 
 #: What became of a batch's photos, and the unbroken ones' regions.
 Batch = tuple[list[Receipt], Sequence[Regions]]
@@ -82,7 +81,7 @@ def launched_processes() -> Iterator[Processes]:
 
 @contextmanager
 def _saving(writer: FeatureWriter, journal: Journal) -> Iterator[Callable[[list[Receipt]], None]]:
-    """Takes each batch that has been written. Waiting for the disk after every one would take most of an import."""
+    """Takes each batch that has been written, and saves them now and then."""
     unsaved: list[list[Receipt]] = []
     saved_at = time.monotonic()
 
