@@ -50,9 +50,11 @@ test-allennlp: .venv-allennlp/borrowing
 test-oldest: .venv-oldest/torch-installed .venv-oldest/borrowing
 	.venv-oldest/bin/python -m pytest -n 2 --dist loadfile --start-method spawn $(TRAINING_TESTS)
 
+# uv unpacks these 5 GB in a fraction of the time that pip takes.
 .venv-oldest/torch-installed:
 	$(PYTHON) -m venv $(@D)
-	.venv-oldest/bin/pip install --quiet --no-warn-conflicts $(OLDEST)
+	.venv-oldest/bin/pip install --quiet uv
+	.venv-oldest/bin/uv pip install --quiet --no-cache --python $(@D) $(OLDEST)
 	touch $@
 
 # Both make the environment, so under --jobs they must take turns.

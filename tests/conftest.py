@@ -1,5 +1,6 @@
 """A test skips, and says why, where something in fixtures/needs.py is missing. In CI a skip is a failure."""
 
+import gc
 import multiprocessing
 import os
 import tempfile
@@ -7,6 +8,7 @@ import tempfile
 import pytest
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+gc.set_threshold(20_000)  # or else much of the time goes to walking torch's and transformers' objects
 
 pytest_plugins = [
     "tests.fixtures.data",

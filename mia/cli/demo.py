@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from mia.cli.options import import_for_training
 from mia.errors import InputError, log
 from mia.hub import ready_models
 from mia.outputs import Output
@@ -42,6 +43,7 @@ def add_command(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    import_for_training()
     from mia.concepts import PhotoEncoder
     from mia.concepts.locating import stacked
     from mia.data_prep.scenes import prepare_scenes

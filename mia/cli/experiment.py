@@ -8,7 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mia.cli.options import PartlyFailedError, add_encoding, add_overrides, is_main_process, parse, run_command
+from mia.cli.options import (
+    PartlyFailedError,
+    add_encoding,
+    add_overrides,
+    import_for_training,
+    is_main_process,
+    parse,
+    run_command,
+)
 from mia.config import parse_overrides
 from mia.errors import InputError, log
 
@@ -145,6 +153,7 @@ def each_warning_once() -> Iterator[None]:
 
 @each_warning_once()
 def _run(tables: Sequence["Table"], overrides: dict[str, str], arguments: argparse.Namespace) -> None:
+    import_for_training()
     from mia.experiments.design import task_of
     from mia.experiments.runner import plan
 

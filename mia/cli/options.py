@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import gc
+import importlib
 import io
 import logging
 import os
@@ -101,17 +102,29 @@ def add_run_options(parser: argparse.ArgumentParser, *, ensemble: bool = False) 
     parser.add_argument("--precision", default="auto", choices=precisions, help="of the arithmetic (default: auto)")
 
 
-def load_run(arguments: argparse.Namespace) -> "Model":
-    """The collector would spend much of a cold start on torch's objects, as they are made and again at the exit."""
-    atexit.register(gc.freeze)
-    gc.disable()
-    try:
-        from mia.api import load
+def import_heavily(*modules: str) -> None:
+    """The collector would spend a fifth of a cold start on torch's objects, as they are made and ever after."""
+    if "torch" not in sys.modules:
+        gc.disable()
+        try:
+            for module in modules:
+                importlib.import_module(module)
+            gc.freeze()
+            atexit.register(gc.freeze)
+        finally:
+            gc.enable()
 
-        others = getattr(arguments, "others", None) or ()
-        return load(arguments.folder, *others, device=arguments.device, precision=arguments.precision)
-    finally:
-        gc.enable()
+
+def import_for_training() -> None:
+    import_heavily("mia.api", "torch._dynamo")  # which any optimiser imports
+
+
+def load_run(arguments: argparse.Namespace) -> "Model":
+    import_heavily("mia.api")
+    from mia.api import load
+
+    others = getattr(arguments, "others", None) or ()
+    return load(arguments.folder, *others, device=arguments.device, precision=arguments.precision)
 
 
 def is_main_process() -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from mia.cli.jobs import Done, Job, add_photos, given_photos
-from mia.cli.options import add_run_options, load_run
+from mia.cli.options import add_run_options, import_heavily, load_run
 from mia.errors import InputError
 from mia.outputs import Output
 
@@ -48,6 +48,7 @@ def add_encoder_options(parser: argparse.ArgumentParser) -> None:
 
 def load_encoder(arguments: argparse.Namespace) -> tuple["PhotoEncoder", list[str | None]]:
     """The encoder, and what tells it from any other."""
+    import_heavily("mia.concepts")
     from mia.concepts import PhotoEncoder
     from mia.extractors.specs import spec_digest
 

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from mia.cli.options import add_overrides, is_main_process
+from mia.cli.options import add_overrides, import_for_training, is_main_process
 from mia.config import built_in_recipes, parse_overrides
 from mia.errors import InputError
 
@@ -30,6 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("callback is for mia.train in Python; a command follows its run with track=NAME")
     for key in sorted({"recipe", "data", "out"} & set(overrides)):
         raise InputError(f"{key} is an argument of the command, not a key of the recipe; see `mia train --help`")
+    import_for_training()
     from mia.api import train
 
     result = train(arguments.recipe, arguments.data, arguments.out, **overrides)

@@ -30,16 +30,20 @@ class RecipeFile:
 
 
 def built_in_recipes() -> dict[str, RecipeFile]:
-    return {path.stem: _read(path) for path in sorted(FOLDER.glob("[!_]*.toml"))}
+    return {name: _read(path) for name, path in _built_in_files().items()}
+
+
+def _built_in_files() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(FOLDER.glob("[!_]*.toml"))}
 
 
 def read_recipe(name: str) -> RecipeFile:
     """A built-in recipe, a TOML file, or the task's plain recipe for a model that a user has registered."""
     if name.lower().endswith(".toml"):
         return _read(Path(name))
-    built_in = built_in_recipes()
+    built_in = _built_in_files()
     if name in built_in:
-        return built_in[name]
+        return _read(built_in[name])
     for registry, base in ((captioners, "_captioning"), (answerers, "_vqa")):
         if name in registry:
             return dataclasses.replace(_read(FOLDER / f"{base}.toml"), model=name)
@@ -47,8 +51,9 @@ def read_recipe(name: str) -> RecipeFile:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    is_ours = FOLDER.parent in path.parents  # guessing its encoding would be most of the work
     try:
-        return tomllib.loads(read_user_text(path))
+        return tomllib.loads(path.read_text(encoding="utf-8") if is_ours else read_user_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}") from error
 

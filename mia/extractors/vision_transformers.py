@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -38,8 +39,10 @@ class PatchGrid(Extractor):
         check_range("size", size, MIN_SIZE, MAX_SIZE)
         self.size, self.preprocessing = size, preprocessing
         self.device = choose_device(device)
-        self.digest = digest_of(self.digested(weights))
-        self.model = self.load(weights)
+        with ThreadPoolExecutor(1) as pool:  # hashing frees the GIL
+            digest = pool.submit(digest_of, self.digested(weights))
+            self.model = self.load(weights)
+        self.digest = digest.result()
         self.dim = self.model.config.hidden_size
 
     @staticmethod

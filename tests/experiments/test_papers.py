@@ -41,7 +41,8 @@ def script(miniature, monkeypatch, capsys, tmp_path):
         assert ended.value.code == status, printed.err[-2000:]
         return printed
 
-    monkeypatch.setattr("mia.experiments.figures.write_figures", lambda *_: None)  # slow, and tested elsewhere
+    for drawing in ("figures.write_figures", "report.write_alignments"):  # slow, and tested elsewhere
+        monkeypatch.setattr(f"mia.experiments.{drawing}", lambda *_: None)
     return run
 
 
