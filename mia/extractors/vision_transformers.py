@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -39,10 +38,8 @@ class PatchGrid(Extractor):
         check_range("size", size, MIN_SIZE, MAX_SIZE)
         self.size, self.preprocessing = size, preprocessing
         self.device = choose_device(device)
-        with ThreadPoolExecutor(1) as pool:  # hashing frees the GIL
-            digest = pool.submit(digest_of, self.digested(weights))
-            self.model = self.load(weights)
-        self.digest = digest.result()
+        self.digest = digest_of(self.digested(weights))
+        self.model = self.load(weights)
         self.dim = self.model.config.hidden_size
 
     @staticmethod
