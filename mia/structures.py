@@ -22,21 +22,21 @@ def map_tensors(
     `instead` is first shown everything else. What it returns, unless None, takes that thing's place.
     """
 
-    def visit(item: Any) -> Any:
-        if isinstance(item, Tensor):
-            return function(item)
-        if instead and (replacement := instead(item)) is not None:
-            return replacement
-        if dataclasses.is_dataclass(item) and not isinstance(item, type):
-            return type(item)(**{part.name: visit(getattr(item, part.name)) for part in dataclasses.fields(item)})
-        if isinstance(item, Mapping):
-            return {key: visit(part) for key, part in item.items()}
-        if isinstance(item, tuple | list):
-            parts = [visit(part) for part in item]
-            return getattr(type(item), "_make", type(item))(parts)
-        return item
+    def visit(part: Any) -> Any:  # were it to call itself, it and all that `function` holds would await the collector
+        return map_tensors(function, part, instead)
 
-    return visit(value)
+    item: Any = value
+    if isinstance(item, Tensor):
+        item = function(item)
+    elif instead and (replacement := instead(item)) is not None:
+        item = replacement
+    elif dataclasses.is_dataclass(item) and not isinstance(item, type):
+        item = type(item)(**{part.name: visit(getattr(item, part.name)) for part in dataclasses.fields(item)})
+    elif isinstance(item, Mapping):
+        item = {key: visit(part) for key, part in item.items()}
+    elif isinstance(item, tuple | list):
+        item = getattr(type(item), "_make", type(item))([visit(part) for part in item])
+    return item
 
 
 def zero_padding(rows: Tensor, mask: Tensor) -> Tensor:

@@ -251,7 +251,7 @@ def test_without_init_the_cross_entropy_stage_comes_first(scenes, tmp_path):
 
 
 def test_twenty_self_critical_epochs_hold_no_more_tensors_or_processes_than_two(
-    captioner, scenes, tmp_path, monkeypatch
+    captioner, scenes, tmp_path, monkeypatch, request
 ):
     import gc
 
@@ -269,6 +269,8 @@ def test_twenty_self_critical_epochs_hold_no_more_tensors_or_processes_than_two(
 
     monkeypatch.setattr(CaptionerModel, "loss", counting)
     gc.collect()
+    gc.disable()  # a step's tensors must go by themselves, since a GPU's memory does not prompt the collector
+    request.addfinalizer(gc.enable)
     mia.train(
         "visual-attention",
         scenes,
