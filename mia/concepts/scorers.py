@@ -88,7 +88,9 @@ class NoisyOr(nn.Module):
         return F.softplus(self._logits(regions))
 
     def _logits(self, regions: Features) -> Tensor:
-        logits = self.linear(F.normalize(regions.zero_padding().float() - self.centre, dim=-1)).float()
+        # In place: these features are the largest tensor of a step.
+        centred = regions.zero_padding().detach().to(torch.float, copy=True).sub_(self.centre)
+        logits = self.linear(centred.div_(centred.norm(dim=-1, keepdim=True).clamp(min=1e-12))).float()
         is_whole = logits.is_cpu and regions.mask.all()
         return logits if is_whole else logits.masked_fill(~regions.mask[..., None], -math.inf)
 
