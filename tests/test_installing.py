@@ -33,7 +33,7 @@ def git_url(source):
         [*identity, "commit", "-m", "Test"],
     ):
         subprocess.run(["git", *arguments], cwd=source, check=True, capture_output=True)
-    return f"git+{source.as_uri()}"
+    return f"mia-vl @ git+{source.as_uri().replace('file://', 'file://localhost')}"  # as the README has it
 
 
 def install(package, site):
