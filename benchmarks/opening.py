@@ -54,7 +54,7 @@ def simulate(folder: Path, photos: int, questions: int, dim: int) -> None:
     extractor = {"kind": "imported", "name": name, "dim": dim}
     journal = Journal(folder)
     journal.restart(extractor, 0)
-    journal.append([Receipt(f"{id:012}.jpg", f"{id:016x}") for id in range(photos)])
+    journal.extend([[Receipt(f"{id:012}.jpg", f"{id:016x}") for id in range(photos)]])
     write_data(folder, tables, fingerprint=name, extractor=extractor, label_names=[], images_dir=None, summary={})
 
 

@@ -1,7 +1,6 @@
 """What a concept source looks at: some photos, new or of a data set, and any extractor's features of them."""
 
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -14,7 +13,7 @@ from tqdm import tqdm
 from mia.data.dataset import PreparedData
 from mia.data.photos import find_photos, open_photo
 from mia.data.records import Regions
-from mia.data.store import HEADER, SECONDS_BETWEEN_SAVES, FeatureStore, FeatureWriter
+from mia.data.store import HEADER, FeatureStore, FeatureWriter
 from mia.errors import InputError
 from mia.extractors import load_extractor
 from mia.extractors.specs import describe, same_extractor, spec_digest
@@ -82,16 +81,15 @@ def _extracted(data: PreparedData, spec: Mapping[str, Any], device: str | None, 
         if not (folder / HEADER).exists():
             extractor, progress = load_extractor(spec, device=device), folder / "progress.json"
             done, total = read_json(progress) if progress.exists() else 0, len(data.photos)
-            saved_at = time.monotonic()
-            with FeatureWriter(folder, dim=extractor.dim, keep=done) as writer:
+            with (
+                FeatureWriter(folder, dim=extractor.dim, keep=done) as writer,
+                writer.saving(lambda ends: write_json(progress, ends[-1])) as note,
+            ):
                 for start in tqdm(range(done, total, PHOTOS_AT_ONCE), "Features for concepts", delay=1, disable=None):
                     rows = range(start, min(start + PHOTOS_AT_ONCE, total))
                     for row, regions in zip(rows, extractor([*map(data.open_photo, rows)]), strict=True):
                         writer.append(regions, data.photos[row].file_name)
-                    if time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES:
-                        writer.flush()
-                        write_json(progress, rows.stop)
-                        saved_at = time.monotonic()
+                    note(rows.stop)
                 writer.finish()
     return FeatureStore(folder)
 

@@ -69,7 +69,7 @@ class Journal:
         self.stored_spec, self.batches = spec, self.batches[:batches]
         write_text(self.path, "".join(map(_line, [spec, *self.batches])))
 
-    def append(self, *batches: Sequence[Receipt]) -> None:
+    def extend(self, batches: Sequence[Sequence[Receipt]]) -> None:
         with self.path.open("ab") as file:
             file.write("".join(map(_line, batches)).encode())
             file.flush()

@@ -9,10 +9,11 @@ store.json                              the sizes; written last
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -24,6 +25,7 @@ FORMAT = 1
 HEADER = "store.json"
 #: Waiting for the disk after every batch would take most of an import.
 SECONDS_BETWEEN_SAVES = 2
+_Note = TypeVar("_Note")
 _DTYPES: dict[str, np.dtype] = {".f16": np.dtype("<f2"), ".f32": np.dtype("<f4"), ".i32": np.dtype("<i4")}
 _VALUES, _BOXES, _LABELS, _SCORES = "values.f16", "boxes.f32", "labels.i32", "scores.f32"
 _COUNTS, _EMBEDDINGS, _EMBEDDING_DIM = "counts.i32", "embeddings.f16", "embeddings.json"
@@ -188,6 +190,30 @@ class FeatureWriter:
         for file in self._files.values():
             file.flush()
             os.fsync(file.fileno())
+
+    @contextmanager
+    def saving(self, record: Callable[[list[_Note]], object]) -> Iterator[Callable[[_Note], None]]:
+        """Takes a note for each batch appended. Now and then, and on leaving, it flushes and has the notes recorded."""
+        unsaved: list[_Note] = []
+        saved_at = time.monotonic()
+
+        def save() -> None:
+            nonlocal unsaved, saved_at
+            notes, unsaved = unsaved, []
+            self.flush()
+            record(notes)
+            saved_at = time.monotonic()
+
+        def take(note: _Note) -> None:
+            unsaved.append(note)
+            if time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES:
+                save()
+
+        try:
+            yield take
+        finally:
+            if unsaved:
+                save()
 
     def finish(self) -> None:
         """Make the store readable."""

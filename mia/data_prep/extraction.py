@@ -5,9 +5,8 @@ which alone writes: the folder is what one process would make.
 """
 
 import os
-import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ from tqdm import tqdm
 from mia.data.dataset import FEATURES
 from mia.data.journal import Journal, Receipt
 from mia.data.records import Regions
-from mia.data.store import SECONDS_BETWEEN_SAVES, FeatureWriter
+from mia.data.store import FeatureWriter
 from mia.data_prep.origins import Origin
 from mia.data_prep.samples import Sample
 from mia.errors import InputError, log
@@ -79,30 +78,6 @@ def launched_processes() -> Iterator[Processes]:
         distributed.destroy_process_group()
 
 
-@contextmanager
-def _saving(writer: FeatureWriter, journal: Journal) -> Iterator[Callable[[list[Receipt]], None]]:
-    """Takes each batch that has been written, and saves them now and then."""
-    unsaved: list[list[Receipt]] = []
-    saved_at = time.monotonic()
-
-    def save() -> None:
-        nonlocal unsaved, saved_at
-        batches, unsaved = unsaved, []
-        writer.flush()
-        journal.append(*batches)
-        saved_at = time.monotonic()
-
-    def note(batch: list[Receipt]) -> None:
-        unsaved.append(batch)
-        if time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES:
-            save()
-
-    try:
-        yield note
-    finally:
-        save()
-
-
 @dataclass(frozen=True)
 class Extraction:
     """Which photos get features, from where, and among which processes."""
@@ -143,7 +118,7 @@ class Extraction:
         with (
             FeatureWriter(folder / FEATURES, dim=origin.dim, labelled=bool(origin.label_names), keep=stored) as writer,
             tqdm(desc="Features", total=total, initial=len(done), unit="photo", delay=1, disable=None) as progress,
-            _saving(writer, journal) as note,
+            writer.saving(journal.extend) as note,
         ):
             for batch, found in self._extract(self.processes.broadcast(len(done))):
                 if (fault := next((one.fault for one in batch if one.fault), None)) and not self.skip_broken:

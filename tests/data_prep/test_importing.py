@@ -179,10 +179,10 @@ def test_features_may_come_as_several_files_and_folders(album):
 
 
 def test_an_import_waits_for_the_disk_by_the_clock_and_not_by_the_batch(album, monkeypatch):
-    saves, append = [], Journal.append
-    monkeypatch.setattr(Journal, "append", lambda self, *batches: saves.append(len(batches)) or append(self, *batches))
+    saves, extend = [], Journal.extend
+    monkeypatch.setattr(Journal, "extend", lambda self, batches: saves.append(len(batches)) or extend(self, batches))
     clock = itertools.count(step=0.5)
-    monkeypatch.setattr("mia.data_prep.extraction.time", SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setattr("mia.data.store.time", SimpleNamespace(monotonic=lambda: next(clock)))
     features = album.write("own.tsv", "\n".join(tsv_row(id, id) for id in range(10)))
     assert len(album.prepare(images=None, features=features, batch_size=1).features) == 10
     assert saves == [4, 4, 2]
