@@ -6,7 +6,6 @@ The page is introduction.md, and then the tables of SECTIONS, each with its note
 """
 
 import argparse
-import re
 import shutil
 import sys
 from dataclasses import replace
@@ -15,7 +14,7 @@ from pathlib import Path
 from mia.cli import run_command
 from mia.config import read_toml
 from mia.experiments.figures import draw_intervals, new_figure, saved, styled
-from mia.experiments.rendering import as_markdown
+from mia.experiments.rendering import in_markdown, markdown_claims, markdown_table, method
 from mia.experiments.results import Results
 from mia.files import write_json, write_text
 
@@ -34,10 +33,11 @@ SECTIONS = {
         *("vqa_text", "confounded"),
     ),
 }
-#: These are in the records, and would only lengthen the page. The last two stay where a paper has its own beside them.
-LEFT_OUT = ("Bleu_1", "ROUGE_L", "METEOR_approx", "Bleu_4", "METEOR")
-#: What the introduction says once for all the tables.
-_SAID_ALREADY = r"Mean ± standard deviation of 3 seeds, on | (Trained on|A true difference) .*?\.(?= [A-Z]|$)"
+#: These are in the records, and would only lengthen the page.
+LEFT_OUT = {"Bleu_1", "ROUGE_L", "METEOR_approx"}
+ONLY_IN_A_PAPERS_TABLE = {"Bleu_4", "METEOR"}
+#: The introduction says so once for all the tables.
+USUAL_SEEDS = 3
 
 
 def keep(out: Path) -> None:
@@ -66,18 +66,26 @@ def section(name: str, results: Results) -> str:
     claims = [
         claim for claim in summary["claims"] if claim["score"] or not gains.issuperset(map(tuple, claim["pairs"]))
     ]
-    left_out = LEFT_OUT[:-2] if any(row.published for row in results.rows) else LEFT_OUT
+    left_out = LEFT_OUT if any(row.published for row in results.rows) else LEFT_OUT | ONLY_IN_A_PAPERS_TABLE
     columns = [key for key in summary["columns"] if key not in left_out]
     rows = [
         replace(row, published=row.published.get(criterion)) if isinstance(row.published, dict) else row
         for row in results.rows
     ]
-    text = as_markdown(replace(results, summary={**summary, "claims": claims, "columns": columns}, rows=rows))
-    title, table, method, *verdicts = text.strip().split("\n\n")
-    method = re.sub(r"Keys: (.*?)\.(?= [A-Z]|$)", r"Keys: `\1`.", re.sub(_SAID_ALREADY, "", method))
+    shown = replace(results, summary={**summary, "claims": claims, "columns": columns}, rows=rows)
     note = "".join(path.read_text(encoding="utf-8") for path in KEPT.glob(f"notes/{name}.md"))
     finding, *details = note.strip().split("\n\n")
-    return "\n\n".join(filter(None, [f"#{title}", finding, table, *verdicts, method, *details])) + "\n"
+    parts = [f"### {in_markdown(summary['title'])}", finding, markdown_table(shown), markdown_claims(shown)]
+    return "\n\n".join(filter(None, [*parts, short_method(results), *details])) + "\n"
+
+
+def short_method(results: Results) -> str:
+    told, summary = method(results), results.summary
+    seeds = "" if summary["seeds"] == USUAL_SEEDS else f"{told.seeds}, on "
+    after = in_markdown(f"{told.caveats} {summary['note']}".strip())
+    return " ".join(
+        filter(None, [in_markdown(f"{seeds}{told.scored_on}."), told.keys and f"Keys: `{told.keys}`.", after])
+    )
 
 
 def page(tables: dict[str, Results]) -> str:

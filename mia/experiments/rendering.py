@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -83,22 +84,41 @@ def _figure(row: Row, column: str) -> str:
     return f"{mean:.{digits}f}" + ("" if spread is None else f" ± {spread:.{digits}f}")
 
 
-def method(results: Results) -> str:
-    """A few sentences on what the figures are, and on how small a difference they could show."""
+@dataclass(frozen=True)
+class Method:
+    """What a table's figures are, and how small a difference they could show. Any part but the first may be empty."""
+
+    seeds: str
+    scored_on: str
+    keys: str
+    machines: str
+    caveats: str
+    power: str
+
+    def __str__(self) -> str:
+        opening = ", on ".join(filter(None, [self.seeds, self.scored_on]))
+        keys, machines = self.keys and f"Keys: {self.keys}.", self.machines and f"Trained on {self.machines}."
+        return " ".join(filter(None, [f"{opening}.", keys, machines, self.caveats, self.power]))
+
+
+def method(results: Results) -> Method:
     summary = results.summary
-    seeds = "One seed" if summary["seeds"] == 1 else f"Mean ± standard deviation of {summary['seeds']} seeds"
     records = [record for row in results.rows for record in row.records]
     unit = "questions" if any(record["task"] == "vqa" for record in records) else "images"
     counts = " or ".join(dict.fromkeys(f"{record[unit]:,}" for record in records))
-    tested = f", on {counts} {results.split} {unit}; features: {records[0]['features']}" if records else ""
-    keys = " ".join(f"{key}={value}" for key, value in summary["keys"].items())
-    machines = "; ".join(dict.fromkeys(map(_machine, records)))
-    sentences = [f"{seeds}{tested}.", keys and f"Keys: {keys}.", machines and f"Trained on {machines}."]
+    caveats = []
     if results.split != "test":
-        sentences.append("The same split chose each run's epoch, so expect lower scores on new data.")
+        caveats.append("The same split chose each run's epoch, so expect lower scores on new data.")
     if len({items for row in results.rows for items in row.scored_on}) > 1:
-        sentences.append("The rows were not all scored on the same photos, and only those that were are compared.")
-    return " ".join(filter(None, [*sentences, _power(results)]))
+        caveats.append("The rows were not all scored on the same photos, and only those that were are compared.")
+    return Method(
+        seeds="One seed" if summary["seeds"] == 1 else f"Mean ± standard deviation of {summary['seeds']} seeds",
+        scored_on=f"{counts} {results.split} {unit}; features: {records[0]['features']}" if records else "",
+        keys=" ".join(f"{key}={value}" for key, value in summary["keys"].items()),
+        machines="; ".join(dict.fromkeys(map(_machine, records))),
+        caveats=" ".join(caveats),
+        power=_power(results),
+    )
 
 
 def _machine(record: Record) -> str:
@@ -122,19 +142,26 @@ def _findings(results: Results, escaped: Callable[[str], str], bold: str) -> Ite
 
 
 def as_markdown(results: Results) -> str:
-    def escaped(text: str) -> str:
-        # An underscore inside a word and brackets with no target are no markup.
-        return re.sub(r"[\\`*<>|&$~]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[])", r"\\\g<0>", one_line(text))
+    title = in_markdown(results.summary["title"])
+    about = in_markdown(f"{method(results)} {results.summary['note']}".strip())
+    return "\n\n".join(filter(None, [f"## {title}", markdown_table(results), about, markdown_claims(results)])) + "\n"
 
-    table = [[escaped(cell) for cell in row] for row in cells(results)]
+
+def markdown_table(results: Results) -> str:
+    table = [[in_markdown(cell) for cell in row] for row in cells(results)]
     widths = [max(3, *map(len, column)) for column in zip(*table, strict=True)]
     table.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
-    lines = [f"| {' | '.join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])} |" for row in table]
-    findings = "\n".join(f"- {line}" for line in _findings(results, escaped, "**{}**"))
-    about = escaped(f"{method(results)} {results.summary['note']}".strip())
-    return (
-        "\n\n".join(filter(None, [f"## {escaped(results.summary['title'])}", "\n".join(lines), about, findings])) + "\n"
-    )
+    rows = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in table)
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def markdown_claims(results: Results) -> str:
+    return "\n".join(f"- {line}" for line in _findings(results, in_markdown, "**{}**"))
+
+
+def in_markdown(text: str) -> str:
+    # An underscore inside a word and brackets with no target are no markup.
+    return re.sub(r"[\\`*<>|&$~]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[])", r"\\\g<0>", one_line(text))
 
 
 def as_latex(results: Results) -> str:

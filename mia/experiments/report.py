@@ -28,7 +28,7 @@ def write_report(out: Path, data: PreparedData) -> Path:
             {
                 **results.summary,
                 "cells": cells(results),
-                "method": method(results),
+                "method": str(method(results)),
                 "findings": results.findings(),
                 "plot": figure and as_address(saved(figure, "png"), "png"),
                 "samples": samples_of(results, out, data),
