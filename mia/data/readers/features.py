@@ -365,7 +365,9 @@ def _scan(path: Path, progress: tqdm) -> Iterator[tuple[str, _Line]]:
                 id_ = cells[0].partition(b".")[0] if _WHOLE.fullmatch(cells[0]) else cells[0][:255]
                 name, offset = id_.decode(errors="replace"), file.tell() - len(raw)
                 yield name, _Line(f"{path}, line {number}, image {name}", path, offset, *_width_or_fault(cells))
-        if in_title and file.tell():
+        if not file.tell():
+            raise InputError(f"{path}: the file is empty; copy it again, or remove it")
+        if in_title:
             raise InputError(f"{path}: not a bottom-up TSV: no row begins with an id, a width and a height")
 
 
