@@ -75,7 +75,7 @@ class FeatureSource(ExitStack):
             try:
                 kind, files = _files_of(list(map(Path, paths)))
                 if kind == "tsv":
-                    self._loaders = _tsv_photos(self.path, files, self.skipped)
+                    self._loaders = _tsv_photos(files, self.skipped)
                 else:
                     self._loaders = _hdf5_photos(files, opened) if kind == "hdf5" else _numpy_photos(self.path, files)
             except OSError as error:
@@ -331,13 +331,13 @@ class _Line(NamedTuple):
     fault: str
 
 
-def _tsv_photos(path: Path, files: list[Path], skipped: list[str]) -> Loaders:
+def _tsv_photos(files: list[Path], skipped: list[str]) -> Loaders:
     total = sum(file.stat().st_size for file in files)
     with tqdm(desc="Checking features", total=total, unit="B", unit_scale=True, delay=2, disable=None) as progress:
         lines = [named for file in files for named in _scan(file, progress)]
     # A row cut at a multiple of its boxes looks whole but narrow, so the width is that of most rows.
     if not (widths := Counter(line.width for _, line in lines if not line.fault)):
-        fault = f"{lines[0][1].place}: {lines[0][1].fault}" if lines else f"{path}: not a bottom-up TSV"
+        fault = f"{lines[0][1].place}: {lines[0][1].fault}"
         raise InputError(f"{fault}; expected an id, width, height, count, base64 boxes and features, between tabs")
     width = max(widths, key=lambda width: (widths[width], width))
     photos = defaultdict[str, list[_Line]](list)
@@ -359,9 +359,10 @@ def _scan(path: Path, progress: tqdm) -> Iterator[tuple[str, _Line]]:
             if number == 1 and (b"\0" in raw[:4] or raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))):
                 raise InputError(f"{path}: this is UTF-16 or not text; a bottom-up TSV must be saved as UTF-8")
             progress.update(len(raw))
-            cells = _cells(raw)
+            if not (cells := _cells(raw)):
+                continue
             in_title = in_title and number <= _MAX_TITLE_LINES and not any(map(_WHOLE.fullmatch, cells[1:4]))
-            if cells and not in_title:
+            if not in_title:
                 id_ = cells[0].partition(b".")[0] if _WHOLE.fullmatch(cells[0]) else cells[0][:255]
                 name, offset = id_.decode(errors="replace"), file.tell() - len(raw)
                 yield name, _Line(f"{path}, line {number}, image {name}", path, offset, *_width_or_fault(cells))

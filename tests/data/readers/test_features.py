@@ -282,6 +282,7 @@ def test_an_hdf5_file_cut_short_says_so(tmp_path, saved):
         ({"a.zip": b"PK\x03\x04"}, "a.zip", "unpack it first"),
         ({"a.tsv": row(7, VALUES["7"]).encode("utf-16")}, "a.tsv", "UTF-16"),
         ({"a.tsv": b"image,caption\n"}, "a.tsv", "not a bottom-up TSV"),
+        ({"a.tsv.0": row(7, VALUES["7"]).encode(), "a.tsv.1": b"\n" * 40}, "", "a.tsv.1: not a bottom-up TSV"),
         ({"a.tsv": b"", "b.npy": b""}, "", "several formats"),
         ({"a.tsv.0": row(7, VALUES["7"]).encode(), "a.tsv.1": b""}, "", "a.tsv.1: the file is empty"),
         ({"a.npz": b"", "a.npy": b""}, "", "photo 'a' is also in"),
